@@ -1,0 +1,5 @@
+import sys
+
+from tpv_oom.cli import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""The decisions, as plain functions and frozen records. Nothing here imports Galaxy or TPV."""
