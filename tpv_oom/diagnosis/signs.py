@@ -1,0 +1,114 @@
+"""Read the table of signs: the bundled `signs.yml` and a site's own files."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from enum import Enum
+from functools import cache, cached_property
+from pathlib import Path
+
+import yaml
+
+from tpv_oom.core.errors import InputError
+from tpv_oom.diagnosis.literals import required_literal
+from tpv_oom.diagnosis.memory_regex import MemoryPattern, compile_site_pattern
+
+BUNDLED_TABLE = Path(__file__).with_name("signs.yml")
+
+
+class Kind(str, Enum):
+    """The table's columns; `signs.yml` explains them. A line that fits several takes the first."""
+
+    IGNORE = "ignore"
+    MEMORY_KILL = "memory_kill"
+    WALLTIME = "walltime"
+    LOOKALIKE = "lookalike"
+    HOST_MEMORY = "host_memory"
+    GPU_MEMORY = "gpu_memory"
+    MEMORY = "memory"
+    STOPPED = "stopped"
+    SIGKILL = "sigkill"
+    CRASH = "crash"
+    WARNING = "warning"
+    ERROR = "error"
+
+
+@dataclass(frozen=True)
+class BundledPattern:
+    """Tested to be quick, so it needs no time limit; compiled only when a log first holds its literal."""
+
+    pattern: str
+    literal: str
+
+    @cached_property
+    def compiled(self) -> re.Pattern[str]:
+        return re.compile(self.pattern, re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Signs:
+    bundled: dict[Kind, list[BundledPattern]]
+    site: dict[Kind, list[MemoryPattern]]
+
+
+def load_signs(extra_files: Sequence[str | Path] = ()) -> Signs:
+    """The bundled table, with the rows of `extra_files` added."""
+    site: dict[Kind, list[MemoryPattern]] = {kind: [] for kind in Kind}
+    for path in extra_files:
+        for place, kind, pattern in _cells(Path(path)):
+            site[kind].append(compile_site_pattern(pattern, place))
+    return Signs(_bundled(), site)
+
+
+@cache
+def _bundled() -> dict[Kind, list[BundledPattern]]:
+    table: dict[Kind, list[BundledPattern]] = {kind: [] for kind in Kind}
+    for _, kind, pattern in _cells(BUNDLED_TABLE):
+        table[kind].append(BundledPattern(pattern, required_literal(pattern)))
+    return table
+
+
+def _cells(path: Path) -> Iterator[tuple[str, Kind, str]]:
+    """Walks YAML's nodes, which know their lines, keep a repeated key, and leave `137` or `no` as the text typed."""
+
+    def place(node: yaml.Node) -> str:
+        return f"{path}, line {node.start_mark.line + 1}"
+
+    def pairs(node: yaml.Node, fix: str) -> list[tuple[yaml.Node, yaml.Node]]:
+        if not isinstance(node, yaml.MappingNode):
+            raise InputError(f"{place(node)}: {fix}, as in `My tool: {{memory: ['table is full']}}`.")
+        return list(node.value)
+
+    root = _parse(path)
+    if root is None:
+        return
+    for _, row in pairs(root, "start each row with a program's name"):
+        for key, cell in pairs(row, "under a program's name, list its patterns by kind"):
+            try:
+                kind = Kind(key.value)
+            except ValueError:
+                kinds = ", ".join(kind.value for kind in Kind)
+                raise InputError(f"{place(key)}: {key.value!r} is not a kind of sign. Use one of: {kinds}.") from None
+            for item in cell.value if isinstance(cell, yaml.SequenceNode) else [cell]:
+                if not isinstance(item, yaml.ScalarNode):
+                    raise InputError(
+                        f"{place(item)}: YAML does not read this pattern as text. Put it in single quotes."
+                    )
+                yield place(item), kind, item.value
+
+
+def _parse(path: Path) -> yaml.Node | None:
+    try:
+        root: yaml.Node | None = yaml.compose(path.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}. Name a readable YAML file of signs.") from error
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise InputError(
+            f"{path}{line}: {error.problem}. Indent with spaces; put patterns in single quotes."
+        ) from error
+    except yaml.YAMLError as error:
+        raise InputError(f"{path}: this is not readable text. Save it as UTF-8.") from error
+    return root

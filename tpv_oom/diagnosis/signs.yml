@@ -1,0 +1,563 @@
+# What programs print when they run out of memory or time, and what only looks like it.
+#
+# One row per program. Under it, regular expressions by kind; they ignore case and are matched against single lines.
+# A line that fits several kinds takes the first of these:
+#
+#   memory_kill   the scheduler, container runtime or kernel killed the job for host memory
+#   walltime      the scheduler killed the job at its time limit
+#   lookalike     more memory would not help; cancels memory signs before it, and in the three lines after it
+#   host_memory   host memory ran out, even if the line also names a GPU
+#   gpu_memory    a device's memory ran out
+#   memory        host memory ran out
+#   stopped       the job was ended on purpose, which explains a SIGKILL
+#   sigkill       a process got SIGKILL; taken for memory if nothing else explains it
+#   crash         a fault that may follow a shortage, but alone is no sign of one
+#
+# Three more kinds qualify those:
+#
+#   ignore        a sign that ends inside this text does not count: advice, source code, names of files and options
+#   warning       a memory sign on this line is a warning or a guess, and counts only if the job then just died
+#   error         some other fatal error, which shows that an earlier warning was not the cause
+#
+# In this file, keep some plain text outside all groups in each pattern: only lines that hold it are searched.
+
+# ---- Wordings that any program may use
+
+Any program:
+  memory:
+    - 'out[ -]of[ -](?:(?:host|system|main|physical|virtual|heap|free|available|usable|cpu|dynamic|working) )?memory'
+    - 'out of (?:ram|mem|swap space|heap(?: space)?)\b'
+    - 'out_of_(?:host_|cpu_)?mem(?:ory)?\b'
+    - 'outof(?:host)?memory'
+    - '(?:not enough|n.t enough|no enough|insufficient|not sufficient|inadequate|too little|lack of|no more|(?:not|n.t) have (?:enough|sufficient)) (?:[\w/-]+ ){0,2}memory'
+    - '(?:not enough|n.t enough|insufficient|not sufficient|too little|lack of|(?:not|n.t) have (?:enough|sufficient))(?: \w+)? ram\b'
+    - '(?:not_?enough|insufficient|_no)_?memory'
+    - '\bno (?:free )?memory(?: (?:left|available|for|to)\b|[.!]*$)'
+    - '(?:can.?not|can.t|could ?not|couldn.t|unable to|not able to|fail(?:ed|ure|s)? to|error(?: while| in| when)?:?|failed(?: while| when| in)?|problems?) (?:re-?|pre-?|m|c)?alloc(?:ate|ating)?\b'
+    - '(?:can.?not|can.t|could ?not|couldn.t|unable to|failed to) (?:get|obtain|acquire|reserve|commit|grow|secure) (?:[\w.]+ ){0,4}memory'
+    - '(?:memory|mem|heap|buffer|array|matrix|vector|storage|space|workspace)[ _-]?(?:re-?)?alloc(?:ation)?[ _]?(?:has |request )?(?:fail|error|problem|exception|unsuccessful)'
+    - '(?:fail(?:ed|ure)|error)(?: in| during| on| with| of)? (?:dynamic )?memory (?:re-?)?alloc'
+    - 'allocation (?:of|for) .{1,80}\bfail'
+    - '(?:^|[:\]] ?)(?:re-?)?allocation (?:failed|failure|error)\b'
+    - '(?:memory|bytes|buffer|array)\b.{0,30} (?:could not|cannot|can.t) be (?:re)?allocated'
+    - 'memory (?:is |was |has been )?(?:exhausted|exhaustion|insufficient|shortage)'
+    - '(?:exhausted|exceed(?:s|ed|ing)?|more than) (?:the |all |your )?(?:(?:total|available|system|physical|free|allowed|allocated|max|maximum|amount of) ){1,3}memory'
+    - 'memory (?:limit|quota|budget|cap)\b.{0,30}\b(?:exceeded|reached|too (?:low|small))'
+    - '(?:exceed(?:s|ed|ing)?|reached|hit) (?:\w+ ){0,3}memory (?:limit|quota|budget)'
+    - 'memory (?:usage |use )?exceeded'
+    - 'memory[ _]?limit[ _]?exceeded'
+    - '(?:needs?|requires?|required|with) more (?:main |physical |system )?memory'
+    - '(?:needs?|requires?) more ram\b'
+    - 'more memory (?:is (?:needed|required)|than (?:is |was )?(?:available|allowed))'
+    - '(?:too (?:large|big) (?:to fit )?(?:for|in|into)|(?:not|n.t) fit in(?:to)?) (?:the )?(?:available |main )?memory'
+    - '(?:needs?|requires?|required|needed)\b.{0,50}(?:memory|\bram\b).{0,60}\bonly .{0,30}(?:available|free)'
+    - '(?:error|fatal)\b.{0,80}(?:increase|raise) (?:the |your )?(?:amount of |available |max\w* )?memory'
+    - '\b(?-i:OOM)\b(?: error| while| when| during|:|!|[.]?$)'
+    - '(?:due to|because of|killed by|encountered|caught) (?:an? |the )?oom\b'
+  gpu_memory:
+    - '(?:\b(?:gpu|cuda|hip|rocm|opencl|xpu|vram|vulkan|sycl)|(?-i:\bcu[A-Z])|\.cuh?\b).{0,120}out[ _-]of[ _-]memory'
+    - 'out[ _-]of[ _-]memory.{0,120}(?:\b(?:gpus?|cuda|vram|opencl|on (?:the )?device)\b|\.cuh?\b)'
+    - 'out[ _]?of[ _]?(?:gpu|cuda|device|video|graphics?|accelerator)[ _]?mem'
+    - '(?:not enough|n.t enough|insufficient|lack of|too little|(?:not|n.t) have (?:enough|sufficient)|more|fit in(?:to)?|exceed\w*) (?:\w+ ){0,2}(?:gpu|cuda|device|video|graphics?)[ _]mem'
+    - '(?:not enough|insufficient|out of|have enough|allocate|fit in(?:to)?) (?:\w+ ){0,2}vram'
+    - '(?:not enough|insufficient|have enough|no available) (?:\w+ )?memory.{0,40}\b(?:gpus?|cuda|on (?:the )?device|card)\b'
+    - '\b(?:gpu|cuda|device)\b.{0,40}(?:not enough|insufficient|have enough|have sufficient) (?:\w+ )?memory'
+    - '(?:can.?not|can.t|could ?not|couldn.t|unable to|fail(?:ed|ure)? to|error) (?:re-?|m)?alloc.{0,80}\b(?:gpu\d*|cuda\d*|rocm\d*|opencl|(?:on|from) (?:the )?device|device (?:memory|buffer))\b'
+    - '\b(?:gpu|cuda|opencl)\b.{0,40}(?:can.?not|could ?not|unable to|failed to) allocate'
+    - '\b(?:gpu|cuda|device|vram|video)[ _:]+(?:error:? )?(?:mem(?:ory)?[ _]|buffer )?m?alloc(?:ation)?\b.{0,40}\b(?:fail|error)'
+    - '\b(?:gpu|cuda|device) memory (?:is |was )?(?:exhausted|insufficient|full|not enough|exceeded|limit (?:exceeded|reached))'
+    - '\b(?:gpu|cuda)[ _]oom\b'
+  lookalike:
+    - '(?:can.?not|can.t|could ?not|couldn.t|unable to|failed to|error) allocat(?:e|ing) (?:an? |new |the )?(?:pty|tty|pseudo|port|ip\b|address|inode|nodes?\b|resources|licen[sc]e|colou?r|disk|file desc)'
+    - '\balloc\w* (?:of |size )?\(?-\d{4,}'
+    - '\b18446744\d{12}\b.{0,40}(?:bytes|alloc|memory)'
+    - '(?:alloc|memory).{0,60}\b18446744\d{12}\b'
+  warning:
+    - '\bwarn(?:ing)?\b'
+    - 'warning:'
+    - '(?:^|\[|\d )(?-i:INFO|DEBUG|NOTE|info|debug)\b(?!.*(?:error|fatal|exception|fail))'
+    - '^(?:note|hint|tip):'
+    - '\bretrying\b'
+    - '\bwill (?:retry|try|use|continue)\b'
+    - '\btrying (?:again|with|a smaller|to (?:reduce|free|recover))'
+    - '\bfall(?:ing|s)? ?back\b'
+    - '\b(?:switching|spilling|flushing|reverting) to\b'
+    - '\b(?:reducing|halving|decreasing|lowering) (?:the )?(?:\w+ )?(?:batch|chunk|buffer|block)\b(?<!try reducing batch)(?<!try reducing the batch).{0,8} to \d'
+    - '\busing\b.{1,40} instead\b'
+    - '[,;.] continuing\b'
+    - '\bskipping (?:this )?batch'
+    - '\b(?:perhaps|maybe|possibly|possible|(?:may|might|could) (?:be|have|indicate|mean)|can (?:be caused|happen|occur))\b.{0,80}mem'
+    - 'memory\)?\?'
+  ignore:
+    - '\bif (?:you|your|it|this|the|there|a|an|not|out)\b[^.:;]{0,100}(?:memory(?: ?errors?)?|\bram\b|\boom\b|bad_alloc|killed)[^:]{0,160}'
+    - '\b(?:to (?:avoid|prevent)|in case of|avoids?|prevents?|risk of|without)\b[^.:;]{0,50}(?:memory(?:error)?|\boom\b)'
+    - '\b(?:may|might|could|can) (?:\w+ )?(?:run|cause|lead to|result in)\b[^.:;]{0,40}(?:memory(?:error)?|\boom\b)'
+    - '\b(?:no|not(?: an?)?|0) out[ -]of[ -]memory'
+    - '(?<![\w-])--?[a-z][\w:+.-]{0,60}(?:memory|oom|bad_alloc)[\w-]*'
+    - '(?:memory(?:_?error)?|oom(?:[_-]?kill\w*)?|bad_alloc)[\w-]{0,40}(?:\.(?!runtime|init|new)[a-z]{1,6}\b(?![.(])|\.\w+\.gz|/\w)'
+    - '(?:memory(?:error)?|oom_?-?kill\w*)["'']? ?[=:] ?(?:false|0|no|none)\b[,;}]?(?: *$|(?<=[,;}])| \w+[=:])'
+    - '(?:no such file|not found|does not exist|(?:cannot|could not|failed to) open).{0,40}["''][^"'']{1,200}["'']'
+  error:
+    - 'error'
+    - 'exception'
+    - 'fatal'
+    - 'no such file'
+    - 'not found'
+    - 'permission denied'
+    - '\binvalid\b'
+    - '\bpanic'
+    - '^\[E::'
+
+Limits other than memory:
+  lookalike:
+    - 'no space left on device'
+    - 'disk quota exceeded'
+    - '(?:not enough|insufficient|out of) (?:free )?disk'
+    - '\bdisk (?:is )?full\b'
+    - 'file size limit exceeded'
+    - 'too many open files'
+    - '(?:can.?not|can.t|could ?not|couldn.t|unable to|failed to) (?:create|start|spawn) (?:an? )?(?:(?:new|native|worker|gc|vm|os) ){0,3}thread'
+    - 'thread creation failed'
+    - 'pthread_create.{0,60}(?:fail|EAGAIN|temporarily)'
+    - '(?:fork|thread|spawn|what\(\)|errno 11).{0,60}resource temporarily unavailable'
+    - 'RLIMIT_NPROC'
+    - 'max_map_count'
+    - '(?:out of|insufficient|not enough|allocate|too much|create|resize) (?:\w+ )?shared memory'
+    - '\bshm(?:get|at|_open)\b.{0,60}(?:fail|error|cannot)'
+    - '(?:memlock|locked memory|\bmlock|ibv_reg_mr|ibv_create_[cq][qp]).{0,80}(?:fail|cannot|too low|insufficient)'
+    - 'in static TLS block'
+    - 'stack ?overflow(?!\.com)'
+    - 'stack (?:size |space )?(?:exhausted|exceeded|limit exceeded)'
+    - 'out of stack'
+
+# ---- Languages and runtimes
+
+C and the system allocators:
+  host_memory:
+    - '(?:\[errno 12\]|: |\[|\(|error=12, |error=.)(?-i:Cannot allocate memory)(?:$|[\])''":,.;]| at | \()'
+  memory:
+    - '\bENOMEM\b'
+    - '\b(?:errno|os error)[ =:]*12\b'
+    - '(?:(?<![a-z])x?(?:m|c|re)|_)alloc(?:_\w+)?(?:\([^)]{0,60}\))?:? (?:of .{1,40} |call |has |memory )?(?:fail|error|returned (?:null|0))'
+    - '(?:fail(?:ed|ure)|error)(?: in| on| during| to)?:? \w{0,12}(?:m|c|re)alloc\b'
+    - 'memalign.{0,40}fail'
+    - 'mmap.{0,40}failed.{0,20}error code=12'
+    - 'can.t allocate region'
+    - 'failed to map segment from shared object(?!: operation not permitted)'
+    - 'cannot map zero-fill pages'
+    - 'paging file is too small'
+    - 'AddressSanitizer: (?:out-of-memory|hard rss limit)'
+  crash:
+    - 'segmentation (?:fault|violation)'
+    - 'segfault'
+    - 'sig(?:segv|bus|ill|fpe)\b'
+    - 'signal:? (?:11|7|4|8)\b'
+    - 'bus error'
+    - 'illegal instruction'
+    - 'floating point exception'
+    - 'double free'
+    - '(?:free|malloc|realloc|munmap_chunk)\(\): (?:invalid|corrupt|memory corruption|unaligned)'
+    - 'corrupted (?:size|double-linked|top size)'
+    - 'stack smashing'
+  ignore:
+    - 'malloc: \*\*\* error for object'
+    - 'breakpoint in malloc_error_break'
+    - 'MADV_\w+.{0,60}'
+
+C++:
+  memory:
+    - 'bad_alloc\b'
+    - '\bbad alloc(?:ation)?\b'
+  lookalike:
+    - 'bad_array_new_length'
+    - 'std::length_error'
+    - 'larger than max_size\(\)'
+    - 'Mat::init\(\): requested size is too large'
+  ignore:
+    - 'catch ?\(.{0,40}bad_alloc'
+
+JVM:
+  host_memory:
+    - 'java\.lang\.OutOfMemoryError'
+  memory:
+    - 'java heap space'
+    - 'GC overhead limit exceeded'
+    - 'native memory allocation \(\w+\) failed'
+    - 'could not reserve enough space for'
+    - 'cannot reserve \d+ bytes of direct buffer'
+    - 'too small (?:initial|maximum) heap'
+    - 'GC triggered before VM initialization completed'
+  lookalike:
+    - 'requested array size exceeds VM limit'
+    - 'required (?:array )?(?:length|size) .{0,40}too large'
+    - 'exceeds implementation limit'
+    - 'NegativeArraySizeException'
+    - 'out of system resources'
+  ignore:
+    - '\bOn?OutOfMemoryError=.{0,40}'
+    - '-XX:[+-]?\w+(?:="[^"]{0,80}")?'
+    - '\((?-i:Allocation Failure)\)'
+    # The list of guesses that follows every failed native allocation.
+    - '^# +The system is out of physical RAM.*'
+
+Python and NumPy:
+  host_memory:
+    - '_ArrayMemoryError'
+    - 'unable to allocate .{0,30}array with shape'
+  memory:
+    - '(?-i:MemoryError)\b'
+    - 'ArrowMemoryError'
+    - '\(SIGKILL\).{0,20}memory'
+    - 'worker.{0,80}exceeded \d+% memory budget'
+    - 'killed due to the node running low on memory'
+  sigkill:
+    - 'died with <Signals\.SIGKILL'
+    - 'SIGKILL\(-9\)'
+  lookalike:
+    - 'maximum recursion depth exceeded'
+    - 'array is too big'
+    - 'maximum allowed (?:dimension|size) exceeded'
+  stopped:
+    - 'WORKER TIMEOUT'
+    - 'TimeoutExpired'
+    - 'KeyboardInterrupt'
+  ignore:
+    - '^(?:-*> ?)?(?:\d+ +)?(?:raise|except|class|def|import|from \S+ import|assert|if|elif|print\(|return)(?<![A-Z]....)\b(?-i:(?<![A-Z].)).*(?-i:MemoryError).*'
+    - 'no attribute .\w*MemoryError'
+    - 'cannot import name .\w*MemoryError'
+    - 'a segmentation fault while calling the function or by an excessive memory usage'
+
+R:
+  memory:
+    - 'cannot allocate (?:vector|memory block) of size'
+    - 'vector memory (?:exhausted|limit)'
+    - 'reached total allocation of'
+    - 'cholmod error .out of memory'
+    # The same failure in the languages that R is most often run in.
+    - 'impossible d.allouer (?:un vecteur|de la m)'
+    - 'kann Vektor der Gr.{1,6}e .{1,20} nicht allozieren'
+    - 'no se puede ubicar un vector'
+  lookalike:
+    - 'C stack usage .{0,30}too close to the limit'
+    - 'evaluation nested too deeply'
+    - 'long vectors not supported'
+    - 'negative length vectors'
+    - 'cholmod error .problem too large'
+
+Perl, Ruby and PHP:
+  memory:
+    - 'NoMemoryError'
+    - 'allowed memory size of \d+ bytes exhausted'
+  lookalike:
+    - 'out of memory during (?:ridiculously large request|(?:array|list|string) extend)'
+    - 'panic: memory wrap'
+    - 'stack level too deep'
+
+Rust:
+  memory:
+    - 'memory allocation of \d+ bytes failed'
+    - '\bAllocError\b'
+  lookalike:
+    - 'capacity overflow'
+    - 'has overflowed its stack'
+
+Go:
+  memory:
+    - 'runtime: cannot (?:map pages|reserve arena)'
+    - 'failed to reserve page summary memory'
+  sigkill:
+    - 'signal: killed'
+  lookalike:
+    - 'goroutine stack exceeds'
+    - 'makeslice: (?:len|cap) out of range'
+  stopped:
+    - 'context (?:deadline exceeded|canceled)'
+
+Node:
+  memory:
+    - 'allocation failed - (?:javascript|process)'
+    - 'fatal (?:javascript |process )?OOM'
+    - 'array buffer allocation failed'
+    - 'cannot enlarge memory'
+  lookalike:
+    - 'maximum call stack size exceeded'
+    - 'RangeError: invalid (?:string|array|typed array) length'
+    - 'cannot create a string longer than'
+
+Fortran:
+  memory:
+    - 'allocation would exceed memory limit'
+    - 'error (?:re)?allocating \d+ bytes'
+    - 'forrtl: severe \(41\)'
+    - 'ALLOCATE: \d+ bytes requested'
+  lookalike:
+    - 'overflow when calculating the amount of memory'
+    - 'allocate already allocated'
+    - 'array is already allocated'
+
+Julia, MATLAB, Octave, .NET and Haskell:
+  memory:
+    - 'exceeds maximum array size preference'
+    - 'MATLAB:nomem'
+    - 'heap (?:exhausted|overflow$)'
+    - 'GC heap initialization failed'
+
+Databases and numerical libraries:
+  memory:
+    - 'SQLITE_NOMEM'
+    - 'memory allocation still failed'
+    - 'can.t expand MemType'
+    - 'malloc fails for'
+    - 'MPI_ERR_NO_MEM'
+  lookalike:
+    - 'tried to allocate too many memory regions'
+    - 'invalid memory alloc request size'
+
+Shell and wrappers:
+  sigkill:
+    - '(?-i:Killed)[.!]?$'
+    - '(?-i:Killed): 9\b'
+    - '\d+ (?-i:Killed)\b(?! by)'
+    - '(?-i:Killed)(?: {2,}|\t)\S'
+    - '^killed$'
+    - '(?:signal|sig)(?: number| code)?[ :=#(]*-?9\b'
+    - 'signal:? \(?.?(?:sig)?kill'
+    - '\bSIGKILL\b'
+    - '(?:exit(?:ed)?|return(?:ed)?|err(?:or)?|status|\bret|\brc)[ _-]?(?:with )?(?:exit |error |non-zero )?(?:code|status|value|state)?(?: of| was| is)?[ :=(''"`]*(?:137|-9|35072)\b(?!\.\d| (?:reads|seq|rec|line|row|res|hit))'
+    - 'died with ret 9\b'
+    - '\d+ (?:Getötet|Processus arrêté|Terminado \(killed\))'
+  walltime:
+    - 'CPU ?time limit exceeded'
+    - '\bSIGXCPU\b'
+  stopped:
+    - '\btimeout: sending signal'
+    - '(?:timed out|timeout)\b.{0,60}kill'
+    - 'kill.{0,60}\b(?:timed out|timeout)\b(?![ =]\d|=)'
+    - '(?:cancell?ed|killed|aborted|terminated|deleted) by (?:the )?(?:user|admin|owner)'
+  ignore:
+    - '\b(?:0|no|not) (?:\w+ )?killed'
+
+MPI:
+  sigkill:
+    - 'EXIT (?:CODE|STRING): (?:9|killed)\b'
+    - 'task.{1,30}: killed'
+  crash:
+    - 'MPI_ABORT was invoked'
+    - 'signal:? 6\b'
+
+# ---- Schedulers and containers
+
+Linux kernel:
+  memory_kill:
+    - 'out of memory: kill(?:ed)? (?:process|\d)'
+    - 'memory cgroup out of memory'
+    - 'oom[ _-]?kill(?:ed|er)?\b'
+    - 'out[ -]of[ -]memory[ -](?:\(oom\) )?killer'
+
+Slurm:
+  memory_kill:
+    - 'exceeded (?:real |virtual )?memory limit \(\d+ > \d+\)'
+    - 'exceeded (?:job|step) memory limit(?! at some point)'
+    - 'srun: error: .{0,80}: out of memory'
+    - '(?:state[ :=]+|\||^|\s\s)(?-i:OUT_OF_ME(?:MORY|\+))(?:$|[\s|,])'
+  walltime:
+    - 'DUE TO TIME ?LIMIT'
+    - '\bstate[ :=]+(?-i:TIMEOUT)\b'
+  stopped:
+    - '\*\*\* JOB .{0,80}CANCELLED'
+    - 'DUE TO (?:PREEMPTION|NODE FAILURE|JOB REQUEUE)'
+  lookalike:
+    - 'memory specification can not be satisfied'
+  ignore:
+    # Page cache alone can cause this, in a job that then succeeds.
+    - 'exceeded (?:job|step) memory limit at some point'
+
+PBS and Torque:
+  memory_kill:
+    - 'job killed: p?v?mem\b.{0,60}exceeded'
+    - 'job killed: swap rate due to memory'
+    - 'cgroup mem(?:ory|sw)? limit exceeded'
+    - 'exceeded MEM usage hard limit'
+    - 'job exceeded (?:its|a) memory (?:resource )?limit'
+  walltime:
+    - 'job killed: (?:walltime|cput)\b.{0,40}exceeded'
+    - 'job exceeded (?:its|a) (?:wall|cpu) ?time'
+
+LSF:
+  memory_kill:
+    - 'TERM_(?:MEMLIMIT|SWAP)\b'
+    - 'LSF (?:memory|swap) usage limit'
+  walltime:
+    - 'TERM_(?:RUNLIMIT|CPULIMIT)\b'
+    - 'LSF (?:run time|CPU usage) limit'
+  stopped:
+    - '\bTERM_(?:OWNER|ADMIN|PREEMPT|FORCE_\w+|REQUEUE_\w+|PROCESSLIMIT|THREADLIMIT|WINDOW)\b'
+
+Grid Engine:
+  memory_kill:
+    - 'exceeds (?:job|task) (?:master )?(?:hard|soft) limit "?(?:[hs]_(?:vmem|rss|data)|m_mem_free)'
+    - 'enforced (?:h_vmem|h_rss|m_mem_free) limit'
+  walltime:
+    - 'exceeds (?:job|task) (?:hard|soft) limit "?[hs]_(?:rt|cpu)'
+    - 'exceeded (?:hard|soft) wallclock time'
+    - 'enforced h_rt limit'
+
+HTCondor:
+  memory_kill:
+    - 'gone over (?:cgroup )?memory limit'
+    - 'memory usage exceeded request_?memory'
+    - 'job has encountered an out-of-memory event'
+    - 'MemoryUsage ?> ?RequestMemory.{0,80}TRUE'
+  walltime:
+    - 'exceeded allowed (?:job|execute) duration'
+  stopped:
+    - 'job was evicted'
+    - 'via condor_rm'
+
+Kubernetes and container runtimes:
+  memory_kill:
+    - 'container killed due to memory'
+    - 'node was low on resource: memory'
+    - 'container.{0,80}(?:running beyond|for exceeding) (?:physical |virtual )?memory limits'
+  walltime:
+    - 'active (?:on the node )?longer than (?:the )?specified deadline'
+    - 'reason\W{1,4}DeadlineExceeded'
+    - 'job attempt duration exceeded timeout'
+  stopped:
+    - 'node was low on resource: (?:ephemeral|pids|inodes)'
+    - 'ephemeral local storage usage exceeds'
+    - 'liveness probe'
+    - '\bpreempt(?:ed|ing)\b'
+    - 'imminent node shutdown'
+    - 'host EC2 .{0,40}terminated'
+    - 'spot (?:instance )?interruption'
+
+Other schedulers and workflow engines:
+  walltime:
+    - 'job.{0,40}(?:exceeded|reached) (?:its |the )?(?:max\w* |allowed )?(?:wall[ -]?(?:clock)? ?|run ?)time'
+    - 'wall[ -]?(?:clock)? ?time (?:limit )?(?:was |has been )?(?:exceeded|reached)'
+    - 'process exceeded running time limit'
+    - 'type=timeout .{0,20}resource allocation expired'
+
+# ---- GPUs
+
+CUDA:
+  host_memory:
+    - '(?:cuda(?:HostAlloc|MallocHost|HostRegister)|cuMem(?:HostAlloc|AllocHost|HostRegister)|hipHostMalloc).{0,120}(?:out.of.memory|MemoryAllocation)'
+    - 'alloc.{0,40}(?:pinned (?:host )?memory|bytes on host|host memory)(?<=memory|n host)(?: of size|: )'
+  gpu_memory:
+    - '(?:cuda|hip)_?Error_?(?:MemoryAllocation|Out_?Of_?Memory)'
+    - '(?:cublas|cudnn|cusparse|cusolver|cufft|curand|cutensor|hipblas|hipfft|miopen)\w{0,20}alloc(?:ation)?_?failed'
+    - '(?:cuda|hip)Malloc.{0,120}(?:fail|error|returned)'
+    - '(?:fail|error).{0,80}(?:cuda|hip)Malloc'
+    - 'cuMemAlloc.{0,60}fail'
+    - 'cuda (?:runtime |driver )?(?:error|failure)(?: code)?[ :=(#]*2\b'
+    - 'thrust::system::detail::bad_alloc'
+    - 'rmm::(?:bad_alloc|out_of_memory)'
+    - 'bad_alloc.{0,60}\b(?:cuda|rmm)'
+    - '(?:pycuda|cupy|cudf|pyopencl)[\w.]*MemoryError'
+    - 'Kokkos.{0,60}(?:cuda|hip|sycl).{0,60}(?:failed to )?allocat'
+  lookalike:
+    - 'too many resources requested for launch'
+    - '(?:cuda|hip)\w*(?:malloc|alloc).{0,100}(?:driver version is insufficient|no cuda-capable|invalid (?:argument|device)|illegal|initialization error|unknown error)'
+    - 'out of resource: shared memory'
+  crash:
+    - 'illegal memory access'
+    - 'device-side assert'
+
+PyTorch:
+  host_memory:
+    - 'DefaultCPUAllocator: (?:can.t allocate|not enough) memory'
+    - 'Torch: not enough memory: you tried'
+  gpu_memory:
+    - '(?:torch(?:\.cuda)?\.|c10::(?:CUDA)?)OutOfMemoryError'
+    - '\b(?:mps|npu|hpu|mlu|musa)(?: backend)? out of memory'
+    - 'tried to allocate .{0,30}\bGPU \d'
+    - 'allocation on device\b(?: \d+ would exceed|\s*$)'
+    - 'NVML_SUCCESS == r INTERNAL ASSERT FAILED.{0,80}CUDACachingAllocator'
+    - 'no available memory for the cache blocks'
+    - 'KV cache is needed, which is larger than the available'
+    - 'free memory on device .{0,60}less than desired'
+  lookalike:
+    - 'tried to allocate more than 1EB'
+    - 'storage size calculation overflowed'
+    - 'unable to write to file </torch_'
+
+TensorFlow, JAX and XLA:
+  host_memory:
+    - 'OOM when allocating.{0,240}by allocator (?:mkl)?cpu'
+    - 'allocator \((?:mklcpu|cpu|(?:gpu|cuda)_host\w*)\) ran out of memory'
+    - 'RESOURCE.EXHAUSTED: out of memory allocating \d+ bytes'
+  gpu_memory:
+    - 'OOM when allocating'
+    - 'RESOURCE.?EXHAUSTED.{0,120}(?:out of memory|\bOOM\b|(?:failed|attempting) to (?:allocate|reserve))'
+    - 'out of memory while trying to allocate \d'
+    - 'ran out of memory in memory space (?:hbm|vmem)'
+    - 'dst tensor is not initialized'
+  warning:
+    - '(?:^|: )(?-i:W) (?:tensorflow|external)/(?!.*OP_REQUIRES)'
+    - '^(?-i:W)\d{4} (?!.*OP_REQUIRES)'
+    # The allocator asks again for a tenth less each time.
+    - 'failed to allocate [\d.]+\w* \(\d+ bytes\) from device'
+  ignore:
+    - 'allocator.{0,200}(?:this is not a failure|performance gains)'
+    - 'allocation of \d+ exceeds 10% of (?:free )?system memory'
+    - 'list of allocated tensors when OOM happens.*'
+
+CuPy, ONNX Runtime and other frameworks:
+  gpu_memory:
+    - 'out of memory (?:allocating|to allocate) [\d,]+ bytes \((?:allocated so far|total)'
+    - 'BFCArena.{0,120}(?:failed to allocate|is smaller than requested)'
+    - 'check failed: error == cudaSuccess \(2 vs\. 0\)'
+    - 'ggml_(?:backend_)?(?:cuda|vulkan|sycl|metal|opencl).{0,120}(?:failed to allocate|allocation .{0,40}failed|not enough|out of memory)'
+    - 'failed to allocate (?:vulkan|sycl|metal)\d*'
+    - 'kIOGPUCommandBufferCallbackErrorOutOfMemory'
+
+ROCm:
+  gpu_memory:
+    - 'HSA_STATUS_ERROR_OUT_OF_RESOURCES'
+    - 'roc(?:blas|sparse)_status_memory_error'
+
+OpenCL, oneAPI and Vulkan:
+  host_memory:
+    - 'out_?of_?host_?memory'
+  gpu_memory:
+    - 'MEM_OBJECT_ALLOCATION_FAILURE'
+    - 'memory object allocation failure'
+    - '\b(?-i:cl[A-Z]\w+).{0,30}(?:\(-4\)|[ :=]-4\b)'
+    - '(?:\bCL|\bPI_ERROR|\bPI|\bUR_RESULT_ERROR)_OUT_OF_RESOURCES'
+    - 'OutOfGPUMemoryError'
+
+# ---- Bioinformatics
+
+Aligners:
+  memory:
+    - '--limitGenomeGenerateRAM\b.{0,40}is too small'
+    - 'limitGenomeGenerateRAM=\d+ ?is too small'
+    - 'cannot fit database'
+    - '\bBLAST.{0,40}memory allocation'
+    - '\[morecore\] \d+ bytes requested but not available'
+  warning:
+    - 'automatically (?:trying|retry)'
+    - 'trying more economical parameters'
+  ignore:
+    # Bowtie's allowance for one read, set by --chunkmbs.
+    - 'exhausted best-first chunk memory'
+
+Assemblers:
+  memory:
+    - 'too many k-mers to fit into available memory'
+    - 'you need approx\.? [\d.]+ ?GB of free RAM'
+    - 'please set -m parameter to at least'
+    - 'finished abnormally, (?:OS return value|err code): (?:12|-9)\b'
+  ignore:
+    - 'if it indicates bad_alloc.*'
+
+Classifiers, phylogenetics and variant tools:
+  memory:
+    - 'memory required exceeds'
+    - 'memory limit of 32-bit process exceeded'
+    - 'insufficient (?:\w+ ){0,2}workspace'
+    - 'uncaught exception: Out_of_memory'
+    - 'requested memory .{0,40}exceeds'
+    - 'memory fault in\b'

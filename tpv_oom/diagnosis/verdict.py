@@ -1,0 +1,143 @@
+"""Weigh the scheduler's word, the output and the exit code, in that order."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tpv_oom.core.causes import Cause
+from tpv_oom.diagnosis.findings import Finding, find
+from tpv_oom.diagnosis.memory_regex import MemoryPattern
+from tpv_oom.diagnosis.signs import Kind, Signs, load_signs
+from tpv_oom.diagnosis.sizes import GIB
+from tpv_oom.diagnosis.text import clean_ends, excerpt
+
+# A signal as Python reports it, as a shell does, and as a Python wrapper passes it on to `sys.exit`.
+_SIGKILL_CODES = (-9, 128 + 9, 256 - 9)
+_SIGXCPU_CODES = (-24, 128 + 24)
+
+
+@dataclass(frozen=True)
+class Failure:
+    """What is known of an attempt that has failed."""
+
+    exit_code: int | None = None
+    """Negative for a signal."""
+    scheduler_verdict: Cause | None = None
+    """MEMORY or WALLTIME if the scheduler itself killed the job for that."""
+    tool_says_memory: bool = False
+    """One of the tool's own out-of-memory rules matched."""
+    runner_message: str = ""
+    tool_streams: tuple[bytes | str, ...] = ()
+    job_streams: tuple[bytes | str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    cause: Cause
+    evidence: str
+    """The line or fact that decided: printable, and at most 200 characters."""
+    needed_gb: float | None = None
+    """A lower bound on the host memory needed, in GiB, if the failure states one. Only for `Cause.MEMORY`."""
+
+
+def diagnose(failure: Failure, signs: Signs | None = None, memory_patterns: Sequence[MemoryPattern] = ()) -> Diagnosis:
+    """Say why an attempt failed. Time and memory are bounded, whatever the size and content of its streams."""
+    signs = signs or load_signs()
+    streams = (failure.runner_message, *failure.tool_streams, *failure.job_streams)
+    texts = [clean_ends(stream) for stream in streams if stream]
+    # The first stream first and, in each, the last line first: the order in which evidence is preferred.
+    findings = [finding for text in texts for finding in reversed(find(text, signs))]
+    firm = [finding for finding in findings if not finding.tentative]
+    return (
+        _killed_for_memory(failure, firm)
+        or _absurd_request(firm)
+        or _from_signs(firm, Cause.GPU_MEMORY, Kind.GPU_MEMORY)
+        or _killed_for_time(failure, firm)
+        or _host_shortage(firm)
+        or _declared_memory(failure, findings, texts, memory_patterns)
+        or _from_signs(firm, Cause.OTHER, Kind.STOPPED)
+        or _signalled(failure, firm)
+        or _last_warning(failure, findings)
+        or _from_signs(firm, Cause.OTHER, Kind.LOOKALIKE, Kind.CRASH)
+        or _no_sign(failure)
+    )
+
+
+def _from_signs(findings: list[Finding], cause: Cause, *kinds: Kind) -> Diagnosis | None:
+    return next((Diagnosis(cause, finding.evidence) for finding in findings if finding.kind in kinds), None)
+
+
+def _killed_for_memory(failure: Failure, firm: list[Finding]) -> Diagnosis | None:
+    kill = _from_signs(firm, Cause.MEMORY, Kind.MEMORY_KILL)
+    if not kill and failure.scheduler_verdict is not Cause.MEMORY:
+        return None
+    shortage = _host_shortage(firm)
+    evidence = kill.evidence if kill else "the scheduler killed the job at its memory limit"
+    return Diagnosis(Cause.MEMORY, evidence, shortage.needed_gb if shortage else None)
+
+
+def _absurd_request(firm: list[Finding]) -> Diagnosis | None:
+    absurd = next((finding for finding in firm if finding.absurd), None)
+    return Diagnosis(Cause.OTHER, absurd.evidence) if absurd else None
+
+
+def _killed_for_time(failure: Failure, firm: list[Finding]) -> Diagnosis | None:
+    kill = _from_signs(firm, Cause.WALLTIME, Kind.WALLTIME)
+    if not kill and failure.scheduler_verdict is Cause.WALLTIME:
+        return Diagnosis(Cause.WALLTIME, "the scheduler killed the job at its time limit")
+    return kill
+
+
+def _host_shortage(firm: list[Finding]) -> Diagnosis | None:
+    shortages = [finding for finding in firm if finding.kind in (Kind.HOST_MEMORY, Kind.MEMORY) and not finding.absurd]
+    # The last size stated, not the largest: a program may have got over an earlier refusal by asking for less.
+    for finding in shortages:
+        if finding.size_bytes:
+            return Diagnosis(Cause.MEMORY, finding.evidence, finding.size_bytes / GIB)
+    return Diagnosis(Cause.MEMORY, shortages[0].evidence) if shortages else None
+
+
+def _declared_memory(
+    failure: Failure, findings: list[Finding], texts: list[str], patterns: Sequence[MemoryPattern]
+) -> Diagnosis | None:
+    declared = _matching_line("\n".join(texts), patterns)
+    if not declared and failure.tool_says_memory:
+        declared = "the tool's own out-of-memory rule matched"
+    if not declared:
+        return None
+    # A tool's "out of memory" pattern also matches the warning of a full GPU.
+    gpu = _from_signs([finding for finding in findings if not finding.absurd], Cause.GPU_MEMORY, Kind.GPU_MEMORY)
+    return gpu or Diagnosis(Cause.MEMORY, declared)
+
+
+def _matching_line(text: str, patterns: Sequence[MemoryPattern]) -> str | None:
+    for pattern in patterns:
+        if spans := pattern.spans(text):
+            start = spans[-1][0]
+            line_start = text.rfind("\n", 0, start) + 1
+            return excerpt(text[line_start:].partition("\n")[0], start - line_start) or "memory_regex matched"
+    return None
+
+
+def _signalled(failure: Failure, firm: list[Finding]) -> Diagnosis | None:
+    if failure.exit_code in _SIGXCPU_CODES:
+        return Diagnosis(Cause.WALLTIME, f"exit code {failure.exit_code}: the CPU time limit was reached (SIGXCPU)")
+    if failure.exit_code in _SIGKILL_CODES:
+        return Diagnosis(Cause.MEMORY, f"exit code {failure.exit_code}: killed by SIGKILL, as when memory runs out")
+    return _from_signs(firm, Cause.MEMORY, Kind.SIGKILL)
+
+
+def _last_warning(failure: Failure, findings: list[Finding]) -> Diagnosis | None:
+    """A warning about memory just before a job died of nothing else. Its size was not needed, so it is not used."""
+    if failure.exit_code == 0:
+        return None
+    warnings = [finding for finding in findings if finding.tentative and not finding.absurd]
+    return _from_signs(warnings, Cause.GPU_MEMORY, Kind.GPU_MEMORY) or _from_signs(
+        warnings, Cause.MEMORY, Kind.HOST_MEMORY, Kind.MEMORY
+    )
+
+
+def _no_sign(failure: Failure) -> Diagnosis:
+    code = "" if failure.exit_code is None else f"exit code {failure.exit_code}, and "
+    return Diagnosis(Cause.OTHER, f"{code}no sign of a memory or time limit")
