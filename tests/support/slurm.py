@@ -16,10 +16,19 @@ from .unprivileged import LOOPBACK, ServiceError
 DAEMONS = ("munged", "slurmctld", "slurmd", "slurmstepd")
 CLIENTS = ("sacct", "sbatch", "scancel", "scontrol", "sinfo", "squeue")
 NODE = "node"
+UNFINISHED_STATES = "PENDING,RUNNING,SUSPENDED,COMPLETING"
 
 
 class Slurm:
-    """A cluster on free loopback ports. Its jobs are cancelled when the `with` block ends."""
+    """A cluster on free loopback ports. Its jobs are cancelled when the `with` block ends.
+
+    Slurm's commands reach it from any process that has `env` in its environment. Jobs run as `user`, who must be
+    able to reach their files. `cpus` and `memory_mb` are what the node claims to have, whatever the machine has.
+
+    A job over `--mem` is killed within about a second and ends as FAILED, with "Exceeded job memory limit" in its
+    stderr: OUT_OF_MEMORY takes cgroups. A job over `--time` ends as TIMEOUT, after 60 to 90 seconds at the least,
+    since limits are whole minutes and are checked every 30 seconds.
+    """
 
     env: dict[str, str]
     folder: Path
@@ -43,9 +52,12 @@ class Slurm:
             self.env = {
                 "SLURM_CONF": str(self._write_config()),
                 "PATH": os.pathsep.join([str(self._write_clients()), *os.get_exec_path()]),
+                # Galaxy's cli runner takes a job that squeue no longer lists for a success.
+                "SQUEUE_STATES": "all",
             }
             self._start_daemons(stack)
             stack.callback(self._cancel_jobs)
+            self._run_first_job()
             self._cleanup = stack.pop_all()
         return self
 
@@ -54,7 +66,7 @@ class Slurm:
 
     def run(self, client: str, *arguments: str | Path) -> str:
         """Run one of Slurm's commands, such as `squeue`, and return its output."""
-        return unprivileged.run([_find(client), *arguments], cwd=self.folder, env=self.env)
+        return unprivileged.run([self.folder / "bin" / client, *arguments], cwd=self.folder, env=self.env)
 
     def _write_config(self) -> Path:
         controller_port, node_port = unprivileged.free_ports(2)
@@ -100,12 +112,20 @@ PartitionName=main Nodes={NODE} Default=YES
         return unprivileged.write_file(self.folder / "slurm.conf", config, mode=0o644)
 
     def _write_clients(self) -> Path:
+        """Wrap Slurm's commands so that root can use them: an unprivileged slurmd runs only its own user's jobs."""
         folder = self.folder / "bin"
         folder.mkdir()
         folder.chmod(0o755)
         for client in CLIENTS:
-            command = shlex.join([*unprivileged.as_account(), _find(client)])
-            unprivileged.write_file(folder / client, f'#!/bin/sh\nexec {command} "$@"\n', mode=0o755)
+            # With no accounting database, sacct answers from the log of completed jobs.
+            command = [_find(client), "--completion"] if client == "sacct" else [_find(client)]
+            script = f"""\
+#!/bin/sh
+[ "$(id -u)" = 0 ] && exec {shlex.join(unprivileged.as_account() + command)} "$@"
+exec {shlex.join(command)} "$@"
+"""
+            (folder / client).write_text(script)
+            (folder / client).chmod(0o755)
         return folder
 
     def _start_daemons(self, stack: ExitStack) -> None:
@@ -128,10 +148,14 @@ PartitionName=main Nodes={NODE} Default=YES
     def _node_is_idle(self) -> bool:
         return self.run("sinfo", "--noheader", "--format=%T").strip() == "idle"
 
+    def _run_first_job(self) -> None:
+        # The scheduler idles for its first seconds. Waiting that out here also shows that jobs can run.
+        self.run("sbatch", "--mem=64", "--output=/dev/null", "--wait", "--wrap=true")
+
     def _cancel_jobs(self) -> None:
         # Jobs are detached from slurmd, and would outlive it.
         deadline = time.monotonic() + unprivileged.TIMEOUT_SECONDS
-        while jobs := self.run("squeue", "--noheader", "--format=%A").split():
+        while jobs := self.run("squeue", "--noheader", "--format=%A", f"--states={UNFINISHED_STATES}").split():
             if time.monotonic() > deadline:
                 raise ServiceError(f"Slurm could not cancel these jobs: {', '.join(jobs)}")
             self.run("scancel", "--quiet", f"--user={self.user}")
