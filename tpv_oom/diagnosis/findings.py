@@ -34,6 +34,8 @@ class Finding:
     """A warning or a guess: it decides only if nothing else explains the failure."""
     absurd: bool = False
     size_bytes: float | None = None
+    at_the_end: bool = False
+    """Little or nothing was printed after it."""
 
 
 def find(text: str, signs: Signs) -> list[Finding]:
@@ -60,7 +62,7 @@ def _explained_away(finding: Finding, findings: list[Finding], stream: _Stream) 
         return False
     later_signs = {other.line_number for other in findings if other.kind in _SHORTAGES}
     return (
-        to_the_end > _ENDING_LINES
+        not finding.at_the_end
         or any(seen(kind, _ENDING_LINES, to_the_end) for kind in (Kind.LOOKALIKE, Kind.CRASH))
         or any(
             number not in later_signs and stream.shows(Kind.ERROR, number)
@@ -104,14 +106,15 @@ class _Stream:
 
     def _finding(self, kind: Kind, number: int, position: int) -> Finding:
         evidence = excerpt(self.lines[number], position)
+        at_the_end = len(self.lines) - 1 - number <= _ENDING_LINES
         if kind not in _SHORTAGES:
-            return Finding(kind, number, evidence)
+            return Finding(kind, number, evidence, at_the_end=at_the_end)
         size = sizes.requested_bytes(self.lines[number])
         if size is None:
             stated = map(sizes.required_bytes, self.lines[number : number + _MESSAGE_LINES])
             size = next(filter(None, stated), None)
         absurd = size is not None and sizes.is_absurd(size)
-        return Finding(kind, number, evidence, self.shows(Kind.WARNING, number), absurd, size)
+        return Finding(kind, number, evidence, self.shows(Kind.WARNING, number), absurd, size, at_the_end)
 
     def _candidates(self, kind: Kind) -> set[int]:
         numbers = set(self._site_spans[kind])

@@ -24,6 +24,7 @@ class Kind(str, Enum):
     IGNORE = "ignore"
     MEMORY_KILL = "memory_kill"
     WALLTIME = "walltime"
+    CANCELLED = "cancelled"
     LOOKALIKE = "lookalike"
     HOST_MEMORY = "host_memory"
     GPU_MEMORY = "gpu_memory"

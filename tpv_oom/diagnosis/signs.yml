@@ -5,11 +5,12 @@
 #
 #   memory_kill   the scheduler, container runtime or kernel killed the job for host memory
 #   walltime      the scheduler killed the job at its time limit
+#   cancelled     someone cancelled, preempted or evicted the job; cancels every sign but those two
 #   lookalike     more memory would not help; cancels memory signs before it, and in the three lines after it
 #   host_memory   host memory ran out, even if the line also names a GPU
 #   gpu_memory    a device's memory ran out
 #   memory        host memory ran out
-#   stopped       the job was ended on purpose, which explains a SIGKILL
+#   stopped       a process was ended on purpose, which explains a SIGKILL
 #   sigkill       a process got SIGKILL; taken for memory if nothing else explains it
 #   crash         a fault that may follow a shortage, but alone is no sign of one
 #
@@ -54,8 +55,11 @@ Any program:
     - '(?:error|fatal)\b.{0,80}(?:increase|raise) (?:the |your )?(?:amount of |available |max\w* )?memory'
     - '\b(?-i:OOM)\b(?: error| while| when| during|:|!|[.]?$)'
     - '(?:due to|because of|killed by|encountered|caught) (?:an? |the )?oom\b'
+    - 'oom[ _-]?kill(?:er)?\b'
+    - 'used more (?:than the maximum allowed memory|memory than)'
   gpu_memory:
-    - '(?:\b(?:gpu|cuda|hip|rocm|opencl|xpu|vram|vulkan|sycl)|(?-i:\bcu[A-Z])|\.cuh?\b).{0,120}out[ _-]of[ _-]memory'
+    # Not the "gpu" in a node's or an environment's name.
+    - '(?:\b(?:gpu|cuda|hip|rocm|opencl|xpu|vram|vulkan|sycl)(?![-_]?(?:node|\d\d\b)|[\w.-]{0,20}/(?:bin|lib)\b)|(?-i:\bcu[A-Z])|\.cuh?\b).{0,120}out[ _-]of[ _-]memory'
     - 'out[ _-]of[ _-]memory.{0,120}(?:\b(?:gpus?|cuda|vram|opencl|on (?:the )?device)\b|\.cuh?\b)'
     - 'out[ _]?of[ _]?(?:gpu|cuda|device|video|graphics?|accelerator)[ _]?mem'
     - '(?:not enough|n.t enough|insufficient|lack of|too little|(?:not|n.t) have (?:enough|sufficient)|more|fit in(?:to)?|exceed\w*) (?:\w+ ){0,2}(?:gpu|cuda|device|video|graphics?)[ _]mem'
@@ -68,7 +72,7 @@ Any program:
     - '\b(?:gpu|cuda|device) memory (?:is |was )?(?:exhausted|insufficient|full|not enough|exceeded|limit (?:exceeded|reached))'
     - '\b(?:gpu|cuda)[ _]oom\b'
   lookalike:
-    - '(?:can.?not|can.t|could ?not|couldn.t|unable to|failed to|error) allocat(?:e|ing) (?:an? |new |the )?(?:pty|tty|pseudo|port|ip\b|address|inode|nodes?\b|resources|licen[sc]e|colou?r|disk|file desc)'
+    - '(?:can.?not|can.t|could ?not|couldn.t|unable to|failed to|error) allocat(?:e|ing) (?:an? |new |the |necessary )?(?:pty|tty|pseudo|port|ip\b|address|inode|nodes?\b|resources|licen[sc]e|colou?r|disk|file desc)'
     - '\balloc\w* (?:of |size )?\(?-\d{4,}'
     - '\b18446744\d{12}\b.{0,40}(?:bytes|alloc|memory)'
     - '(?:alloc|memory).{0,60}\b18446744\d{12}\b'
@@ -86,13 +90,16 @@ Any program:
     - '\busing\b.{1,40} instead\b'
     - '[,;.] continuing\b'
     - '\bskipping (?:this )?batch'
-    - '\b(?:perhaps|maybe|possibly|possible|(?:may|might|could) (?:be|have|indicate|mean)|can (?:be caused|happen|occur))\b.{0,80}mem'
+    - '\b(?:perhaps|maybe|possibly|possible|(?:may|might|could) (?:be|have|indicate|mean)|can (?:be caused|happen|occur))\b.{0,80}(?:mem|\boom)'
     - 'memory\)?\?'
   ignore:
     - '\bif (?:you|your|it|this|the|there|a|an|not|out)\b[^.:;]{0,100}(?:memory(?: ?errors?)?|\bram\b|\boom\b|bad_alloc|killed)[^:]{0,160}'
     - '\b(?:to (?:avoid|prevent)|in case of|avoids?|prevents?|risk of|without)\b[^.:;]{0,50}(?:memory(?:error)?|\boom\b)'
     - '\b(?:may|might|could|can) (?:\w+ )?(?:run|cause|lead to|result in)\b[^.:;]{0,40}(?:memory(?:error)?|\boom\b)'
     - '\b(?:no|not(?: an?)?|0) out[ -]of[ -]memory'
+    - '/[\w.-]{0,60}out[_-]of[_-]mem[\w-]*'
+    # One option in a usage message.
+    - '^--?[a-z][\w-]{0,40}(?:[ ,=|]{1,2}[\w<>\[\]-]{1,40}){0,3}(?: {2}|\t).*'
     - '(?<![\w-])--?[a-z][\w:+.-]{0,60}(?:memory|oom|bad_alloc)[\w-]*'
     - '(?:memory(?:_?error)?|oom(?:[_-]?kill\w*)?|bad_alloc)[\w-]{0,40}(?:\.(?!runtime|init|new)[a-z]{1,6}\b(?![.(])|\.\w+\.gz|/\w)'
     - '(?:memory(?:error)?|oom_?-?kill\w*)["'']? ?[=:] ?(?:false|0|no|none)\b[,;}]?(?: *$|(?<=[,;}])| \w+[=:])'
@@ -121,7 +128,7 @@ Limits other than memory:
     - 'pthread_create.{0,60}(?:fail|EAGAIN|temporarily)'
     - '(?:fork|thread|spawn|what\(\)|errno 11).{0,60}resource temporarily unavailable'
     - 'RLIMIT_NPROC'
-    - 'max_map_count'
+    - '(?:exceed|reach|fail|error).{0,120}max_map_count'
     - '(?:out of|insufficient|not enough|allocate|too much|create|resize) (?:\w+ )?shared memory'
     - '\bshm(?:get|at|_open)\b.{0,60}(?:fail|error|cannot)'
     - '(?:memlock|locked memory|\bmlock|ibv_reg_mr|ibv_create_[cq][qp]).{0,80}(?:fail|cannot|too low|insufficient)'
@@ -178,7 +185,7 @@ C++:
 
 JVM:
   host_memory:
-    - 'java\.lang\.OutOfMemoryError'
+    - 'java\.lang\.OutOfMemoryError(?!.*(?:RMM failure|cudaError))'
   memory:
     - 'java heap space'
     - 'GC overhead limit exceeded'
@@ -199,6 +206,9 @@ JVM:
     - '\((?-i:Allocation Failure)\)'
     # The list of guesses that follows every failed native allocation.
     - '^# +The system is out of physical RAM.*'
+    - '^# +This process has exceeded the maximum number of memory mappings.*'
+    # A stack frame names code, not a fault.
+    - '^at [\w.$/<>]+\([\w.: ]*\)$'
 
 Python and NumPy:
   host_memory:
@@ -222,7 +232,9 @@ Python and NumPy:
     - 'TimeoutExpired'
     - 'KeyboardInterrupt'
   ignore:
-    - '^(?:-*> ?)?(?:\d+ +)?(?:raise|except|class|def|import|from \S+ import|assert|if|elif|print\(|return)(?<![A-Z]....)\b(?-i:(?<![A-Z].)).*(?-i:MemoryError).*'
+    # Source lines that a traceback quotes.
+    - '^(?:-*> ?)?(?:\d+ +)?(?-i:raise) [\w.]+(?:\(.*|$)'
+    - '^(?:-*> ?)?(?:\d+ +)?(?-i:except|class|import|from \S+ import|assert|if|elif) .*MemoryError.*'
     - 'no attribute .\w*MemoryError'
     - 'cannot import name .\w*MemoryError'
     - 'a segmentation fault while calling the function or by an excessive memory usage'
@@ -336,6 +348,7 @@ Shell and wrappers:
     - '(?:cancell?ed|killed|aborted|terminated|deleted) by (?:the )?(?:user|admin|owner)'
   ignore:
     - '\b(?:0|no|not) (?:\w+ )?killed'
+    - '\bsending .{0,30}SIGKILL'
 
 MPI:
   sigkill:
@@ -351,21 +364,29 @@ Linux kernel:
   memory_kill:
     - 'out of memory: kill(?:ed)? (?:process|\d)'
     - 'memory cgroup out of memory'
-    - 'oom[ _-]?kill(?:ed|er)?\b'
-    - 'out[ -]of[ -]memory[ -](?:\(oom\) )?killer'
+    - 'invoked oom-killer'
+    - 'oom[ _-]kill(?: event|:constraint)'
+    - 'oom[ _-]?killed\b'
+  ignore:
+    # A cgroup's counter.
+    - '\boom_kill 0\b'
 
 Slurm:
   memory_kill:
-    - 'exceeded (?:real |virtual )?memory limit \(\d+ > \d+\)'
+    - 'exceeded (?:real |virtual )?memory limit \(\d+ ?> ?\d+\)'
     - 'exceeded (?:job|step) memory limit(?! at some point)'
     - 'srun: error: .{0,80}: out of memory'
     - '(?:state[ :=]+|\||^|\s\s)(?-i:OUT_OF_ME(?:MORY|\+))(?:$|[\s|,])'
   walltime:
     - 'DUE TO TIME ?LIMIT'
     - '\bstate[ :=]+(?-i:TIMEOUT)\b'
-  stopped:
+  cancelled:
     - '\*\*\* JOB .{0,80}CANCELLED'
-    - 'DUE TO (?:PREEMPTION|NODE FAILURE|JOB REQUEUE)'
+    - 'DUE TO (?-i:PREEMPTION|NODE FAILURE|JOB REQUEUE)'
+  stopped:
+    # srun also cancels a step when one of its tasks fails.
+    - '\*\*\* STEP .{0,80}CANCELLED'
+    - 'srun: forcing job termination'
   lookalike:
     - 'memory specification can not be satisfied'
   ignore:
@@ -382,6 +403,8 @@ PBS and Torque:
   walltime:
     - 'job killed: (?:walltime|cput)\b.{0,40}exceeded'
     - 'job exceeded (?:its|a) (?:wall|cpu) ?time'
+  cancelled:
+    - 'job deleted at request of'
 
 LSF:
   memory_kill:
@@ -390,7 +413,7 @@ LSF:
   walltime:
     - 'TERM_(?:RUNLIMIT|CPULIMIT)\b'
     - 'LSF (?:run time|CPU usage) limit'
-  stopped:
+  cancelled:
     - '\bTERM_(?:OWNER|ADMIN|PREEMPT|FORCE_\w+|REQUEUE_\w+|PROCESSLIMIT|THREADLIMIT|WINDOW)\b'
 
 Grid Engine:
@@ -401,6 +424,8 @@ Grid Engine:
     - 'exceeds (?:job|task) (?:hard|soft) limit "?[hs]_(?:rt|cpu)'
     - 'exceeded (?:hard|soft) wallclock time'
     - 'enforced h_rt limit'
+  cancelled:
+    - 'has (?:deleted|registered the) job \d'
 
 HTCondor:
   memory_kill:
@@ -410,7 +435,7 @@ HTCondor:
     - 'MemoryUsage ?> ?RequestMemory.{0,80}TRUE'
   walltime:
     - 'exceeded allowed (?:job|execute) duration'
-  stopped:
+  cancelled:
     - 'job was evicted'
     - 'via condor_rm'
 
@@ -424,10 +449,12 @@ Kubernetes and container runtimes:
     - 'reason\W{1,4}DeadlineExceeded'
     - 'job attempt duration exceeded timeout'
   stopped:
-    - 'node was low on resource: (?:ephemeral|pids|inodes)'
-    - 'ephemeral local storage usage exceeds'
     - 'liveness probe'
     - '\bpreempt(?:ed|ing)\b'
+  cancelled:
+    - 'node was low on resource: (?:ephemeral|pids|inodes)'
+    - 'ephemeral local storage usage exceeds'
+    - 'preempted (?:by|in order to admit) .{0,40}\bpod\b'
     - 'imminent node shutdown'
     - 'host EC2 .{0,40}terminated'
     - 'spot (?:instance )?interruption'
@@ -435,9 +462,19 @@ Kubernetes and container runtimes:
 Other schedulers and workflow engines:
   walltime:
     - 'job.{0,40}(?:exceeded|reached) (?:its |the )?(?:max\w* |allowed )?(?:wall[ -]?(?:clock)? ?|run ?)time'
+    - 'job.{0,40}exceeded (?:its |the )?wall[ -]?clock limit'
     - 'wall[ -]?(?:clock)? ?time (?:limit )?(?:was |has been )?(?:exceeded|reached)'
     - 'process exceeded running time limit'
     - 'type=timeout .{0,20}resource allocation expired'
+
+Galaxy's runners:
+  walltime:
+    - 'ran longer than the maximum allowed job run time'
+  cancelled:
+    - 'job failed because it was cancelled'
+    - 'job was removed from the HTCondor queue'
+  stopped:
+    - 'cluster node failure'
 
 # ---- GPUs
 
@@ -456,7 +493,9 @@ CUDA:
     - 'rmm::(?:bad_alloc|out_of_memory)'
     - 'bad_alloc.{0,60}\b(?:cuda|rmm)'
     - '(?:pycuda|cupy|cudf|pyopencl)[\w.]*MemoryError'
-    - 'Kokkos.{0,60}(?:cuda|hip|sycl).{0,60}(?:failed to )?allocat'
+    - 'Kokkos.{0,60}(?:cuda|hip|sycl).{0,60}failed to allocat'
+    - 'failed to allocate .{0,120}memory space .{0,10}(?:cuda|hip|sycl)'
+    - 'NCudaLib::TOutOfMemoryError'
   lookalike:
     - 'too many resources requested for launch'
     - '(?:cuda|hip)\w*(?:malloc|alloc).{0,100}(?:driver version is insufficient|no cuda-capable|invalid (?:argument|device)|illegal|initialization error|unknown error)'

@@ -51,7 +51,7 @@ def diagnose(failure: Failure, signs: Signs | None = None, memory_patterns: Sequ
     firm = [finding for finding in findings if not finding.tentative]
     return (
         _killed_for_memory(failure, firm)
-        or _absurd_request(firm)
+        or _beyond_more_memory(failure, firm)
         or _from_signs(firm, Cause.GPU_MEMORY, Kind.GPU_MEMORY)
         or _killed_for_time(failure, firm)
         or _host_shortage(firm)
@@ -77,9 +77,10 @@ def _killed_for_memory(failure: Failure, firm: list[Finding]) -> Diagnosis | Non
     return Diagnosis(Cause.MEMORY, evidence, shortage.needed_gb if shortage else None)
 
 
-def _absurd_request(firm: list[Finding]) -> Diagnosis | None:
-    absurd = next((finding for finding in firm if finding.absurd), None)
-    return Diagnosis(Cause.OTHER, absurd.evidence) if absurd else None
+def _beyond_more_memory(failure: Failure, firm: list[Finding]) -> Diagnosis | None:
+    """A cancelled job or an absurd request. Schedulers also cancel a job to enforce its time limit."""
+    bar = next((finding for finding in firm if finding.kind is Kind.CANCELLED or finding.absurd), None)
+    return bar and (_killed_for_time(failure, firm) or Diagnosis(Cause.OTHER, bar.evidence))
 
 
 def _killed_for_time(failure: Failure, firm: list[Finding]) -> Diagnosis | None:
@@ -123,7 +124,9 @@ def _matching_line(text: str, patterns: Sequence[MemoryPattern]) -> str | None:
 def _signalled(failure: Failure, firm: list[Finding]) -> Diagnosis | None:
     if failure.exit_code in _SIGXCPU_CODES:
         return Diagnosis(Cause.WALLTIME, f"exit code {failure.exit_code}: the CPU time limit was reached (SIGXCPU)")
-    if failure.exit_code in _SIGKILL_CODES:
+    # Launchers kill what is left of a job once a part has died of something else.
+    explained = any(finding.at_the_end and finding.kind in (Kind.LOOKALIKE, Kind.CRASH) for finding in firm)
+    if failure.exit_code in _SIGKILL_CODES and not explained:
         return Diagnosis(Cause.MEMORY, f"exit code {failure.exit_code}: killed by SIGKILL, as when memory runs out")
     return _from_signs(firm, Cause.MEMORY, Kind.SIGKILL)
 
