@@ -1,0 +1,57 @@
+"""The names that a rule's `condition` and `delay` can use."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from tpv_oom.core.causes import Cause
+
+Variables = Mapping[str, bool | float]
+Evaluate = Callable[[str, dict[str, bool | float]], object]
+"""Galaxy's `safe_eval`, passed in so that conditions have Galaxy's syntax and the core imports none of Galaxy."""
+
+COUNT_NAMES = {cause: f"{cause.value}_failures" for cause in Cause}
+OUR_NAMES = frozenset({"gpu_memory_limit_reached", *COUNT_NAMES.values()})
+
+HIGHEST_BOUND = 100
+"""A condition that still holds at this attempt counts as having no bound. No job runs more often."""
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What Galaxy itself knows of a failure."""
+
+    attempt: int
+    tool_detected_failure: bool = False
+    unknown_error: bool = False
+    tool_timelimit_reached: bool = False
+    seconds_running: float = 0
+    seconds_since_queued: float = 0
+
+
+def variables(facts: Facts, causes: Sequence[Cause]) -> Variables:
+    """`causes` has one entry per failed attempt, and ends with the failure at hand."""
+    return {
+        **vars(facts),
+        "any_failure": True,
+        "any_potential_job_failure": True,
+        "memory_limit_reached": causes[-1] is Cause.MEMORY,
+        "gpu_memory_limit_reached": causes[-1] is Cause.GPU_MEMORY,
+        "walltime_reached": causes[-1] is Cause.WALLTIME,
+        **{name: causes.count(cause) for cause, name in COUNT_NAMES.items()},
+    }
+
+
+def is_unbounded(condition: str | None, now: Variables, evaluate: Evaluate) -> bool:
+    """Whether a condition that holds now would still hold after many more failures of the same kind."""
+    counts = ["attempt", *(name for name in COUNT_NAMES.values() if now[name])]
+    try:
+        return condition is None or bool(evaluate(condition, {**now, **dict.fromkeys(counts, HIGHEST_BOUND)}))
+    except Exception:
+        return True
+
+
+def names_in(expression: str) -> set[str]:
+    return set(re.findall(r"[A-Za-z_]\w*", expression))

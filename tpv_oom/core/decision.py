@@ -1,0 +1,146 @@
+"""After a failure: retry, and how, or stop, and why. The handler and `tpv-oom simulate` both call `decide`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tpv_oom.core.causes import Cause
+from tpv_oom.core.conditions import HIGHEST_BOUND, Evaluate, Facts, Variables, is_unbounded, variables
+from tpv_oom.core.errors import InputError
+from tpv_oom.core.record import Attempt, Ending, FailedAttempt, Plan, Record, Stop
+from tpv_oom.core.rules import Rule, parse_rule
+from tpv_oom.core.settings import Settings
+from tpv_oom.core.sizes import as_number, exceeds, tidy
+
+# Past this, a delay is a mistake in its expression, and the job would in effect be lost.
+LONGEST_DELAY_SECONDS = 30 * 24 * 3600
+
+
+class CannotRetry(Exception):
+    """The retry has nowhere to go."""
+
+    def __init__(self, stop: Stop, detail: str) -> None:
+        super().__init__(detail)
+        self.ending = Ending(stop, detail)
+
+
+TryMapping = Callable[[Record], Attempt | None]
+"""What a record's plan would be given, or None if it would have to wait. Raises CannotRetry."""
+
+
+@dataclass(frozen=True)
+class Decision:
+    record: Record
+    """With the failure added, and either waiting or ended."""
+    rule: Rule | None = None
+    expected: Attempt | None = None
+    problems: tuple[str, ...] = ()
+    """Faults in the rules, for the admin."""
+
+    def stopped(self, stop: Stop, detail: str = "") -> Decision:
+        return replace(self, record=replace(self.record, plan=None, ending=Ending(stop, detail)))
+
+
+def decide(
+    record: Record,
+    failure: FailedAttempt,
+    facts: Facts,
+    failed_params: Mapping[str, Any],
+    settings: Settings,
+    evaluate: Evaluate,
+    try_mapping: TryMapping,
+) -> Decision:
+    record = replace(record, failures=(*record.failures, failure), current=None, ending=None)
+    known = variables(facts, record.causes)
+    problems: list[str] = []
+    rule = _first_matching_rule(record, known, evaluate, problems)
+    delay_seconds = _delay_seconds(rule, known, evaluate, problems) if rule else 0
+    decision = Decision(record, rule, problems=tuple(problems))
+    if rule is None:
+        return decision.stopped(Stop.NO_RULE)
+    limit = settings.max_attempts if is_unbounded(rule.condition, known, evaluate) else HIGHEST_BOUND
+    if max(facts.attempt, len(record.failures)) >= limit:
+        return decision.stopped(Stop.MAX_ATTEMPTS, f"This server stops after {limit} attempts.")
+
+    plan = replace(
+        _plan(record, rule, settings), not_before=failure.ended_at + delay_seconds, failed_params=failed_params
+    )
+    record = replace(record, plan=plan)
+    try:
+        expected = try_mapping(record)
+        if expected:
+            require_growth(record, expected)
+    except CannotRetry as refusal:
+        return decision.stopped(refusal.ending.stop, refusal.ending.detail)
+    return replace(decision, record=record, expected=expected)
+
+
+def require_growth(record: Record, attempt: Attempt) -> None:
+    """Refuse a step of `scale_mem` whose target ignored it, as `tpv.rules` and static environments do."""
+    if record.plan and record.plan.must_grow and attempt.fingerprint == record.failures[-1].given.fingerprint:
+        raise CannotRetry(
+            Stop.UNMAPPABLE,
+            "The retry would get no more memory: scale_mem needs a mem: value and rules_module: tpv_oom.rules.",
+        )
+
+
+def next_size_gb(failed_gb: float, factor: float, needed_gb: float | None, max_jump: float) -> float:
+    """One step up, or as many as the failure shows to be needed, within `max_jump` times the failed size."""
+    size_gb = failed_gb * factor
+    while needed_gb and size_gb <= needed_gb and not exceeds(size_gb * factor, failed_gb * max_jump):
+        size_gb *= factor
+    return tidy(size_gb)
+
+
+def _first_matching_rule(record: Record, known: Variables, evaluate: Evaluate, problems: list[str]) -> Rule | None:
+    for raw in record.rules:
+        try:
+            rule = parse_rule(raw)
+            if rule.condition is None or evaluate(rule.condition, dict(known)):
+                return rule
+        except Exception as error:
+            reason = error if isinstance(error, InputError) else f"its condition raised {error!r}."
+            problems.append(f"The rule with the condition {raw.get('condition')!r} is skipped: {reason}")
+    return None
+
+
+def _delay_seconds(rule: Rule, known: Variables, evaluate: Evaluate, problems: list[str]) -> float:
+    if rule.delay is None:
+        return 0
+    try:
+        seconds = as_number(rule.delay) or as_number(evaluate(rule.delay, dict(known)))
+    except Exception:
+        seconds = None
+    if seconds is None:
+        problems.append(f"The delay {rule.delay!r} is ignored. Write seconds, or an expression such as attempt * 30.")
+    return min(max(seconds or 0, 0), LONGEST_DELAY_SECONDS)
+
+
+def _plan(record: Record, rule: Rule, settings: Settings) -> Plan:
+    failure, earlier = record.failures[-1], record.plan or Plan()
+    # A rule with both factors serves two ladders, and each cause climbs its own.
+    scale_mem = None if rule.scale_time and failure.cause is Cause.WALLTIME else rule.scale_mem
+    scale_time = None if rule.scale_mem and failure.cause is Cause.MEMORY else rule.scale_time
+    plan = Plan(
+        target=rule.target or failure.given.same_place,
+        must_grow=scale_mem is not None,
+        time_factor=tidy(earlier.time_factor * (scale_time or 1)),
+        message=rule.message,
+    )
+    if not record.failed_sizes_gb:
+        return plan
+    last_gb = record.failed_sizes_gb[-1]
+    if scale_mem is None:
+        was_sized = any(attempt.sized_by for attempt in record.attempts)
+        return replace(plan, mem_gb=last_gb if was_sized else None)
+    size_gb = next_size_gb(max(last_gb, too_small_gb(record)), scale_mem, failure.needed_gb, settings.max_jump)
+    # If history lowered the request, its mistake costs one attempt and no more.
+    return replace(plan, mem_gb=max(size_gb, failure.given.configured_mem_gb or 0), max_mem=rule.max_mem)
+
+
+def too_small_gb(record: Record) -> float:
+    """The size that a step of `scale_mem` must exceed: the last one, and any at which memory ran out."""
+    short = [failure.given.mem_gb or 0 for failure in record.failures if failure.cause is Cause.MEMORY]
+    return max([0, *short, *record.failed_sizes_gb[-1:]])

@@ -1,0 +1,80 @@
+"""What users read in a dataset's info, and admins in the log. Galaxy keeps 255 characters of the info."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from tpv_oom.core.causes import Cause
+from tpv_oom.core.decision import Decision
+from tpv_oom.core.record import Attempt, Record, Stop
+from tpv_oom.core.sizes import format_number
+
+_WHAT_HAPPENED = {
+    Cause.MEMORY: "Ran out of memory",
+    Cause.GPU_MEMORY: "Ran out of GPU memory",
+    Cause.WALLTIME: "Ran out of time",
+    Cause.OTHER: "Failed",
+}
+
+
+def while_waiting(decision: Decision) -> str:
+    record, failure = decision.record, decision.record.failures[-1]
+    had = f" with {_gb([failure.given.mem_gb])}" if failure.cause is Cause.MEMORY and failure.given.mem_gb else ""
+    happened = f"{_WHAT_HAPPENED[failure.cause]}{had} on attempt {len(record.failures)}."
+    return _sentences(happened, f"It will run again{_what_next(decision)}.", record.plan and record.plan.message)
+
+
+def after_last_failure(record: Record) -> str | None:
+    """None where Galaxy's own message says it all."""
+    if not record.ending or record.ending.stop is Stop.OBSERVE_ONLY:
+        return None
+    last, count = record.failures[-1], len(record.failures)
+    if last.cause is Cause.OTHER and count == 1 and record.ending.stop is Stop.NO_RULE:
+        return None
+    headline = f"{_WHAT_HAPPENED[last.cause]} after {count} attempt{'s' if count > 1 else ''}"
+    if last.cause is Cause.MEMORY and len(record.failed_sizes_gb) == count:
+        headline += f" ({_gb(record.failed_sizes_gb)})"
+    elif last.cause is Cause.GPU_MEMORY:
+        headline += f" (on {', '.join(str(attempt.destination) for attempt in record.attempts)})"
+    return _sentences(f"{headline}.", record.ending.detail)
+
+
+def after_success(record: Record) -> str | None:
+    """Only a rule's own `message` stays: a rescue needs no notice."""
+    return record.plan.message if record.plan else None
+
+
+def for_the_log(decision: Decision) -> str:
+    record, failure = decision.record, decision.record.failures[-1]
+    happened = f"attempt {len(record.failures)}{_where(failure.given)} failed: {failure.cause.value}"
+    if record.ending:
+        outcome = _sentences(f"not retried ({record.ending.stop.value}).", record.ending.detail)
+    else:
+        delay = record.plan.not_before - failure.ended_at if record.plan else 0
+        outcome = f"retrying{_what_next(decision)}" + (f" in {delay:.0f} s" if delay >= 1 else "")
+    return f"{happened} ({failure.evidence!r}); {outcome}"
+
+
+def would_retry(decision: Decision) -> str:
+    return f"It would have been retried{_what_next(decision)}."
+
+
+def _what_next(decision: Decision) -> str:
+    plan = decision.record.plan
+    text = _where(decision.expected or Attempt(mem_gb=plan.mem_gb if plan else None))
+    if plan and plan.time_factor != 1:
+        text += f", with {format_number(plan.time_factor)} times the first time limit"
+    return text
+
+
+def _where(attempt: Attempt) -> str:
+    size = f" with {_gb([attempt.mem_gb])}" if attempt.mem_gb else ""
+    return size + (f" on {attempt.destination}" if attempt.destination else "")
+
+
+def _gb(sizes_gb: Iterable[float]) -> str:
+    return ", ".join(map(format_number, sizes_gb)) + " GB"
+
+
+def _sentences(*sentences: str | None) -> str:
+    return " ".join(filter(None, sentences))

@@ -1,0 +1,162 @@
+"""The attempt record: a job's whole ladder, stored as JSON among its destination parameters.
+
+docs/architecture.md describes the format. A new field needs a default; any other change needs a new VERSION.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, fields
+from enum import Enum
+from typing import Any, TypeVar
+
+from tpv_oom.core.causes import Cause
+from tpv_oom.core.errors import InputError
+from tpv_oom.core.rules import RawRule
+from tpv_oom.core.sizes import Ceiling
+
+PARAMETER = "tpv_oom_record"
+VERSION = 1
+
+# The record quotes users' output. Should it ever reach a shell or a submit file, nothing in it expands.
+_INERT = {ord(character): f"\\u{ord(character):04x}" for character in "$`'"}
+
+_Dataclass = TypeVar("_Dataclass", "Attempt", "FailedAttempt", "Plan", "Ending", "Record", Ceiling)
+
+
+class Stop(str, Enum):
+    """Why a job was not retried."""
+
+    NO_RULE = "no_rule"
+    CEILING = "ceiling"
+    UNMAPPABLE = "unmappable"
+    MAX_ATTEMPTS = "max_attempts"
+    MAX_WAIT = "max_wait"
+    BREAKER = "breaker"
+    SWITCHED_OFF = "switched_off"
+    OBSERVE_ONLY = "observe_only"
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """What an attempt was given. Sizes are None where the destination did not tell them."""
+
+    destination: str | None = None
+    mem_gb: float | None = None
+    cores: float | None = None
+    gpus: float | None = None
+    sized_by: str | None = None
+    """Why `mem_gb` is not simply what the TPV config says."""
+    configured_mem_gb: float | None = None
+    """What the TPV config says, if history chose the size instead."""
+    same_place: str | None = None
+    """The environment to which a rule with no target sends the job. None for the tool's own."""
+    fingerprint: str | None = None
+    """A digest of the whole destination, which shows whether a retry would change anything."""
+
+
+@dataclass(frozen=True)
+class FailedAttempt:
+    given: Attempt
+    cause: Cause
+    evidence: str = ""
+    needed_gb: float | None = None
+    exit_code: int | None = None
+    seconds: float = 0
+    peak_bytes: int | None = None
+    stderr_tail: str = ""
+    ended_at: float = 0
+    """Unix time."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How to map the retry. It is fixed at the failure, so that mapping it twice gives the same result."""
+
+    target: str | None = None
+    not_before: float = 0
+    """Unix time."""
+    mem_gb: float | None = None
+    must_grow: bool = False
+    """True: `mem_gb` is a step of `scale_mem`. False: it is a floor, kept from earlier steps."""
+    max_mem: Ceiling | None = None
+    time_factor: float = 1
+    message: str | None = None
+    failed_params: Mapping[str, Any] = field(default_factory=dict)
+    """Rules that read `job.destination_params` must find these each time that they map the retry."""
+    cleaned: bool = False
+    """The failed attempt's files are gone."""
+
+
+@dataclass(frozen=True)
+class Ending:
+    stop: Stop
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Record:
+    failures: tuple[FailedAttempt, ...] = ()
+    current: Attempt | None = None
+    """The attempt that is queued, running or succeeded. None while a retry waits, and after the last failure."""
+    rules: tuple[RawRule, ...] = ()
+    """The `resubmit` rules of the latest attempt's destination. Galaxy does not store them."""
+    plan: Plan | None = None
+    ending: Ending | None = None
+
+    @property
+    def attempts(self) -> list[Attempt]:
+        return [failure.given for failure in self.failures] + ([self.current] if self.current else [])
+
+    @property
+    def causes(self) -> list[Cause]:
+        return [failure.cause for failure in self.failures]
+
+    @property
+    def failed_sizes_gb(self) -> list[float]:
+        """The known sizes of the failed attempts, whatever their cause."""
+        return [failure.given.mem_gb for failure in self.failures if failure.given.mem_gb]
+
+    @property
+    def is_waiting(self) -> bool:
+        return self.plan is not None and self.current is None and self.ending is None
+
+
+def with_record(params: Mapping[str, Any] | None, record: Record) -> dict[str, Any]:
+    text = json.dumps({"version": VERSION, **asdict(record)}, separators=(",", ":"), default=str)
+    return {**(params or {}), PARAMETER: text.translate(_INERT)}
+
+
+def without_record(params: Mapping[str, Any] | None) -> dict[str, Any]:
+    return {name: value for name, value in (params or {}).items() if name != PARAMETER}
+
+
+def read_record(params: Mapping[str, Any] | None) -> Record | None:
+    """The record among a job's destination parameters. Raises InputError if it is damaged or of a later version."""
+    if not params or PARAMETER not in params:
+        return None
+    try:
+        stored = json.loads(params[PARAMETER])
+        if stored["version"] != VERSION:
+            raise InputError(f"its {PARAMETER} has version {stored['version']!r}, not {VERSION}. Upgrade tpv-oom.")
+        return _build(
+            Record,
+            stored,
+            failures=tuple(
+                _build(FailedAttempt, failure, given=_build(Attempt, failure["given"]), cause=Cause(failure["cause"]))
+                for failure in stored["failures"]
+            ),
+            current=(current := stored["current"]) and _build(Attempt, current),
+            rules=tuple(stored["rules"]),
+            plan=(plan := stored["plan"])
+            and _build(Plan, plan, max_mem=plan["max_mem"] and _build(Ceiling, plan["max_mem"])),
+            ending=(ending := stored["ending"]) and _build(Ending, ending, stop=Stop(ending["stop"])),
+        )
+    except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
+        raise InputError(f"its {PARAMETER} is damaged ({error!r}) and is ignored.") from error
+
+
+def _build(kind: type[_Dataclass], stored: Mapping[str, Any], **converted: Any) -> _Dataclass:
+    known = {each.name: stored[each.name] for each in fields(kind) if each.name in stored}
+    return kind(**{**known, **converted})

@@ -1,0 +1,62 @@
+"""One entry of a destination's `resubmit`, read into typed values."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from tpv_oom.core.conditions import OUR_NAMES, names_in
+from tpv_oom.core.errors import InputError
+from tpv_oom.core.sizes import Ceiling, as_number, parse_ceiling
+
+GALAXY_KEYS = ("condition", "destination", "environment", "handler", "delay")
+OUR_KEYS = ("scale_mem", "max_mem", "scale_time", "memory_regex", "message")
+
+RawRule = Mapping[str, object]
+
+
+@dataclass(frozen=True)
+class Rule:
+    condition: str | None = None
+    target: str | None = None
+    handler: str | None = None
+    delay: str | None = None
+    scale_mem: float | None = None
+    max_mem: Ceiling | None = None
+    scale_time: float | None = None
+    message: str | None = None
+
+
+def parse_rule(raw: RawRule) -> Rule:
+    """Raises InputError for a rule that cannot do what it says. The diagnosis reads `memory_regex` on its own."""
+    max_mem = _text(raw, "max_mem")
+    return Rule(
+        condition=_text(raw, "condition"),
+        target=_text(raw, "environment") or _text(raw, "destination"),
+        handler=_text(raw, "handler"),
+        delay=_text(raw, "delay"),
+        scale_mem=parse_factor("scale_mem", raw.get("scale_mem")),
+        max_mem=None if max_mem is None else parse_ceiling(max_mem),
+        scale_time=parse_factor("scale_time", raw.get("scale_time")),
+        message=_text(raw, "message"),
+    )
+
+
+def parse_factor(key: str, value: object) -> float | None:
+    if value is None or value == "":
+        return None
+    factor = as_number(value)
+    if factor is None or factor <= 1:
+        raise InputError(f"{key}: {value!r} would not give the job more. Write a number above 1, such as 2.")
+    return factor
+
+
+def galaxy_understands(raw: RawRule) -> bool:
+    """Whether Galaxy's own handler could apply this rule as it is meant."""
+    names = names_in(_text(raw, "condition") or "") | names_in(_text(raw, "delay") or "")
+    return not any(raw.get(key) is not None for key in OUR_KEYS) and names.isdisjoint(OUR_NAMES)
+
+
+def _text(raw: RawRule, key: str) -> str | None:
+    value = raw.get(key)
+    return None if value is None else str(value).strip() or None
