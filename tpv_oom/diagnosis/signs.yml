@@ -35,7 +35,7 @@ Any program:
     - '(?:not_?enough|insufficient|_no)_?memory'
     - '\bno (?:free )?memory(?: (?:left|available|for|to)\b|[.!]*$)'
     - '(?:can.?not|can.t|could ?not|couldn.t|unable to|not able to|fail(?:ed|ure|s)? to|error(?: while| in| when)?:?|failed(?: while| when| in)?|problems?) (?:re-?|pre-?|m|c)?alloc(?:ate|ating)?\b'
-    - '(?:can.?not|can.t|could ?not|couldn.t|unable to|failed to) (?:get|obtain|acquire|reserve|commit|grow|secure) (?:[\w.]+ ){0,4}memory'
+    - '(?:can.?not|can.t|could ?not|couldn.t|unable to|failed to) (?:get|obtain|acquire|reserve|commit|grow|secure) (?:[\w.]+ ){0,4}memory(?! (?:info|usage|stat|size|limit|prop))'
     - '(?:memory|mem|heap|buffer|array|matrix|vector|storage|space|workspace)[ _-]?(?:re-?)?alloc(?:ation)?[ _]?(?:has |request )?(?:fail|error|problem|exception|unsuccessful)'
     - '(?:fail(?:ed|ure)|error)(?: in| during| on| with| of)? (?:dynamic )?memory (?:re-?)?alloc'
     - 'allocation (?:of|for) .{1,80}\bfail'
@@ -71,6 +71,7 @@ Any program:
     - '\b(?:gpu|cuda|device|vram|video)[ _:]+(?:error:? )?(?:mem(?:ory)?[ _]|buffer )?m?alloc(?:ation)?\b.{0,40}\b(?:fail|error)'
     - '\b(?:gpu|cuda|device) memory (?:is |was )?(?:exhausted|insufficient|full|not enough|exceeded|limit (?:exceeded|reached))'
     - '\b(?:gpu|cuda)[ _]oom\b'
+    - '\b(?:gpu|cuda|device|video) memory\b.{0,40} (?:could not|cannot|can.t) be allocated'
   lookalike:
     - '(?:can.?not|can.t|could ?not|couldn.t|unable to|failed to|error) allocat(?:e|ing) (?:an? |new |the |necessary )?(?:pty|tty|pseudo|port|ip\b|address|inode|nodes?\b|resources|licen[sc]e|colou?r|disk|file desc)'
     - '\balloc\w* (?:of |size )?\(?-\d{4,}'
@@ -223,6 +224,8 @@ Python and NumPy:
   sigkill:
     - 'died with <Signals\.SIGKILL'
     - 'SIGKILL\(-9\)'
+    # A pool does not say which signal its worker died of; one that printed nothing was most often killed.
+    - 'process (?:in the process pool was )?terminated abruptly'
   lookalike:
     - 'maximum recursion depth exceeded'
     - 'array is too big'
@@ -321,6 +324,7 @@ Databases and numerical libraries:
     - 'can.t expand MemType'
     - 'malloc fails for'
     - 'MPI_ERR_NO_MEM'
+    - 'MUMPS.{0,60}INFOG?\(1\) ?= *-(?:5|7|13)\b'
   lookalike:
     - 'tried to allocate too many memory regions'
     - 'invalid memory alloc request size'

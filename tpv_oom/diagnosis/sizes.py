@@ -14,7 +14,7 @@ _ROUGHLY = r"(?:(?:at least|about|approx\w*\.?|around|roughly|an? additional|ano
 _REQUESTS = [
     re.compile(pattern, re.IGNORECASE)
     for pattern in (
-        rf"alloc(?:ate|ating|ation(?: of| for)?)?:? (?:(?:enough |OS |the )?memory:? )?(?:of |for )?\(?{_NUMBER}{_UNIT}",
+        rf"alloc(?:ate|ating|ation)?:? (?:(?:enough |OS |the )?memory:? )?(?:of |for )?\(?{_NUMBER}{_UNIT}",
         rf"alloc\w* [a-z ]{{0,40}}(?:of|with) size:? {_NUMBER}{_UNIT}",
         rf"alloc\w* [a-z ]{{0,20}}\({_NUMBER} (?P<unit>bytes)",
         rf"alloc\w*\b.{{0,30}}\b(?:request(?:ed)?|request of|request size|size)[ :=]+{_NUMBER}{_UNIT}",
@@ -29,7 +29,7 @@ _REQUIREMENTS = [
     for pattern in (
         rf"\b(?:needs?|requires?) {_ROUGHLY}{_NUMBER}{_UNIT}(?! (?:of )?(?:free )?(?:disk|space|storage))",
         rf"\b(?:memory|RAM) (?:needed|required)[ :=]+{_NUMBER}{_UNIT}",
-        rf"{_NUMBER}{_UNIT} (?:of )?(?:memory|RAM) (?:is )?(?:needed|required)",
+        rf"{_NUMBER}{_UNIT} (?:(?:of )?(?:memory|RAM) )?(?:is )?(?:needed|required)(?! on disk)",
         rf"(?:at least --limitBAMsortRAM|--limitGenomeGenerateRAM not less than) {_NUMBER}(?P<unit>)",
     )
 ]

@@ -80,7 +80,9 @@ def _killed_for_memory(failure: Failure, firm: list[Finding]) -> Diagnosis | Non
 def _beyond_more_memory(failure: Failure, firm: list[Finding]) -> Diagnosis | None:
     """A cancelled job or an absurd request. Schedulers also cancel a job to enforce its time limit."""
     bar = next((finding for finding in firm if finding.kind is Kind.CANCELLED or finding.absurd), None)
-    return bar and (_killed_for_time(failure, firm) or Diagnosis(Cause.OTHER, bar.evidence))
+    if bar is None:
+        return None
+    return _killed_for_time(failure, firm) or Diagnosis(Cause.OTHER, bar.evidence)
 
 
 def _killed_for_time(failure: Failure, firm: list[Finding]) -> Diagnosis | None:
