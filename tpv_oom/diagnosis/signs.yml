@@ -20,7 +20,7 @@
 #   warning       a memory sign on this line is a warning or a guess, and counts only if the job then just died
 #   error         some other fatal error, which shows that an earlier warning was not the cause
 #
-# In this file, keep some plain text outside all groups in each pattern: only lines that hold it are searched.
+# In this file, keep some plain text outside all groups where you can: only lines that hold it are then searched.
 
 # ---- Wordings that any program may use
 
@@ -71,6 +71,7 @@ Any program:
     - '\b(?:gpu|cuda|device|vram|video)[ _:]+(?:error:? )?(?:mem(?:ory)?[ _]|buffer )?m?alloc(?:ation)?\b.{0,40}\b(?:fail|error)'
     - '\b(?:gpu|cuda|device) memory (?:is |was )?(?:exhausted|insufficient|full|not enough|exceeded|limit (?:exceeded|reached))'
     - '\b(?:gpu|cuda)[ _]oom\b'
+    - '\bno (?:\w+ )?(?:gpu|device)s? (?:\w+ ){0,2}(?:with|has) (?:enough|sufficient) (?:\w+ )?memory'
     - '\b(?:gpu|cuda|device|video) memory\b.{0,40} (?:could not|cannot|can.t) be allocated'
   lookalike:
     - '(?:can.?not|can.t|could ?not|couldn.t|unable to|failed to|error) allocat(?:e|ing) (?:an? |new |the |necessary )?(?:pty|tty|pseudo|port|ip\b|address|inode|nodes?\b|resources|licen[sc]e|colou?r|disk|file desc)'
@@ -570,6 +571,8 @@ OpenCL, oneAPI and Vulkan:
     - '\b(?-i:cl[A-Z]\w+).{0,30}(?:\(-4\)|[ :=]-4\b)'
     - '(?:\bCL|\bPI_ERROR|\bPI|\bUR_RESULT_ERROR)_OUT_OF_RESOURCES'
     - 'OutOfGPUMemoryError'
+    # One buffer is larger than the device allows.
+    - 'clCreateBuffer.{0,40}(?:-61\b|INVALID_BUFFER_SIZE)'
 
 # ---- Bioinformatics
 
