@@ -1,4 +1,4 @@
-"""What users read in a dataset's info, and admins in the log. Galaxy keeps 255 characters of the info."""
+"""What users read in a dataset's info, and admins in the log."""
 
 from __future__ import annotations
 
@@ -8,6 +8,9 @@ from tpv_oom.core.causes import Cause
 from tpv_oom.core.decision import Decision
 from tpv_oom.core.record import Attempt, Record, Stop
 from tpv_oom.core.sizes import format_number
+
+INFO_CHARS = 255
+"""Galaxy keeps no more of a dataset's info."""
 
 _WHAT_HAPPENED = {
     Cause.MEMORY: "Ran out of memory",
@@ -42,6 +45,14 @@ def after_last_failure(record: Record) -> str | None:
 def after_success(record: Record) -> str | None:
     """Only a rule's own `message` stays: a rescue needs no notice."""
     return record.plan.message if record.plan else None
+
+
+def with_headline(info: str | None, headline: str | None, outdated: str | None) -> str | None:
+    """A dataset's info, starting with `headline` and no longer with the `outdated` message."""
+    rest = (info or "").removeprefix(outdated or "").strip()
+    if headline and not rest.startswith(headline[:INFO_CHARS]):
+        rest = f"{headline}\n{rest}".strip()
+    return rest[:INFO_CHARS] or None
 
 
 def for_the_log(decision: Decision) -> str:

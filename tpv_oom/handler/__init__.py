@@ -1,0 +1,1 @@
+"""The Galaxy side. docs/architecture.md follows a failure through these modules."""

@@ -1,0 +1,65 @@
+"""Put our handler in place of Galaxy's on another runner, and guard the ways by which a job reaches it."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable
+from functools import partial, wraps
+from typing import Any
+
+from galaxy.jobs.runners.state_handlers import resubmit as galaxy_resubmit
+
+from tpv_oom.handler import evidence, pulsar
+from tpv_oom.handler.failure import on_failure
+from tpv_oom.handler.site import Site
+from tpv_oom.handler.wrapper import AttemptWrapper
+
+log = logging.getLogger(__name__)
+
+
+def hook_runner(site: Site, runner: Any) -> None:
+    # Going first would not do: where we decline, Galaxy's handler would retry past our ceiling.
+    others = [each for each in runner.runner_state_handlers.get("failure", []) if each is not galaxy_resubmit.failure]
+    runner.runner_state_handlers["failure"] = [partial(on_failure, site), *others]
+    pulsar.hook_runner(runner)
+    _intercept(runner, "fail_job", _keep_status)
+    _intercept(runner, "finish_job", lambda *_, **__: False)
+    _intercept(runner, "_finish_or_resubmit_job", partial(_fail_if_killed, site, runner))
+
+
+def _intercept(runner: Any, name: str, takes_over: Callable[..., bool]) -> None:
+    """A late report for an old attempt must stop here: `fail_job` would kill the job's current one."""
+    original = getattr(runner, name, None)
+    if original is None:
+        return
+
+    @wraps(original)
+    def guarded(job_state: Any, *arguments: Any, **options: Any) -> Any:
+        wrapper = job_state.job_wrapper
+        if isinstance(wrapper, AttemptWrapper):
+            try:
+                if wrapper.is_outlived():
+                    log.info("(%s) tpv-oom ignores a late report for an earlier attempt", wrapper.job_id)
+                    return None
+                if takes_over(job_state, *arguments, **options):
+                    return None
+            except Exception:
+                log.exception("(%s) tpv-oom failed; the job ends in Galaxy's usual way", wrapper.job_id)
+        return original(job_state, *arguments, **options)
+
+    setattr(runner, name, guarded)
+
+
+def _keep_status(job_state: Any, *_: Any, full_status: dict[str, Any] | None = None, **__: Any) -> bool:
+    job_state.job_wrapper.full_status = full_status
+    return False
+
+
+def _fail_if_killed(site: Site, runner: Any, job_state: Any, job_stdout: str, job_stderr: str, **_: Any) -> bool:
+    if job_state.job_wrapper.attempt_record is None or site.settings.observe_only:
+        return False
+    if runner_state := evidence.unreported_kill(site, job_state, job_stderr):
+        job_state.runner_state = runner_state
+        job_state.fail_message = "The scheduler killed this job."
+        runner.fail_job(job_state)
+    return runner_state is not None

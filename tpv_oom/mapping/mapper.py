@@ -1,0 +1,191 @@
+"""TPV's mapper, with `mem` replaced after the tool's rules have run and before a destination is chosen."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from galaxy.jobs import JobDestination
+from galaxy.jobs.mapper import JobMappingException
+from tpv.core.entities import Destination, Entity, EntityWithRules
+from tpv.core.explain import ExplainCollector
+from tpv.core.mapper import EntityToDestinationMapper
+
+from tpv_oom.core.decision import too_small_gb
+from tpv_oom.core.errors import InputError
+from tpv_oom.core.record import Attempt, Plan, Record
+from tpv_oom.core.retry import memory_factor, retry_of
+from tpv_oom.core.sizes import as_number, exceeds, format_number, parse_ceiling, tidy
+from tpv_oom.mapping.advice import Advisor
+from tpv_oom.mapping.fitting import Search
+from tpv_oom.mapping.limits import ceiling_gb, tpv_limit_gb
+
+FACTOR_PARAMETER = "SCALING_FACTOR"
+_ATTEMPT_ATTRIBUTE = "tpv_oom_attempt"
+
+
+class AtCeiling(JobMappingException):  # type: ignore[misc]
+    """No destination gives more than has already failed."""
+
+
+def map_job(
+    stock: EntityToDestinationMapper, record: Record | None, advisor: Advisor | None, **arguments: Any
+) -> JobDestination:
+    """Map one job with `stock`'s rules. `arguments` are those of TPV's `map_to_destination`."""
+    mapper = _SizingMapper(stock, record, advisor)
+    try:
+        return mapper.map_to_destination(**arguments)
+    except (JobMappingException, InputError) as error:
+        if mapper.was_advised:
+            return map_job(stock, record, None, **arguments)
+        if isinstance(error, InputError):
+            raise JobMappingException(str(error)) from error
+        raise
+
+
+def sizes_of(destination: JobDestination) -> Attempt:
+    """What `map_job` gave. For any other destination, the sizes that the shared TPV database notes in its params."""
+    attempt: Attempt | None = getattr(destination, _ATTEMPT_ATTRIBUTE, None)
+    return attempt or Attempt(
+        destination.id, *(as_number(destination.params.get(f"tpv_{name}")) for name in ("mem", "cores", "gpus"))
+    )
+
+
+class _SizingMapper(EntityToDestinationMapper):
+    """Lives for one mapping and borrows all of `stock`'s state: one copy of the rules, and nothing to reload."""
+
+    def __init__(self, stock: EntityToDestinationMapper, record: Record | None, advisor: Advisor | None) -> None:
+        vars(self).update(vars(stock))
+        self._record = record
+        self._advisor = advisor
+        self._sizing = Attempt()
+        self.was_advised = False
+
+    def match_combine_evaluate_entities(self, context: dict[str, Any], tool: Any, user: Any) -> EntityWithRules:
+        context["retry"] = retry_of(self._record)
+        return super().match_combine_evaluate_entities(context, tool, user)
+
+    def match_and_rank_destinations(
+        self, entity: Entity, destinations: dict[str, Destination], context: dict[str, Any]
+    ) -> list[Destination]:
+        ranked = None
+        if self._record and self._record.plan:
+            ranked = self._size_retry(entity, context, self._record, self._record.plan)
+        elif self._advisor and self._advisor.has_history(context["tool"].id):
+            ranked = self._size_from_history(entity, context, self._advisor)
+        return ranked or super().match_and_rank_destinations(entity, destinations, context)
+
+    def to_galaxy_destination(self, destination: Destination) -> JobDestination:
+        mapped = super().to_galaxy_destination(destination)
+        attempt = replace(
+            self._sizing,
+            destination=mapped.id,
+            mem_gb=as_number(destination.mem),
+            cores=as_number(destination.cores),
+            gpus=as_number(destination.gpus),
+        )
+        setattr(mapped, _ATTEMPT_ATTRIBUTE, attempt)
+        if FACTOR_PARAMETER not in mapped.params and (self._record or _scaling_rules([destination])):
+            factor = memory_factor(self._record, attempt.mem_gb)
+            mapped.params = {**mapped.params, FACTOR_PARAMETER: format_number(factor)}
+        return mapped
+
+    def _size_retry(
+        self, entity: Entity, context: dict[str, Any], record: Record, plan: Plan
+    ) -> list[Destination] | None:
+        if plan.mem_gb is None:
+            return None
+        request = _evaluated_request(entity, context)
+        configured_gb = as_number(request.mem) or 0
+        if not plan.must_grow and configured_gb >= plan.mem_gb:
+            return None
+        search = self._search(entity, request, context, above_gb=too_small_gb(record) if plan.must_grow else 0)
+        if not search.candidates:
+            return None  # Memory is not what is wrong, so TPV's own refusal is the right one.
+        if plan.max_mem:
+            search.most_gb = min(search.most_gb, ceiling_gb(plan.max_mem, search.candidates))
+        fit = search.best_fit(plan.mem_gb)
+        if fit is None:
+            raise AtCeiling(search.refusal or "That is the most that this server allows for this job.")
+        reason = "scale_mem" if plan.must_grow else "kept from the attempt before"
+        self._sizing = Attempt(sized_by=f"{reason}, at the ceiling" if exceeds(plan.mem_gb, fit.given_gb) else reason)
+        entity.mem = fit.request_gb
+        context["retry"] = retry_of(record, fit.given_gb)
+        # For TPV's own trace, and for the values that matching leaves in the context.
+        super().match_and_rank_destinations(entity, self.destinations, context)
+        return fit.destinations
+
+    def _size_from_history(self, entity: Entity, context: dict[str, Any], advisor: Advisor) -> list[Destination] | None:
+        if FACTOR_PARAMETER in (entity.params or {}):
+            return None  # The recipe climbs from its own first size, and would step back below ours.
+        request = _evaluated_request(entity, context)
+        configured_gb = as_number(request.mem)
+        if not configured_gb or not (advice := advisor.advise(context["job"], context["tool"].id, configured_gb)):
+            return None
+        self.was_advised = True
+        if advice.mem_gb < configured_gb and not _scaling_rules([entity]):
+            return None  # Nothing would rescue a job that turned out to need more.
+
+        most_gb = min(
+            tpv_limit_gb(request, self.pools, context["user"]),
+            self._rules_ceiling_gb(request, [entity, *self.destinations.values()], context),
+        )
+        size_gb = tidy(min(advice.mem_gb, max(most_gb, configured_gb)))
+        configured, entity.mem = entity.mem, size_gb
+        ranked = super().match_and_rank_destinations(entity, self.destinations, context)
+        if not ranked and size_gb > configured_gb:
+            search = self._search(entity, request, context, above_gb=configured_gb)
+            search.most_gb = size_gb
+            if fit := search.best_fit(size_gb):
+                entity.mem, ranked = fit.request_gb, fit.destinations
+                entity.evaluate_resources(context)
+        if not ranked:
+            entity.mem = configured
+        elif entity.mem != configured_gb:
+            self._sizing = Attempt(sized_by=f"history: {advice.reason}", configured_mem_gb=configured_gb)
+        return ranked
+
+    def _rules_ceiling_gb(self, request: Entity, holders: Iterable[Entity], context: dict[str, Any]) -> float:
+        """The lowest `max_mem` of any rule that could apply, as no failure has picked one."""
+        lowest_gb = math.inf
+        for text in {str(rule["max_mem"]) for rule in _scaling_rules(holders) if rule.get("max_mem")}:
+            if "{" in text:
+                text = self.loader.eval_code_block(text, {**context, **_resources(request)}, as_f_string=True)
+            max_mem = parse_ceiling(text)
+            candidates = self._candidates(request, context) if max_mem.is_percentage else []
+            lowest_gb = min(lowest_gb, ceiling_gb(max_mem, candidates))
+        return lowest_gb
+
+    def _search(self, entity: Entity, request: Entity, context: dict[str, Any], above_gb: float) -> Search:
+        quiet = {name: value for name, value in context.items() if name != ExplainCollector.CONTEXT_KEY}
+        match_and_rank = super().match_and_rank_destinations
+        return Search(
+            entity,
+            self._candidates(request, context),
+            rank=lambda sized, trial_context: match_and_rank(sized, self.destinations, trial_context),
+            context_for=lambda size_gb: {**quiet, "retry": retry_of(self._record, size_gb)},
+            above_gb=above_gb,
+            most_gb=tpv_limit_gb(request, self.pools, context["user"]),
+        )
+
+    def _candidates(self, request: Entity, context: dict[str, Any]) -> list[Destination]:
+        defaults = self._get_common_inherits(context, self.destinations, Destination)
+        any_memory = request.model_copy(update={"mem": None})
+        inherited = (self.inherit_entities([*defaults, each]) for each in self.destinations.values())
+        return [destination for destination in inherited if destination.matches(any_memory, context)]
+
+
+def _evaluated_request(entity: Entity, context: dict[str, Any]) -> Entity:
+    # TPV copies an entity deeply to evaluate it; without these parts that costs far less.
+    bare = entity.model_copy(update={"env": None, "params": None, "resubmit": {}, "context": None})
+    return bare.evaluate_resources({**context, **(entity.context or {})})
+
+
+def _resources(request: Entity) -> dict[str, Any]:
+    return {"mem": request.mem, "cores": request.cores, "gpus": request.gpus}
+
+
+def _scaling_rules(holders: Iterable[Entity]) -> list[Mapping[str, Any]]:
+    return [rule for holder in holders for rule in holder.resubmit.values() if rule.get("scale_mem")]
