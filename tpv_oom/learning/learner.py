@@ -1,8 +1,22 @@
-"""The one learner behind `replay`, `suggest` and live sizing."""
+"""The one learner behind `replay`, `suggest` and live sizing. docs/learning-method.md explains the method."""
 
 from __future__ import annotations
 
+import random
+from collections import OrderedDict
+from collections.abc import Sequence
 from dataclasses import dataclass
+
+from tpv_oom.learning import peaks, shortages
+from tpv_oom.learning.evidence import Evidence, Observation, known_input, weigh
+from tpv_oom.learning.history import History
+from tpv_oom.learning.peaks import Tuning
+
+__all__ = ["Learner", "Observation", "Prediction", "Summary", "tool_key"]
+
+MAX_TOOLS = 4000
+# Where there are enough peaks to trust them, a rescued job's peak with this margin replaces the retry's size.
+_RESCUE_MARGIN = 1.1
 
 
 def tool_key(tool_id: str) -> str:
@@ -10,21 +24,6 @@ def tool_key(tool_id: str) -> str:
     shed, marker, rest = tool_id.partition("/repos/")
     parts = rest.split("/")
     return shed + marker + "/".join(parts[:3]) if len(parts) > 3 else tool_id
-
-
-@dataclass(frozen=True, slots=True)
-class Observation:
-    """One finished job."""
-
-    tool: str
-    input_bytes: int | None = None
-    peak_bytes: int | None = None
-    enough_bytes: int | None = None
-    """The allocation with which it succeeded; None if that is unknown, or if it never succeeded."""
-    failed_bytes: int | None = None
-    """The largest allocation at which it ran out of memory."""
-    runtime_s: float | None = None
-    user: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,47 +50,117 @@ class Summary:
 
 
 class Learner:
-    """One thread may call `observe` while any number call the other methods; none of them blocks."""
+    """One thread may call `observe` while any number call the other methods; none of them blocks.
 
-    def __init__(self) -> None:
-        self._history: dict[str, tuple[Observation, ...]] = {}
+    Every method takes a tool's id with or without its version.
+    """
+
+    def __init__(self, tuning: Tuning | None = None) -> None:
+        self._tuning = tuning or Tuning()
+        self._histories: OrderedDict[str, History] = OrderedDict()
+        self._chance = random.Random(0)  # The same history gives the same summary.
 
     def observe(self, observation: Observation) -> None:
-        """Take in a job. Jobs come oldest first."""
+        """Take in a job. Jobs come oldest first. Beyond MAX_TOOLS, the tool that has not run for longest is dropped."""
         key = tool_key(observation.tool)
-        self._history[key] = (*self._history.get(key, ())[-99:], observation)
+        history = self._histories.get(key) or History()
+        history.add(observation, weigh(observation), self._chance)
+        self._histories[key] = history
+        self._histories.move_to_end(key)
+        if len(self._histories) > MAX_TOOLS:
+            self._histories.popitem(last=False)
 
     def knows(self, tool: str) -> bool:
-        return tool_key(tool) in self._history
+        """If not, `predict` gives None for every job of the tool, so its input need not be measured."""
+        history = self._histories.get(tool_key(tool))
+        return history is not None and (
+            history.recent_peaks >= self._tuning.min_jobs
+            or bool(history.rescues)
+            or len(history.shortages) >= shortages.MIN_SHORTAGES
+        )
 
     def predict(
         self, tool: str, input_bytes: int | None, configured_bytes: int, user: str | None = None
     ) -> Prediction | None:
         """The first request for a job, which may be below the configured one. None: the configured one stands."""
-        jobs = self._history.get(tool_key(tool), ())
-        own = [job.enough_bytes for job in jobs if job.user == user and job.failed_bytes and job.enough_bytes]
-        if own and own[-1] > configured_bytes:
-            return Prediction(own[-1], len(own), "a similar job of this user needed it")
-        summary = self.summarise(tool)
-        if summary is None or summary.request_bytes is None:
+        history = self._histories.get(tool_key(tool))
+        if history is None:
             return None
-        return Prediction(summary.request_bytes, summary.jobs, summary.reason)
+        size = known_input(input_bytes)
+        measured = self._from_peaks(history, size, configured_bytes, user)
+        best = measured or _from_shortages(history, size, configured_bytes, user)
+        own = _from_own_failures(history.rescues.similar(user, size), configured_bytes, measured is not None)
+        if own and own.request_bytes > (best.request_bytes if best else configured_bytes):
+            best = own
+        return best if best and best.request_bytes != configured_bytes else None
 
     def tools(self) -> list[str]:
-        return sorted(self._history.copy())
+        """Every tool that is remembered, without its version."""
+        return sorted(self._histories)
 
     def summarise(self, tool: str) -> Summary | None:
-        """None for a tool never seen."""
-        jobs = self._history.get(tool_key(tool), ())
-        if not jobs:
+        """None for a tool that is not remembered."""
+        history = self._histories.get(tool_key(tool))
+        if history is None:
             return None
-        peaks = [job.peak_bytes for job in jobs if job.peak_bytes]
-        needs = [need for job in jobs if (need := job.peak_bytes or (job.failed_bytes and job.enough_bytes))]
+        size, reason = max(_fixed_size(history.recent), _fixed_size(history.sample), key=lambda choice: choice[0])
         return Summary(
-            request_bytes=max(needs) if len(needs) >= 5 else None,
-            jobs=len(jobs),
-            memory_failures=sum(bool(job.failed_bytes) for job in jobs),
-            min_peak_bytes=min(peaks, default=None),
-            max_peak_bytes=max(peaks, default=None),
-            reason="the most that recent jobs needed",
+            size or None, history.jobs, history.memory_failures, history.min_peak_bytes, history.max_peak_bytes, reason
         )
+
+    def _from_peaks(
+        self, history: History, input_bytes: int, configured_bytes: int, user: str | None
+    ) -> Prediction | None:
+        request, jobs = peaks.estimate(history, input_bytes, configured_bytes, user, self._tuning)
+        if request > configured_bytes:
+            # Peaks include the page cache, so only running short is proof that the configured memory is too little.
+            short = history.shortages
+            allowed = shortages.own_raise_bytes(short, user, jobs=1)
+            if allowed < request:
+                allowed = max(allowed, shortages.shared_raise_bytes(short), configured_bytes)
+            request = min(request, allowed)
+        return Prediction(request, jobs, f"the peaks of {jobs} similar jobs") if jobs else None
+
+
+def _from_shortages(history: History, input_bytes: int, configured_bytes: int, user: str | None) -> Prediction | None:
+    if len(history.shortages) < shortages.MIN_SHORTAGES:
+        return None
+    short = shortages.similar(history.shortages, input_bytes)
+    allowed = max(shortages.shared_raise_bytes(short), shortages.own_raise_bytes(short, user, shortages.MIN_SHORTAGES))
+    if allowed <= configured_bytes:
+        return None
+    size, jobs = shortages.common_need(shortages.similar(history.recent, input_bytes), allowed)
+    return (
+        Prediction(size, jobs, f"{jobs} similar jobs ran out of memory with less") if size > configured_bytes else None
+    )
+
+
+def _from_own_failures(failures: Sequence[Evidence], configured_bytes: int, trust_peaks: bool) -> Prediction | None:
+    if not failures:
+        return None
+    # A job that never succeeded names no size that works, but its like should not start below the configured one.
+    sizes = [
+        min(job.raise_bytes, int(job.need_bytes * _RESCUE_MARGIN) if trust_peaks else job.raise_bytes)
+        or configured_bytes
+        for job in failures
+    ]
+    return Prediction(max(sizes), len(sizes), "a similar job of this user ran out of memory with less")
+
+
+def _fixed_size(jobs: Sequence[Evidence]) -> tuple[int, str]:
+    one_user = len({job.user for job in jobs}) == 1
+    whose = ", all of one user" if one_user and jobs[0].user is not None else ""
+    size, count = peaks.fixed_size(jobs)
+    if size:
+        return size, f"the peaks of {count} jobs{whose}"
+    short = [
+        job
+        for job in jobs
+        if job.raise_bytes and (job.limit_bytes or not job.has_peak or job.raise_bytes > job.need_bytes)
+    ]
+    if one_user:
+        allowed = shortages.own_raise_bytes(short, jobs[0].user, shortages.MIN_SHORTAGES)
+    else:
+        allowed = shortages.shared_raise_bytes(short)
+    size, count = shortages.common_need(jobs, allowed)
+    return size, f"{count} jobs ran out of memory with less{whose}" if size else "too few peaks or rescued jobs"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tpv_oom.learning.learner import Learner, Observation
 
@@ -56,4 +56,4 @@ class Trial:
             self.configured.add(configured_bytes, need, job.runtime_s)
             self.learned.add(request, need, job.runtime_s)
             self.raised_only.add(max(request, configured_bytes), need, job.runtime_s)
-        self.learner.observe(job)
+        self.learner.observe(replace(job, configured_bytes=configured_bytes or job.configured_bytes))

@@ -1,0 +1,112 @@
+"""Score the learner on a trace of finished jobs, beside the site's own requests and three known methods.
+
+A trace is a CSV file with the columns workflow, tool, input_bytes, peak_bytes, runtime_s and requested_bytes: one job
+per row, oldest first. Each policy sizes a job knowing only the rows above it. Waste is memory allocated but not used;
+a failed attempt is charged in full for the job's whole run time, and the next has twice the memory.
+
+example:
+  $ tpv-oom export --database postgresql:///galaxy > trace.csv
+  $ tpv-oom replay trace.csv --decisions decisions.csv
+
+The exit status is 0 whichever policy wins, and 2 if the trace could not be scored.
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import shutil
+import sys
+import tempfile
+
+from tpv_oom.commands.output import print_json, print_table
+from tpv_oom.core.errors import InputError
+from tpv_oom.learning.replay import LEARNER, SITE, Replay
+from tpv_oom.learning.trace import read_trace
+
+_DESCRIPTIONS = {
+    SITE: "the site's own requests",
+    "percentile": "running 95th percentile",
+    "maximum": "running maximum plus 10%",
+    "regression": "line on input size, plus an offset",
+    LEARNER: "tpv-oom, with lowering on",
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("trace", metavar="TRACE.csv", help="the jobs, oldest first")
+    parser.add_argument("--json", action="store_true", help="print the scores as JSON")
+    parser.add_argument(
+        "--decisions", metavar="FILE", help="write the learner's requests as CSV: row (from 0), first_request_bytes"
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    replay = Replay()
+    if args.decisions is None:
+        for row in read_trace(args.trace):
+            replay.add(row)
+        _require_jobs(replay, args.trace)
+    else:
+        _replay_with_decisions(replay, args.trace, args.decisions)
+    if replay.incomplete_jobs:
+        print(
+            f"tpv-oom: {args.trace}: peak_bytes, runtime_s or requested_bytes is empty in {replay.incomplete_jobs:,} "
+            f"of {replay.scores[SITE].jobs:,} rows. It is scored as 0; delete those rows for a fair comparison.",
+            file=sys.stderr,
+        )
+    if args.json:
+        print_json(_as_json(replay))
+    else:
+        _print_scores(replay)
+    return 0
+
+
+def _replay_with_decisions(replay: Replay, trace: str, decisions: str) -> None:
+    if os.path.exists(decisions) and os.path.samefile(trace, decisions):
+        raise InputError(f"{decisions}: --decisions would overwrite the trace. Name another file.")
+    # Held back until the end, so that a refused trace leaves no half of a file.
+    with tempfile.TemporaryFile("w+", encoding="ascii") as held:
+        held.write("row,first_request_bytes\n")
+        for index, row in enumerate(read_trace(trace)):
+            held.write(f"{index},{replay.add(row)}\n")
+        _require_jobs(replay, trace)
+        held.seek(0)
+        with open(decisions, "w", encoding="ascii") as file:
+            shutil.copyfileobj(held, file)
+
+
+def _require_jobs(replay: Replay, trace: str) -> None:
+    if not replay.scores[SITE].jobs:
+        raise InputError(f"{trace}: there are no jobs below the header. Add one row per finished job.")
+
+
+def _as_json(replay: Replay) -> dict[str, object]:
+    return {
+        "jobs": replay.scores[SITE].jobs,
+        "incomplete_jobs": replay.incomplete_jobs,
+        "policies": {
+            policy: {
+                "wasted_gb_hours": score.wasted_gb_hours,
+                "first_attempt_failures": score.first_attempt_failures,
+                "first_attempt_failure_rate": score.first_attempt_failure_rate,
+            }
+            for policy, score in replay.scores.items()
+        },
+        "best_baseline": replay.best_baseline,
+        "waste_ratio": replay.waste_ratio,
+    }
+
+
+def _print_scores(replay: Replay) -> None:
+    rows = [
+        (policy, f"{score.wasted_gb_hours:.1f}", f"{score.first_attempt_failure_rate:.1%}", _DESCRIPTIONS[policy])
+        for policy, score in replay.scores.items()
+    ]
+    print_table(("policy", "GB-hours wasted", "fail first", ""), rows, right=(1, 2))
+    if replay.waste_ratio is not None:
+        jobs = replay.scores[SITE].jobs
+        print(
+            f"\nOn {jobs:,} job{'s' * (jobs != 1)}, the learner wastes {replay.waste_ratio:.2f} times as much as "
+            f"the best baseline ({replay.best_baseline})."
+        )
