@@ -1,0 +1,68 @@
+"""Runs inside the harness's Galaxy. It notes every dispatch, with or without tpv-oom, and stands in for the cluster."""
+
+from __future__ import annotations
+
+import json
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from galaxy.jobs.runners import BaseJobRunner
+
+_CONTAINER_SWITCHES = ("docker_enabled", "singularity_enabled", "require_container")
+
+
+class Observer(BaseJobRunner):  # type: ignore[misc]
+    runner_name = "Observer"
+
+    def __init__(self, app: Any, nworkers: int, journal: str, quick_metadata: bool) -> None:
+        super().__init__(app, 0)
+        self._journal = Path(journal)
+        # The default for all destinations. The harness puts an empty galaxy-set-metadata on the PATH, and Galaxy
+        # then sets metadata in this process, which saves each job the seconds that importing Galaxy takes.
+        app.config.use_metadata_binary = quick_metadata
+
+    def start(self) -> None:
+        dispatcher = self.app.job_manager.job_handler.dispatcher
+        dispatcher.job_runners = _LocalForAnyOther(dispatcher.job_runners)
+        for name, runner in dispatcher.job_runners.items():
+            runner.queue_job = self._noting(runner.queue_job, is_local=name == "local")
+        threading.Thread(target=_end_with, args=(os.getppid(),), daemon=True).start()
+
+    def shutdown(self) -> None:
+        """There are no workers to stop."""
+
+    def _noting(self, queue_job: Callable[[Any], None], is_local: bool) -> Callable[[Any], None]:
+        def note_and_queue(wrapper: Any) -> None:
+            destination = wrapper.job_destination
+            facts = {name: getattr(destination, name) for name in ("id", "runner", "params", "tags")}
+            with (self._journal / f"{wrapper.job_id}.dispatches").open("a") as file:
+                entry = {**facts, "handler": self.app.config.server_name, "time": time.time()}
+                file.write(json.dumps(entry, default=str) + "\n")
+            if is_local:
+                _drop_what_needs_the_cluster(destination)
+            queue_job(wrapper)
+
+        return note_and_queue
+
+
+class _LocalForAnyOther(dict[str, Any]):
+    def __missing__(self, name: str) -> Any:
+        return self["local"]
+
+
+def _drop_what_needs_the_cluster(destination: Any) -> None:
+    destination.params = {name: value for name, value in destination.params.items() if name not in _CONTAINER_SWITCHES}
+    if destination.runner != "local":
+        destination.env = [entry for entry in destination.env if entry.get("name")]
+
+
+def _end_with(parent_id: int) -> None:
+    """A harness that was killed outright cannot stop its Galaxy."""
+    while os.getppid() == parent_id:
+        time.sleep(1)
+    os.killpg(0, signal.SIGKILL)
