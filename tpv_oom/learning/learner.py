@@ -4,19 +4,17 @@ from __future__ import annotations
 
 import random
 from collections import OrderedDict
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tpv_oom.learning import peaks, shortages
-from tpv_oom.learning.evidence import Evidence, Observation, known_input, weigh
+from tpv_oom.learning.evidence import Observation, known_input, weigh
+from tpv_oom.learning.fixed_size import fixed_size
 from tpv_oom.learning.history import History
 from tpv_oom.learning.peaks import Tuning
 
 __all__ = ["Learner", "Observation", "Prediction", "Summary", "tool_key"]
 
 MAX_TOOLS = 4000
-# Where there are enough peaks to trust them, a rescued job's peak with this margin replaces the retry's size.
-_RESCUE_MARGIN = 1.1
 
 
 def tool_key(tool_id: str) -> str:
@@ -87,11 +85,11 @@ class Learner:
         if history is None:
             return None
         size = known_input(input_bytes)
-        measured = self._from_peaks(history, size, configured_bytes, user)
-        best = measured or _from_shortages(history, size, configured_bytes, user)
-        own = _from_own_failures(history.rescues.similar(user, size), configured_bytes, measured is not None)
-        if own and own.request_bytes > (best.request_bytes if best else configured_bytes):
-            best = own
+        best = self._from_peaks(history, size, configured_bytes, user)
+        best = best or _from_shortages(history, size, configured_bytes, user)
+        floor_bytes, failures = history.rescues.floor(user, size, configured_bytes)
+        if floor_bytes > (best.request_bytes if best else configured_bytes):
+            best = Prediction(floor_bytes, failures, "a similar job of this user ran out of memory with less")
         return best if best and best.request_bytes != configured_bytes else None
 
     def tools(self) -> list[str]:
@@ -103,7 +101,7 @@ class Learner:
         history = self._histories.get(tool_key(tool))
         if history is None:
             return None
-        size, reason = max(_fixed_size(history.recent), _fixed_size(history.sample), key=lambda choice: choice[0])
+        size, reason = max(fixed_size(history.recent), fixed_size(history.sample), key=lambda choice: choice[0])
         return Summary(
             size or None, history.jobs, history.memory_failures, history.min_peak_bytes, history.max_peak_bytes, reason
         )
@@ -133,34 +131,3 @@ def _from_shortages(history: History, input_bytes: int, configured_bytes: int, u
     return (
         Prediction(size, jobs, f"{jobs} similar jobs ran out of memory with less") if size > configured_bytes else None
     )
-
-
-def _from_own_failures(failures: Sequence[Evidence], configured_bytes: int, trust_peaks: bool) -> Prediction | None:
-    if not failures:
-        return None
-    # A job that never succeeded names no size that works, but its like should not start below the configured one.
-    sizes = [
-        min(job.raise_bytes, int(job.need_bytes * _RESCUE_MARGIN) if trust_peaks else job.raise_bytes)
-        or configured_bytes
-        for job in failures
-    ]
-    return Prediction(max(sizes), len(sizes), "a similar job of this user ran out of memory with less")
-
-
-def _fixed_size(jobs: Sequence[Evidence]) -> tuple[int, str]:
-    one_user = len({job.user for job in jobs}) == 1
-    whose = ", all of one user" if one_user and jobs[0].user is not None else ""
-    size, count = peaks.fixed_size(jobs)
-    if size:
-        return size, f"the peaks of {count} jobs{whose}"
-    short = [
-        job
-        for job in jobs
-        if job.raise_bytes and (job.limit_bytes or not job.has_peak or job.raise_bytes > job.need_bytes)
-    ]
-    if one_user:
-        allowed = shortages.own_raise_bytes(short, jobs[0].user, shortages.MIN_SHORTAGES)
-    else:
-        allowed = shortages.shared_raise_bytes(short)
-    size, count = shortages.common_need(jobs, allowed)
-    return size, f"{count} jobs ran out of memory with less{whose}" if size else "too few peaks or rescued jobs"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import OrderedDict
 from typing import NamedTuple
 
 from tpv_oom.learning.evidence import UNKNOWN_INPUT, Evidence, similar_inputs
@@ -12,6 +13,9 @@ LASTS_JOBS = 20
 _DISPROOF_JOBS = 7
 MAX_USERS = 100
 _MAX_PER_USER = 6
+# Schedulers round sizes, so an attempt this close to the configured memory had it.
+_AS_CONFIGURED = 0.99
+_PEAK_MARGIN = 1.1
 
 
 class Rescue(NamedTuple):
@@ -26,13 +30,19 @@ class Rescues:
     __slots__ = ("_by_user",)
 
     def __init__(self) -> None:
-        self._by_user: dict[str | None, tuple[Rescue, ...]] = {}
+        self._by_user: OrderedDict[str | None, tuple[Rescue, ...]] = OrderedDict()
 
     def __bool__(self) -> bool:
         return bool(self._by_user)
 
-    def similar(self, user: str | None, input_bytes: int) -> list[Evidence]:
-        return [rescue.job for rescue in self._by_user.get(user, ()) if _is_similar(rescue.job, input_bytes)]
+    def floor(self, user: str | None, input_bytes: int, configured_bytes: int) -> tuple[int, int]:
+        """The least that this user's job should start with, and the number of failed jobs behind that."""
+        sizes = [
+            _start_bytes(rescue, configured_bytes)
+            for rescue in self._by_user.get(user, ())
+            if _is_similar(rescue.job, input_bytes)
+        ]
+        return max(sizes, default=0), len(sizes)
 
     def update(self, job: Evidence, failed_bytes: int) -> None:
         earlier = self._by_user.get(job.user, ())
@@ -45,8 +55,19 @@ class Rescues:
             del self._by_user[job.user]
             return
         self._by_user[job.user] = tuple(kept[-_MAX_PER_USER:])
+        self._by_user.move_to_end(job.user)
         if len(self._by_user) > MAX_USERS:
-            del self._by_user[next(iter(self._by_user))]
+            self._by_user.popitem(last=False)
+
+
+def _start_bytes(rescue: Rescue, configured_bytes: int) -> int:
+    worked_bytes = rescue.job.raise_bytes
+    if not worked_bytes:
+        return configured_bytes  # No size is known to work, but its like should not be lowered.
+    if rescue.failed_bytes >= configured_bytes * _AS_CONFIGURED:
+        return worked_bytes
+    # Only a lowered request failed. Its retry had the configured memory, which may be many times the need.
+    return min(worked_bytes, int(rescue.job.need_bytes * _PEAK_MARGIN))
 
 
 def _age(rescue: Rescue, job: Evidence, failed_bytes: int) -> Rescue:

@@ -27,8 +27,8 @@ _LARGEST_NUMBER = 2**63
 # A fraction of a byte in a smaller number than this shows that it is in another unit.
 _SMALLEST_ROUNDED_BYTES = 100_000
 _OTHER_FORMATS = {
-    b"PK\x03\x04": "a workbook or a zip archive. Save the sheet as CSV",
-    b"\xd0\xcf\x11\xe0": "an Excel workbook. Save the sheet as CSV",
+    b"PK\x03\x04": "a workbook (.xlsx, .ods) or a zip archive. Save the sheet as CSV",
+    b"\xd0\xcf\x11\xe0": "an Excel workbook (.xls). Save the sheet as CSV",
     b"\x1f\x8b": "compressed. Unpack it with gunzip",
 }
 _UNDECODED = re.compile("[\udc80-\udcff]")
