@@ -1,0 +1,226 @@
+# ruff: noqa: F401, F811 (fixtures are imported)
+import logging
+import threading
+import time
+from datetime import datetime, timedelta
+from types import SimpleNamespace
+
+import pytest
+from sqlalchemy import event
+from support.history import (
+    BWA,
+    GB,
+    START,
+    Job,
+    any_history,
+    history,
+    ladder,
+    postgres,
+    postgres_history,
+)
+from tpv.commands.test import mock_galaxy
+
+from tpv_oom.core.settings import Settings
+from tpv_oom.database import advisor as advisor_module
+from tpv_oom.database import follower
+from tpv_oom.database.advisor import HistoryAdvisor
+from tpv_oom.database.follower import Follower
+from tpv_oom.database.rounding import usable_gb
+
+
+@pytest.fixture(autouse=True)
+def _no_rest(monkeypatch):
+    monkeypatch.setattr(advisor_module, "_REST_PER_WORK", 0)
+
+
+def new_job(user=1, input_bytes=GB):
+    job = mock_galaxy.Job()
+    job.user_id = user
+    job.add_input_dataset(mock_galaxy.DatasetAssociation("input", mock_galaxy.Dataset("input", input_bytes)))
+    return job
+
+
+def informed(history, **settings):
+    advisor = HistoryAdvisor(history.engine, Settings(**{"learn": (".*",), **settings}))
+    advisor.refresh()
+    return advisor
+
+
+def ids_of_a_pass(following):
+    return [job.id for batch in following.newly_ended() for job in batch]
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 30
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.01)
+    return condition()
+
+
+def test_a_job_starts_at_the_size_that_rescued_its_like_in_another_version(any_history):
+    any_history.add(ladder(4, 8, 16, tool=f"{BWA}/0.7.17"))
+    advice = informed(any_history).advise(new_job(), f"{BWA}/0.7.18", 4)
+    assert advice.mem_gb == 16
+    assert "ran out of memory" in advice.reason
+
+
+def test_a_fractional_size_comes_back_as_it_was(history):
+    history.add(ladder(3.8, 7.6, 15.2))
+    assert informed(history).advise(new_job(), "sort", 3.8).mem_gb == 15.2
+
+
+@pytest.mark.parametrize("unlike", [{"user": 2}, {"input_bytes": 1000}])
+def test_one_rescue_does_not_raise_other_jobs(history, unlike):
+    history.add(ladder(4, 8, 16))
+    assert informed(history).advise(new_job(**unlike), "sort", 4) is None
+
+
+def test_only_the_chosen_tools_are_advised(history):
+    history.add(ladder(4, 8, tool="sort"), ladder(4, 8, tool="resort"))
+    advisor = informed(history, learn=("so",))
+    assert [advisor.has_history(tool) for tool in ("sort", "resort", None)] == [True, False, False]
+    assert advisor.advise(new_job(), "resort", 4) is None
+
+
+def test_lowering_is_a_separate_switch(history):
+    history.extend(ladder(32, peak_gb=2.5) for _ in range(10))
+    assert informed(history).advise(new_job(), "sort", 32) is None
+    assert informed(history, learn_lower=True).advise(new_job(), "sort", 32).mem_gb == 3
+
+
+def test_a_users_own_tool_is_not_sized_as_its_namesake(history):
+    history.add(ladder(4, 8))
+    job = new_job()
+    job.dynamic_tool_id = 7
+    assert informed(history).advise(job, "sort", 4) is None
+
+
+@pytest.mark.parametrize(
+    ("request_gb", "configured_gb", "expected"),
+    [(0.2, 8, 1), (8.1, 8, 9), (0.2, 3.8, 1), (3.1, 3.8, 3.8), (7.6, 3.8, 7.6), (0.125, 0.5, 0.125), (2.2, None, 3)],
+)
+def test_sizes_suit_the_templates_that_suit_the_configured_size(request_gb, configured_gb, expected):
+    assert repr(usable_gb(round(request_gb * GB), configured_gb)) == repr(expected)
+
+
+def test_the_thread_reads_at_the_start_and_then_follows(any_history, caplog):
+    caplog.set_level(logging.INFO, "tpv_oom")
+    advisor = HistoryAdvisor(any_history.engine, Settings(learn=(".*",), learn_refresh_seconds=0.01))
+    advisor.start()
+    try:
+        assert wait_until(lambda: "tpv-oom has read the history" in caplog.text)
+        any_history.add(ladder(4, 8))
+        assert wait_until(lambda: advisor.advise(new_job(), "sort", 4))
+    finally:
+        advisor.stop()
+    assert caplog.text.count("tpv-oom has read the history") == 1
+    assert "tpv-oom history" not in [thread.name for thread in threading.enumerate()]
+
+
+@pytest.mark.parametrize("settings", [Settings(), Settings(learn=(".*",), observe_only=True)])
+def test_no_thread_runs_unless_learning_is_on(history, settings):
+    advisor = HistoryAdvisor(history.engine, settings)
+    advisor.start()
+    names = [thread.name for thread in threading.enumerate()]
+    advisor.stop()
+    assert "tpv-oom history" not in names
+
+
+def test_advice_does_not_wait_for_a_query_that_hangs(history):
+    history.add(ladder(4, 8))
+    advisor = informed(history)
+    hanging, released = threading.Event(), threading.Event()
+    event.listen(history.engine, "before_cursor_execute", lambda *_: (hanging.set(), released.wait(30)))
+    advisor.start()
+    try:
+        assert hanging.wait(30)
+        assert advisor.advise(new_job(), "sort", 4).mem_gb == 8
+    finally:
+        released.set()
+        advisor.stop()
+
+
+def test_while_the_history_is_unreadable_the_configured_memory_stands(any_history, caplog):
+    any_history.add(ladder(4, 8))
+    advisor = informed(any_history)
+    any_history.add(ladder(4, 8, tool="join"))
+    any_history.execute("ALTER TABLE job_metric_numeric RENAME TO hidden")
+    advisor.refresh()
+    advisor.refresh()
+    assert advisor.advise(new_job(), "sort", 4) is None
+    assert caplog.text.count("cannot read the history") == 1
+
+    any_history.execute("ALTER TABLE hidden RENAME TO job_metric_numeric")
+    advisor.refresh()
+    assert [advisor.advise(new_job(), tool, 4).mem_gb for tool in ("sort", "join")] == [8, 8]
+
+
+def test_a_fault_in_advising_is_logged_once_and_not_raised(history, caplog):
+    history.add(ladder(4, 8))
+    advisor = informed(history)
+    assert [advisor.advise(SimpleNamespace(), "sort", 4) for _ in range(3)] == [None] * 3
+    assert caplog.text.count("could not size a job") == 1
+
+
+def test_jobs_come_once_in_the_order_in_which_they_end(any_history):
+    any_history.add(Job(state="running"), Job(ended=START + timedelta(seconds=9)), Job())
+    following = Follower(any_history.engine, bool)
+    assert ids_of_a_pass(following) == [3, 2]
+
+    any_history.change(1, state="ok", update_time=START + timedelta(days=1))
+    assert ids_of_a_pass(following) == [1]
+
+    any_history.change(2, update_time=START + timedelta(days=2))
+    any_history.add(Job(ended=START + timedelta(days=1, minutes=-5)))  # Its commit was slow.
+    assert ids_of_a_pass(following) == [4]
+    assert ids_of_a_pass(following) == []
+
+
+def test_a_row_from_the_future_hides_no_other(history):
+    history.add(Job(ended=datetime(2999, 1, 1)))
+    following = Follower(history.engine, bool)
+    ids_of_a_pass(following)
+    history.add(Job(columns={"update_time": datetime.now() + timedelta(days=1)}))
+    assert ids_of_a_pass(following) == [2]
+
+
+def test_a_job_without_metrics_gets_one_more_pass_for_them(history):
+    history.add(Job())
+    following = Follower(history.engine, bool)
+    ids_of_a_pass(following)
+    history.add(Job(runtime_s=None), Job(ended=START + timedelta(days=1)))
+    assert [ids_of_a_pass(following) for _ in range(3)] == [[3], [2], []]
+
+
+def test_only_the_latest_jobs_are_read_even_if_all_ended_at_once(any_history, monkeypatch):
+    monkeypatch.setattr(follower, "PAGE_JOBS", 4)
+    monkeypatch.setattr(follower, "MOST_JOBS", 12)
+    any_history.extend(Job(ended=START) for _ in range(20))
+    following = Follower(any_history.engine, bool)
+    assert ids_of_a_pass(following) == list(range(9, 21))
+    assert ids_of_a_pass(following) == []
+
+
+def test_galaxy_can_write_between_any_two_batches(history):
+    history.extend(Job() for _ in range(600))
+    batches = 0
+    for _ in Follower(history.engine, bool).newly_ended():
+        assert history.engine.pool.checkedout() == 0
+        history.change(1, info="written", update_time=START)
+        batches += 1
+    assert batches > 2
+
+
+def test_no_query_scans_a_table(history):
+    history.extend(Job() for _ in range(600))
+    queries = []
+    event.listen(history.engine, "before_cursor_execute", lambda *call: queries.append(call[2:4]))
+    ids_of_a_pass(Follower(history.engine, bool))
+    with history.engine.connect() as connection:
+        steps = [
+            row.detail
+            for sql, values in list(queries)
+            for row in connection.exec_driver_sql(f"EXPLAIN QUERY PLAN {sql}", values)
+        ]
+    assert any("ix_job_update_time" in step for step in steps)
+    assert not [step for step in steps if "ORDER BY" in step or (step.startswith("SCAN") and "anon" not in step)]

@@ -1,0 +1,77 @@
+"""One job as the database tells it, and what it teaches the learner."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tpv_oom.core.causes import Cause
+from tpv_oom.core.record import Attempt, FailedAttempt, Record
+from tpv_oom.core.sizes import BYTES_PER_GB
+from tpv_oom.learning.learner import Observation
+
+OK = "ok"
+ERROR_STATES = ("error", "failed")
+
+
+@dataclass(frozen=True, slots=True)
+class StoredJob:
+    id: int
+    tool_id: str
+    state: str
+    user_id: int | None
+    record: Record
+    """Empty for a job that has none, or a damaged one."""
+    damage: str | None
+    """Why the record could not be read."""
+    last_attempt: Attempt | None
+    """The attempt after the recorded failures, if there is one. The metrics of an `ok` job are this attempt's."""
+    input_bytes: int | None
+    peak_bytes: int | None
+    runtime_s: float | None
+    speaks_for_tool: bool
+    """False if it did not run here (cached or imported), or ran a user's own tool, whose id may be any other's."""
+
+    @property
+    def first_attempt(self) -> Attempt:
+        return self.record.failures[0].given if self.record.failures else self.last_attempt or Attempt()
+
+    @property
+    def memory_failures(self) -> list[FailedAttempt]:
+        return [failure for failure in self.record.failures if failure.cause is Cause.MEMORY]
+
+    def observation(self) -> Observation | None:
+        """None unless the job has ended and says something about memory."""
+        if self.damage or not self.speaks_for_tool:
+            return None
+        shortages = self.memory_failures
+        failed_gb = max((failure.given.mem_gb or 0 for failure in shortages), default=0)
+        if self.state == OK:
+            enough_gb = self.last_attempt.mem_gb if self.last_attempt else None
+            peak_bytes, runtime_s = self.peak_bytes, self.runtime_s
+            if not (peak_bytes or enough_gb):
+                return None
+        elif self.state in ERROR_STATES and failed_gb:
+            # It was cut short, so its run time is unknown.
+            enough_gb, peak_bytes, runtime_s = None, shortages[-1].peak_bytes, None
+        else:
+            return None
+        first = self.first_attempt
+        return Observation(
+            self.tool_id,
+            input_bytes=self.input_bytes,
+            peak_bytes=peak_bytes,
+            enough_bytes=to_bytes(enough_gb),
+            failed_bytes=to_bytes(failed_gb),
+            runtime_s=runtime_s,
+            user=user_key(self.user_id),
+            configured_bytes=to_bytes(first.configured_mem_gb or first.mem_gb),
+        )
+
+
+def to_bytes(size_gb: float | None) -> int | None:
+    return round(size_gb * BYTES_PER_GB) if size_gb else None
+
+
+def user_key(user_id: int | None) -> str | None:
+    """Anonymous jobs count as one user's, because a new session costs nothing."""
+    return None if user_id is None else str(user_id)
