@@ -9,6 +9,8 @@ import tempfile
 from contextlib import suppress
 from typing import Any
 
+from galaxy.exceptions import ObjectNotFound
+
 from tpv_oom.handler.job_rows import outputs
 
 # Where Galaxy's own resubmission keeps old working directories.
@@ -37,7 +39,8 @@ def clear_attempt(wrapper: Any, number: int, keep_files: bool) -> None:
 
 
 def delete_archive(wrapper: Any) -> None:
-    wrapper.app.object_store.delete(wrapper.get_job(), entire_dir=True, **_ARCHIVE)
+    with suppress(ObjectNotFound):
+        wrapper.app.object_store.delete(wrapper.get_job(), entire_dir=True, **_ARCHIVE)
 
 
 def _empty(dataset: Any, store: Any) -> None:

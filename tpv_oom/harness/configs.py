@@ -27,6 +27,7 @@ def write_tools(folder: Path, tools: Iterable[str | Path]) -> None:
     """A hog for each id, and each Path as it is."""
     (folder / "tools" / "journal").mkdir(parents=True)
     shutil.copy(_HERE / "hog.py", folder / "tools")
+    (folder / "tools" / "python").symlink_to(sys.executable)
     toolbox = ElementTree.Element("toolbox")
     for number, tool in enumerate(tools):
         path = tool.resolve() if isinstance(tool, Path) else folder / "tools" / f"hog_{number}.xml"
@@ -86,7 +87,7 @@ def galaxy_config(folder: Path) -> dict[str, Any]:
 def environment(folder: Path, quick_metadata: bool, changes: Mapping[str, str]) -> dict[str, str]:
     """None of the caller's own Galaxy settings gets through, lest they point at a real site."""
     env = {name: value for name, value in os.environ.items() if not name.startswith(("GALAXY_", "PYTHONDONTWRITE"))}
-    env = {**env, "TPV_OOM_PYTHON": sys.executable, **changes}
+    env.update(changes)
     programs = folder / "bin"
     programs.mkdir()
     if quick_metadata:

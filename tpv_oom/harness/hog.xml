@@ -1,6 +1,6 @@
 <tool id="hog" name="Memory hog" version="1.0" profile="23.0">
     <command detect_errors="exit_code" oom_exit_code="42"><![CDATA[
-        "\$TPV_OOM_PYTHON" -I -S '$__tool_directory__/hog.py' '$order' '$output'
+        '$__tool_directory__/python' -I -S '$__tool_directory__/hog.py' '$order' '$output'
     ]]></command>
     <configfiles>
         <inputs name="order"/>
