@@ -3,15 +3,39 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
+from typing import Any
 
 from galaxy.jobs import JobDestination
-from galaxy.jobs.mapper import JobMappingException, JobNotReadyException
+from galaxy.jobs.mapper import JobMappingConfigurationException, JobMappingException, JobNotReadyException
+from tpv.core.mapper import EntityToDestinationMapper
 
 from tpv_oom.core.decision import CannotRetry
-from tpv_oom.core.record import Attempt, Stop
+from tpv_oom.core.record import Attempt, Plan, Record, Stop
+from tpv_oom.core.rules import RawRule
 from tpv_oom.mapping.mapper import FACTOR_PARAMETER, AtCeiling, sizes_of
+from tpv_oom.mapping.side_effects import has_side_effects, own_rules
+
+
+def begin_attempt(
+    record: Record | None,
+    destination: JobDestination,
+    job_config: Any,
+    tool: Any,
+    mappers: Iterable[EntityToDestinationMapper],
+) -> Record:
+    """The record with an attempt at `destination` begun, under the rules that apply to `tool` there."""
+    record = record or Record()
+    is_static = _is_static(destination, job_config)
+    same_place = destination.id if is_static else (record.plan or Plan()).target
+    rules: list[RawRule] = [dict(rule) for rule in destination.resubmit or ()]
+    if rules and tool is not None and has_side_effects(tool):
+        if not is_static:
+            rules = own_rules(rules, tool.id, mappers)
+        elif destination.resubmit == job_config.default_resubmits:
+            rules = []
+    return replace(record, current=attempt_at(destination, same_place), rules=tuple(rules), ending=None)
 
 
 def attempt_at(destination: JobDestination, same_place: str | None) -> Attempt:
@@ -27,7 +51,7 @@ def attempt_or_wait(map_retry: Callable[[], JobDestination]) -> Attempt | None:
         return attempt_at(map_retry(), same_place=None)
     except JobNotReadyException:
         return None
-    except JobMappingException as error:
+    except (JobMappingException, JobMappingConfigurationException) as error:
         raise refusal(error) from error
 
 
@@ -36,3 +60,12 @@ def refusal(error: Exception) -> CannotRetry:
     if isinstance(error, AtCeiling):
         return CannotRetry(Stop.CEILING, reason)
     return CannotRetry(Stop.UNMAPPABLE, f"The retry could not be scheduled: {reason}")
+
+
+def _is_static(destination: JobDestination, job_config: Any) -> bool:
+    """A dynamic rule can give its destination the id of a configured one."""
+    return any(
+        (each.id, each.runner, each.resubmit) == (destination.id, destination.runner, destination.resubmit)
+        and each.params.items() <= destination.params.items()
+        for each in job_config.destinations.get(destination.id, ())
+    )

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -10,6 +11,10 @@ from galaxy.jobs.mapper import JobMappingException
 from tpv.core.entities import Destination, Entity, TryNextDestinationOrFail, TryNextDestinationOrWait
 
 from tpv_oom.core.sizes import as_number, exceeds, tidy
+from tpv_oom.mapping.limits import destination_limit_gb
+
+_Offer = tuple[Destination, float]
+"""A destination, and the GB that it would give."""
 
 
 @dataclass(frozen=True)
@@ -35,37 +40,53 @@ class Search:
     def best_fit(self, wanted_gb: float) -> Fit | None:
         """The size wanted; or else the least above it that is accepted; or else the most below it."""
         target_gb = min(wanted_gb, self.most_gb)
-        floors = {each.min_accepted_mem for each in self.candidates if each.min_accepted_mem}
-        tops = {each.max_accepted_mem for each in self.candidates if each.max_accepted_mem}
         best: Fit | None = None
-        for request_gb in (
-            target_gb,
-            *sorted(size for size in floors if target_gb < size <= self.most_gb),
-            *sorted((size for size in tops if size < target_gb), reverse=True),
-        ):
-            offers = self._offers(tidy(request_gb))
+        for request_gb in self._requests_gb(target_gb):
+            request_gb, offers = self._offers_near(tidy(request_gb))
+            offers = [(each, given) for each, given in offers if self._is_allowed(given)]
             if enough := [(each, given) for each, given in offers if not exceeds(target_gb, given)]:
-                return Fit(tidy(request_gb), enough[0][1], [each for each, _ in enough])
+                return Fit(request_gb, enough[0][1], [each for each, _ in enough])
             most_given = max((given for _, given in offers), default=0)
             if most_given > (best.given_gb if best else 0):
-                best = Fit(tidy(request_gb), most_given, [each for each, given in offers if given == most_given])
+                best = Fit(request_gb, most_given, [each for each, given in offers if given == most_given])
         return best
 
-    def _offers(self, request_gb: float) -> list[tuple[Destination, float]]:
+    def _requests_gb(self, target_gb: float) -> Iterator[float]:
+        """Which destinations match changes only at their limits."""
+        yield target_gb
+        floors = {each.min_accepted_mem for each in self.candidates if each.min_accepted_mem}
+        yield from sorted(size for size in floors if target_gb < size <= self.most_gb)
+        tops = {each.max_accepted_mem for each in self.candidates if each.max_accepted_mem}
+        yield from sorted((size for size in tops if size < target_gb), reverse=True)
+
+    def _is_allowed(self, given_gb: float) -> bool:
+        return exceeds(given_gb, self.above_gb) and not exceeds(given_gb, self.most_gb)
+
+    def _offers_near(self, size_gb: float) -> tuple[float, list[_Offer]]:
+        """Ask for less where the destination adds a margin, as in `mem: mem * 1.1`, or each step would add it again."""
+        offers = self._offers(size_gb)
+        if offers and exceeds(given_gb := offers[0][1], size_gb):
+            for request_gb in (size_gb * size_gb / given_gb, 2 * size_gb - given_gb):
+                lowered = self._offers(tidy(request_gb)) if request_gb > 0 else []
+                if lowered and math.isclose(lowered[0][1], size_gb):
+                    return tidy(request_gb), lowered
+        return size_gb, offers
+
+    def _offers(self, request_gb: float) -> list[_Offer]:
         request = self.entity.model_copy(update={"mem": request_gb})
         context = {**self.context_for(request_gb), "entity": request, "self": request}
         offers = []
-        for destination in self.rank(request, context):
+        for destination in self.rank(request, context) or ():
             try:
                 given_gb = as_number(destination.combine(cast(Destination, request)).evaluate(dict(context)).mem)
             except TryNextDestinationOrWait:
                 # Waiting for a busy destination is better than settling for less.
-                given_gb = request_gb
+                given_gb = min(request_gb, destination_limit_gb(destination) or math.inf)
             except TryNextDestinationOrFail:
                 continue
             except JobMappingException as error:
                 self.refusal = str(error.failure_message)
                 continue
-            if given_gb and exceeds(given_gb, self.above_gb) and not exceeds(given_gb, self.most_gb):
+            if given_gb:
                 offers.append((destination, given_gb))
         return offers

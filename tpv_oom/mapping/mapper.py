@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import logging
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
 from galaxy.jobs import JobDestination
-from galaxy.jobs.mapper import JobMappingException
+from galaxy.jobs.mapper import JobMappingException, JobNotReadyException
 from tpv.core.entities import Destination, Entity, EntityWithRules
 from tpv.core.explain import ExplainCollector
 from tpv.core.mapper import EntityToDestinationMapper
@@ -16,11 +17,14 @@ from tpv.core.mapper import EntityToDestinationMapper
 from tpv_oom.core.decision import too_small_gb
 from tpv_oom.core.errors import InputError
 from tpv_oom.core.record import Attempt, Plan, Record
-from tpv_oom.core.retry import memory_factor, retry_of
+from tpv_oom.core.retry import FIRST_ATTEMPT, memory_factor, retry_of
 from tpv_oom.core.sizes import as_number, exceeds, format_number, parse_ceiling, tidy
 from tpv_oom.mapping.advice import Advisor
 from tpv_oom.mapping.fitting import Search
 from tpv_oom.mapping.limits import ceiling_gb, tpv_limit_gb
+from tpv_oom.mapping.side_effects import has_side_effects
+
+log = logging.getLogger(__name__)
 
 FACTOR_PARAMETER = "SCALING_FACTOR"
 _ATTEMPT_ATTRIBUTE = "tpv_oom_attempt"
@@ -37,8 +41,11 @@ def map_job(
     mapper = _SizingMapper(stock, record, advisor)
     try:
         return mapper.map_to_destination(**arguments)
-    except (JobMappingException, InputError) as error:
-        if mapper.was_advised:
+    except JobNotReadyException:
+        raise
+    except Exception as error:
+        if mapper.was_advised:  # Advice must never cost a job its run.
+            log.debug("tpv-oom maps the job again without its history, after: %r", error)
             return map_job(stock, record, None, **arguments)
         if isinstance(error, InputError):
             raise JobMappingException(str(error)) from error
@@ -48,23 +55,30 @@ def map_job(
 def sizes_of(destination: JobDestination) -> Attempt:
     """What `map_job` gave. For any other destination, the sizes that the shared TPV database notes in its params."""
     attempt: Attempt | None = getattr(destination, _ATTEMPT_ATTRIBUTE, None)
-    return attempt or Attempt(
-        destination.id, *(as_number(destination.params.get(f"tpv_{name}")) for name in ("mem", "cores", "gpus"))
-    )
+    if attempt:
+        return attempt
+    mem_gb, cores, gpus = (as_number(destination.params.get(f"tpv_{name}")) for name in ("mem", "cores", "gpus"))
+    return Attempt(destination.id, mem_gb, cores, gpus)
 
 
-class _SizingMapper(EntityToDestinationMapper):
+def stands_in_for_retry(value: object) -> bool:
+    """Whether a site's own `retry` variable is a stand-in for ours, and not something else of that name."""
+    return isinstance(value, Mapping) and (not value or not vars(FIRST_ATTEMPT).keys().isdisjoint(value))
+
+
+class _SizingMapper(EntityToDestinationMapper):  # type: ignore[misc]
     """Lives for one mapping and borrows all of `stock`'s state: one copy of the rules, and nothing to reload."""
 
     def __init__(self, stock: EntityToDestinationMapper, record: Record | None, advisor: Advisor | None) -> None:
-        vars(self).update(vars(stock))
+        self.__dict__.update(vars(stock))
         self._record = record
         self._advisor = advisor
         self._sizing = Attempt()
+        self._may_set_retry = stands_in_for_retry((stock.global_context or {}).get("retry", {}))
         self.was_advised = False
 
     def match_combine_evaluate_entities(self, context: dict[str, Any], tool: Any, user: Any) -> EntityWithRules:
-        context["retry"] = retry_of(self._record)
+        context.update(self._retry_variable())
         return super().match_combine_evaluate_entities(context, tool, user)
 
     def match_and_rank_destinations(
@@ -75,7 +89,7 @@ class _SizingMapper(EntityToDestinationMapper):
             ranked = self._size_retry(entity, context, self._record, self._record.plan)
         elif self._advisor and self._advisor.has_history(context["tool"].id):
             ranked = self._size_from_history(entity, context, self._advisor)
-        return ranked or super().match_and_rank_destinations(entity, destinations, context)
+        return ranked or list(super().match_and_rank_destinations(entity, destinations, context) or ())
 
     def to_galaxy_destination(self, destination: Destination) -> JobDestination:
         mapped = super().to_galaxy_destination(destination)
@@ -87,10 +101,14 @@ class _SizingMapper(EntityToDestinationMapper):
             gpus=as_number(destination.gpus),
         )
         setattr(mapped, _ATTEMPT_ATTRIBUTE, attempt)
-        if FACTOR_PARAMETER not in mapped.params and (self._record or _scaling_rules([destination])):
+        is_retry = self._record and self._record.plan
+        if FACTOR_PARAMETER not in mapped.params and (is_retry or _scaling_rules([destination])):
             factor = memory_factor(self._record, attempt.mem_gb)
             mapped.params = {**mapped.params, FACTOR_PARAMETER: format_number(factor)}
         return mapped
+
+    def _retry_variable(self, mem_gb: float | None = None) -> dict[str, object]:
+        return {"retry": retry_of(self._record, mem_gb)} if self._may_set_retry else {}
 
     def _size_retry(
         self, entity: Entity, context: dict[str, Any], record: Record, plan: Plan
@@ -112,7 +130,7 @@ class _SizingMapper(EntityToDestinationMapper):
         reason = "scale_mem" if plan.must_grow else "kept from the attempt before"
         self._sizing = Attempt(sized_by=f"{reason}, at the ceiling" if exceeds(plan.mem_gb, fit.given_gb) else reason)
         entity.mem = fit.request_gb
-        context["retry"] = retry_of(record, fit.given_gb)
+        context.update(self._retry_variable(fit.given_gb))
         # For TPV's own trace, and for the values that matching leaves in the context.
         super().match_and_rank_destinations(entity, self.destinations, context)
         return fit.destinations
@@ -125,7 +143,7 @@ class _SizingMapper(EntityToDestinationMapper):
         if not configured_gb or not (advice := advisor.advise(context["job"], context["tool"].id, configured_gb)):
             return None
         self.was_advised = True
-        if advice.mem_gb < configured_gb and not _scaling_rules([entity]):
+        if advice.mem_gb < configured_gb and (has_side_effects(context["tool"]) or not _scaling_rules([entity])):
             return None  # Nothing would rescue a job that turned out to need more.
 
         most_gb = min(
@@ -134,7 +152,7 @@ class _SizingMapper(EntityToDestinationMapper):
         )
         size_gb = tidy(min(advice.mem_gb, max(most_gb, configured_gb)))
         configured, entity.mem = entity.mem, size_gb
-        ranked = super().match_and_rank_destinations(entity, self.destinations, context)
+        ranked: list[Destination] = super().match_and_rank_destinations(entity, self.destinations, context)
         if not ranked and size_gb > configured_gb:
             search = self._search(entity, request, context, above_gb=configured_gb)
             search.most_gb = size_gb
@@ -165,7 +183,7 @@ class _SizingMapper(EntityToDestinationMapper):
             entity,
             self._candidates(request, context),
             rank=lambda sized, trial_context: match_and_rank(sized, self.destinations, trial_context),
-            context_for=lambda size_gb: {**quiet, "retry": retry_of(self._record, size_gb)},
+            context_for=lambda size_gb: {**quiet, **self._retry_variable(size_gb)},
             above_gb=above_gb,
             most_gb=tpv_limit_gb(request, self.pools, context["user"]),
         )
