@@ -14,6 +14,7 @@ from tpv_oom.learning.rescues import Rescues
 
 RECENT_JOBS = 200
 _SAMPLED_JOBS = 100
+_VARIED_JOBS = 12
 
 input_of = attrgetter("input_bytes")
 
@@ -30,6 +31,7 @@ class History:
         "rescues",
         "sample",
         "shortages",
+        "varied",
     )
 
     def __init__(self) -> None:
@@ -41,6 +43,8 @@ class History:
         """The recent jobs that justify a raise."""
         self.sample: tuple[Evidence, ...] = ()
         """An even sample of all jobs, so that one large batch does not decide a fixed size."""
+        self.varied: tuple[Evidence, ...] = ()
+        """A few jobs of as many users as possible, so that one user's flood does not erase the others."""
         self.rescues = Rescues()
         self.recent_peaks = 0
         self.jobs = 0
@@ -52,6 +56,7 @@ class History:
         self._count(observation, job)
         self._slide_window(job)
         self.rescues.update(job, observation.failed_bytes or 0)
+        self.varied = _most_varied([*self.varied, job])
         if self.jobs <= _SAMPLED_JOBS:
             self.sample += (job,)
         elif (place := int(chance.random() * self.jobs)) < _SAMPLED_JOBS:
@@ -79,6 +84,13 @@ class History:
         self.recent = (*recent, job)
         self.by_input = tuple(by_input)
         self.recent_peaks = peaks + job.has_peak
+
+
+def _most_varied(jobs: list[Evidence]) -> tuple[Evidence, ...]:
+    if len(jobs) > _VARIED_JOBS:
+        users = [job.user for job in jobs]
+        del jobs[users.index(max(dict.fromkeys(users), key=users.count))]
+    return tuple(jobs)
 
 
 def _is_placed(job: Evidence) -> bool:

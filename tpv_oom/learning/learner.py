@@ -101,7 +101,7 @@ class Learner:
         history = self._histories.get(tool_key(tool))
         if history is None:
             return None
-        size, reason = max(fixed_size(history.recent), fixed_size(history.sample), key=lambda choice: choice[0])
+        size, reason = fixed_size(history)
         return Summary(
             size or None, history.jobs, history.memory_failures, history.min_peak_bytes, history.max_peak_bytes, reason
         )
