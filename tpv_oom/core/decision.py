@@ -127,7 +127,7 @@ def _plan(record: Record, rule: Rule, settings: Settings) -> Plan:
         target=rule.target or failure.given.same_place,
         must_grow=scale_mem is not None,
         time_factor=tidy(earlier.time_factor * (scale_time or 1)),
-        message=rule.message,
+        message=rule.message or earlier.message,
     )
     if not record.failed_sizes_gb:
         return plan

@@ -151,7 +151,9 @@ def _source(file: str | Path) -> str:
 def _wait_until_ready(process: GalaxyProcess) -> None:
     def answers() -> bool:
         if process.pid is None:
-            raise HarnessError(f"Galaxy stopped while starting. The end of its log:\n{process.log()[-_LOG_TAIL_CHARS:]}")
+            raise HarnessError(
+                f"Galaxy stopped while starting. The end of its log:\n{process.log()[-_LOG_TAIL_CHARS:]}"
+            )
         try:
             return bool(api.call(process.url, "", "GET", "version"))
         except OSError:

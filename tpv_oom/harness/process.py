@@ -33,7 +33,7 @@ class GalaxyProcess:
             probe.bind((LOOPBACK, 0))
             port = probe.getsockname()[1]
         self.url = f"http://{LOOPBACK}:{port}"
-        application = "galaxy.webapps.galaxy.fast_factory:factory"
+        application = "tpv_oom.harness.application:factory"
         options = ["--factory", "--no-access-log", f"--host={LOOPBACK}", f"--port={port}"]
         with self.log_file.open("ab") as log:
             self._process = subprocess.Popen(

@@ -1,0 +1,136 @@
+# Loaded after sample_configs/scale_mem.yml: one tool for each case.
+tools:
+  hog: {}
+
+  many_attempts:
+    resubmit:
+      more_memory: &up_to_nine
+        condition: memory_limit_reached and attempt <= 9
+        destination: tpv_dispatcher
+        scale_mem: 2
+  max_mem_in_gb:
+    resubmit:
+      more_memory: {<<: *up_to_nine, max_mem: 30}
+  max_mem_as_size:
+    resubmit:
+      more_memory: {<<: *up_to_nine, max_mem: 12288MB}
+  max_mem_as_percentage:
+    resubmit:
+      more_memory: {<<: *up_to_nine, max_mem: 50%}
+  tpv_max_mem:
+    max_mem: 25
+    resubmit:
+      more_memory: *up_to_nine
+  capped_by_destination:
+    scheduling: {require: [capped]}
+    resubmit:
+      more_memory: *up_to_nine
+  percentage_of_nothing:
+    scheduling: {require: [unlimited]}
+    resubmit:
+      more_memory: {<<: *up_to_nine, max_mem: 50%}
+  no_bound:
+    resubmit:
+      again: {condition: any_failure, destination: tpv_dispatcher}
+
+  own_factor:
+    params: {SCALING_FACTOR: the admin's}
+  reads_retry:
+    env:
+      SEEN: "{retry.attempt} {retry.factor} {','.join(retry.causes)} {retry.memory_failures}"
+    resubmit:
+      again: {condition: other_failures == 1 and not memory_limit_reached, destination: tpv_dispatcher}
+  tagged:
+    scheduling: {require: [tagged]}
+
+  delayed:
+    resubmit:
+      more_memory: {<<: *up_to_nine, delay: attempt * 2}
+  delayed_for_long:
+    resubmit:
+      more_memory: {<<: *up_to_nine, delay: 600}
+  gated:
+    rules:
+      - if: import os; retry.attempt > 1 and os.path.exists("gate")
+        execute: |
+          from galaxy.jobs.mapper import JobNotReadyException
+          raise JobNotReadyException()
+      - if: import os; retry.attempt > 1 and os.path.exists("refuse")
+        fail: The large nodes are gone.
+  refused_retry:
+    rules:
+      - if: retry.attempt > 1
+        fail: No second chances.
+  crashing_retry:
+    rules:
+      - if: retry.attempt > 1
+        execute: 1 / 0
+  lost_target:
+    resubmit:
+      more_memory: {<<: *up_to_nine, destination: nowhere}
+
+  to_static:
+    resubmit:
+      more_memory: {condition: memory_limit_reached and attempt == 1, destination: static_big, scale_mem: "", max_mem: ""}
+  through_a_chain:
+    resubmit:
+      more_memory: {<<: *up_to_nine, destination: chain}
+  no_target:
+    resubmit:
+      more_memory: {<<: *up_to_nine, destination: ""}
+
+  raising_condition:
+    resubmit:
+      more_memory: {<<: *up_to_nine, condition: attempt / 0 > 1}
+      second: *up_to_nine
+  own_message:
+    resubmit:
+      more_memory: {<<: *up_to_nine, memory_regex: "table of \\d{{2,}} buckets is full"}
+  bad_regex:
+    resubmit:
+      more_memory: {<<: *up_to_nine, memory_regex: "(unclosed"}
+
+  cleanup_always:
+    params: {cleanup_job: always}
+  cleanup_onsuccess:
+    params: {cleanup_job: onsuccess}
+  cleanup_never:
+    params: {cleanup_job: never}
+  in_working_directory:
+    params: {outputs_to_working_directory: true}
+  external_metadata:
+    params: {use_metadata_binary: false}
+  extended_metadata:
+    params: {use_metadata_binary: false, metadata_strategy: extended}
+  discover_extended:
+    params: {use_metadata_binary: false, metadata_strategy: extended}
+  limited:
+    scheduling: {require: [limited]}
+
+  manager_with_own_rule:
+    resubmit:
+      its_own: {condition: memory_limit_reached and attempt <= 1, destination: tpv_dispatcher, scale_mem: 2}
+
+destinations:
+  capped:
+    runner: local
+    max_mem: 12
+    scheduling: {require: [capped]}
+  unlimited:
+    runner: local
+    scheduling: {require: [unlimited]}
+  limited:
+    runner: local
+    scheduling: {require: [limited]}
+  tagged_small:
+    runner: local
+    max_accepted_mem: 10
+    tags: [small]
+    params: {only_here: small}
+    env: {PARTITION: small}
+    scheduling: {require: [tagged]}
+  tagged_large:
+    runner: local
+    tags: [large]
+    env: {PARTITION: large}
+    scheduling: {require: [tagged]}

@@ -1,0 +1,65 @@
+"""A runner that lets a test stop Galaxy at an exact point in our code, or repeat a report. Files steer it."""
+
+import copy
+import threading
+import time
+from pathlib import Path
+
+from galaxy.jobs.runners import BaseJobRunner
+
+from tpv_oom.handler import failure, job_rows, workspace
+
+POINTS = {
+    "deciding": (failure, "decide"),
+    "recording": (job_rows, "close_attempt"),
+    "clearing": (workspace, "clear_attempt"),
+    "requeueing": (job_rows, "requeue"),
+}
+
+
+class Saboteur(BaseJobRunner):
+    runner_name = "Saboteur"
+
+    def __init__(self, app, nworkers):
+        super().__init__(app, 0)
+        self._first_reports = {}
+
+    def start(self):
+        for point, (module, name) in POINTS.items():
+            setattr(module, name, _with_trap(point, getattr(module, name)))
+        for runner in self.app.job_manager.job_handler.dispatcher.job_runners.values():
+            runner.runner_state_handlers["failure"].insert(0, self._keep_report)
+        threading.Thread(target=self._repeat_reports, daemon=True).start()
+
+    def _keep_report(self, app, runner, job_state):
+        self._first_reports.setdefault(job_state.job_wrapper.job_id, (runner, copy.copy(job_state)))
+
+    def _repeat_reports(self):
+        while True:
+            for request in Path().glob("repeat.*"):
+                runner, job_state = self._first_reports[int(request.suffix[1:])]
+                job_state.stop_job = True
+                job_state.job_wrapper.change_state("queued")
+                runner.fail_job(copy.copy(job_state))
+                runner._finish_or_resubmit_job(copy.copy(job_state), "", "")
+                job_state.job_wrapper.fail("a late report")
+                request.unlink()
+            time.sleep(0.1)
+
+    def shutdown(self):
+        pass
+
+
+def _with_trap(point, function):
+    trap, caught = Path(f"trap.{point}"), Path(f"caught.{point}")
+
+    def trapped(*arguments, **options):
+        if trap.exists() and not caught.exists():
+            caught.touch()
+            if trap.read_text() == "raise":
+                raise PermissionError(f"sabotage while {point}")
+            while trap.exists():
+                time.sleep(0.05)
+        return function(*arguments, **options)
+
+    return trapped

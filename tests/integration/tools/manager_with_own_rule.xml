@@ -1,0 +1,6 @@
+<tool id="manager_with_own_rule" name="Always runs out of memory" version="1.0" profile="23.0" tool_type="manage_data">
+    <macros>
+        <import>macros/short.xml</import>
+    </macros>
+    <expand macro="always_short"/>
+</tool>

@@ -1,0 +1,6 @@
+<tool id="upload1" name="Always runs out of memory" version="1.0" profile="23.0">
+    <macros>
+        <import>macros/short.xml</import>
+    </macros>
+    <expand macro="always_short"/>
+</tool>
