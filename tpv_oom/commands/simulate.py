@@ -1,0 +1,152 @@
+"""Print the ladder that a tool's job would climb, with no server. Galaxy's retries run the same code.
+
+example:
+  $ tpv-oom simulate --tool bwa_mem --need 18 job_conf.yml
+  attempt  memory  cores  destination  result
+        1    5 GB      1  small        out of memory
+        2   10 GB      1  small        out of memory
+        3   20 GB      1  large        ok
+
+  ok: Attempt 3 succeeds.
+
+With neither --need nor --causes, every attempt runs out of memory.
+The exit status is 0 however the ladder ends, 1 if it met a fault in the rules, and 2 if it could not run.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+from tpv_oom.commands.output import print_json, print_table, printable
+from tpv_oom.configs.files import read_config_file
+from tpv_oom.configs.quiet import quiet_galaxy
+from tpv_oom.core.errors import InputError
+from tpv_oom.core.sizes import as_number, format_number, parse_ceiling, tidy
+from tpv_oom.simulation.scenario import FAILURES, Scenario
+
+if TYPE_CHECKING:
+    from tpv_oom.simulation.ladder import Ladder
+
+_RESULTS = {"memory": "out of memory", "gpu_memory": "out of GPU memory", "walltime": "out of time", "other": "failed"}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("files", nargs="+", metavar="FILE", help="TPV files in load order, or a job config or galaxy.yml")
+    add("--tool", required=True, metavar="ID", help="the tool's full id")
+    add("--need", metavar="GB", help="an attempt with less than this runs out of memory; 18 or 500MB")
+    add("--causes", default="", metavar="LIST", help=f"how the first attempts fail, from: {','.join(FAILURES)}")
+    add("--reported", metavar="GB", help="the size that each memory failure's message says it asked for")
+    add("--seconds", default="0", metavar="N", help="how long each attempt runs")
+    add("--user", metavar="EMAIL", help="the job's user; anonymous if left out")
+    add("--role", action="append", default=[], metavar="NAME", help="a role of the user; may be repeated")
+    add("--history-tag", action="append", default=[], metavar="NAME", help="a tag of the history; may be repeated")
+    add("--input-size", metavar="GB", help="the size of the job's input")
+    add("--param", action="append", default=[], metavar="NAME=VALUE", help="a tool parameter, as in mode|kind=fast")
+    add("--tool-type", default="default", metavar="TYPE", help="such as interactive or manage_data")
+    add("--environment", metavar="ID", help="where the job starts, if not where the job config sends it")
+    add("--json", action="store_true", help="print the ladder as JSON, with each attempt's params and env")
+
+
+def run(args: argparse.Namespace) -> int:
+    scenario = _scenario(args)
+    files = [read_config_file(source) for source in args.files]
+    with quiet_galaxy():
+        from tpv_oom.configs.dispatchers import read_setup
+        from tpv_oom.simulation.ladder import simulate
+
+        ladder = simulate(read_setup(files), scenario)
+    if args.json:
+        print_json(json.loads(json.dumps(asdict(ladder), default=str)))  # YAML has dates, and JSON has none.
+    else:
+        _print_ladder(ladder)
+    return 1 if ladder.errors else 0
+
+
+def _scenario(args: argparse.Namespace) -> Scenario:
+    failures = tuple(args.causes.replace(",", " ").split())
+    if unknown := [failure for failure in failures if failure not in FAILURES]:
+        raise InputError(f"--causes: {unknown[0]!r} is not a cause. Choose from {', '.join(FAILURES)}.")
+    if (seconds := as_number(args.seconds)) is None or seconds < 0:
+        raise InputError(f"--seconds: {args.seconds!r} is not a duration. Write seconds, such as 3600.")
+    if not args.tool.strip():
+        raise InputError("--tool: it is empty. Give the tool's id.")
+    return Scenario(
+        tool_id=args.tool.strip(),
+        need_gb=_gb("--need", args.need),
+        failures=failures,
+        reported_gb=_gb("--reported", args.reported),
+        seconds=seconds,
+        tool_type=args.tool_type,
+        tool_params=_tool_params(args.param),
+        user_email=args.user,
+        roles=tuple(args.role),
+        history_tags=tuple(args.history_tag),
+        input_gb=_gb("--input-size", args.input_size),
+        environment=args.environment,
+    )
+
+
+def _gb(option: str, text: str | None) -> float | None:
+    if text is None or as_number(text) == 0:
+        return None if text is None else 0
+    try:
+        size = parse_ceiling(text)
+    except InputError:
+        size = None
+    if size is None or size.is_percentage:
+        raise InputError(f"{option}: {text!r} is not a size. Write GB as in 18, or a size as in 500MB.")
+    return tidy(size.amount)
+
+
+def _tool_params(pairs: list[str]) -> dict[str, Any]:
+    params: dict[str, Any] = {}
+    for pair in pairs:
+        name, equals, text = pair.partition("=")
+        if not name or not equals:
+            raise InputError(f"--param: {pair!r} has no name or no value. Write NAME=VALUE.")
+        *groups, last = name.split("|")
+        holder = params
+        for group in groups:
+            if not isinstance(holder := holder.setdefault(group, {}), dict):
+                raise InputError(f"--param: {group} has both a value and parts. Give one or the other.")
+        try:
+            holder[last] = json.loads(text)
+        except ValueError:
+            holder[last] = text
+    return params
+
+
+def _print_ladder(ladder: Ladder) -> None:
+    steps = ladder.attempts
+    numbers = {
+        "attempt": [str(step.attempt) for step in steps],
+        "memory": [_shown(step.mem, " GB") for step in steps],
+        "cores": [_shown(step.cores) for step in steps],
+    }
+    if any(step.gpus for step in steps):
+        numbers["gpus"] = [_shown(step.gpus) for step in steps]
+    if any(step.time_factor != 1 for step in steps):
+        numbers["time"] = [_shown(step.time_factor, "x") for step in steps]
+    if any(step.delay_seconds for step in steps):
+        numbers["delay"] = [_shown(step.delay_seconds, " s") for step in steps]
+    words = {
+        "destination": [str(step.destination) for step in steps],
+        "result": [_RESULTS.get(step.result, step.result) for step in steps],
+    }
+    if steps:
+        print_table([*numbers, *words], zip(*numbers.values(), *words.values(), strict=True), range(len(numbers)))
+        print()
+    print(printable(f"{ladder.outcome}: {ladder.reason}"))
+    for error in ladder.errors:
+        if error not in ladder.reason:
+            print(printable(f"error: {error}"))
+    for note in ladder.notes:
+        print(printable(f"note: {note}"))
+
+
+def _shown(number: float | None, unit: str = "") -> str:
+    return "-" if number is None else format_number(number) + unit

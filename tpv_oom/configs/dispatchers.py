@@ -1,0 +1,99 @@
+"""The environments that hand jobs to TPV, and their TPV files."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from galaxy.jobs import JobDestination
+from galaxy.util import listify
+
+from tpv_oom.configs.entries import Entry
+from tpv_oom.configs.files import ConfigFile, Kind, is_url, read_config_file
+from tpv_oom.configs.job_config import JobConfig, read_job_config
+from tpv_oom.core.errors import InputError
+
+OUR_RULES = "tpv_oom.rules"
+STOCK_RULES = "tpv.rules"
+USUAL_NAME = "tpv_dispatcher"
+_SOURCE_PARAMS = ("tpv_configs", "tpv_config_files")
+
+
+@dataclass(frozen=True)
+class Dispatcher:
+    name: str
+    rules_module: str | None
+    files: list[Entry]
+    """The top of each TPV config that could be read, in load order."""
+    unreadable: list[tuple[Entry, InputError]] = field(default_factory=list)
+    """Where the job config names a file, and what is wrong with it."""
+
+
+@dataclass(frozen=True)
+class Setup:
+    job_config: JobConfig | None
+    dispatchers: dict[str, Dispatcher]
+    folders: Sequence[str] = ()
+    """Where to look for a TPV file with a relative path."""
+
+
+def read_setup(files: Sequence[ConfigFile]) -> Setup:
+    """As in `tpv dry-run`, TPV files given beside a job config replace those that it names."""
+    tpv_files = [file.top for file in files if file.kind is Kind.TPV]
+    others = [file for file in files if file.kind is not Kind.TPV]
+    if not others:
+        return Setup(None, {USUAL_NAME: Dispatcher(USUAL_NAME, OUR_RULES, tpv_files)})
+    if len(others) > 1:
+        raise InputError(f"{others[0].top.file} and {others[1].top.file} are both job configs. Give one at a time.")
+    job_config = read_job_config(others[0])
+    folder = os.path.dirname(job_config.written.file)
+    # Galaxy goes by its working directory, which is commonly the one above its config.
+    return setup_of(job_config, (folder, "", os.path.join(folder, os.pardir)), tpv_files)
+
+
+def setup_of(job_config: JobConfig, folders: Sequence[str], instead: Sequence[Entry] = ()) -> Setup:
+    environments = {name: each for name, each in job_config.environments.items() if is_dispatcher(each)}
+    if instead and not environments:
+        raise InputError(f"{job_config.written['execution']}: no environment uses TPV. Add one with tpv_config_files.")
+    preferred = (job_config.parsed.default_destination_id, USUAL_NAME, *environments)
+    main = next((name for name in preferred if name in environments), None)
+    dispatchers = {}
+    for name, environment in environments.items():
+        if instead and name == main:
+            dispatchers[name] = Dispatcher(name, _rules_module(environment, job_config), list(instead))
+        else:
+            dispatchers[name] = read_dispatcher(environment, job_config, folders)
+    return Setup(job_config, dispatchers, folders)
+
+
+def is_dispatcher(environment: JobDestination) -> bool:
+    return environment.runner == "dynamic" and any(environment.params.get(name) for name in _SOURCE_PARAMS)
+
+
+def read_dispatcher(environment: JobDestination, job_config: JobConfig | None, folders: Sequence[str]) -> Dispatcher:
+    params = job_config.params_entry(environment) if job_config else Entry(environment.id, environment.params)
+    named = next(params[name] for name in _SOURCE_PARAMS if params[name].value)
+    sources = list(named) if isinstance(named.value, list) else [named.holding(each) for each in listify(named.value)]
+    files, unreadable = [], []
+    for source in sources:
+        try:
+            files.append(_read_source(source, folders))
+        except InputError as error:
+            unreadable.append((source, error))
+    return Dispatcher(environment.id, _rules_module(environment, job_config), files, unreadable)
+
+
+def _rules_module(environment: JobDestination, job_config: JobConfig | None) -> str | None:
+    for_all = (job_config.parsed.dynamic_params if job_config else None) or {}
+    module = environment.params.get("rules_module") or for_all.get("rules_module")
+    return str(module) if module else None
+
+
+def _read_source(source: Entry, folders: Sequence[str]) -> Entry:
+    if not isinstance(source.value, str):
+        return source
+    if is_url(source.value):
+        return read_config_file(source.value, Kind.TPV).top
+    paths = [os.path.normpath(os.path.join(folder, source.value)) for folder in folders or ("",)]
+    return read_config_file(next(filter(os.path.exists, paths), paths[0]), Kind.TPV).top

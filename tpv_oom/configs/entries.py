@@ -1,0 +1,69 @@
+"""A value in a config file, with its place."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+Keys = tuple[str, ...]
+"""The way from a file's top to a value. List indexes are text too."""
+
+
+@dataclass(frozen=True, eq=False)
+class Entry:
+    file: str
+    value: Any = None
+    lines: Mapping[Keys, int] = field(default_factory=dict, repr=False)
+    keys: Keys = ()
+
+    def __getitem__(self, key: object) -> Entry:
+        """The value is None where the file has no such key."""
+        value = None
+        if isinstance(self.value, Mapping):
+            value = self.value.get(key)
+        elif isinstance(self.value, list) and isinstance(key, int) and key < len(self.value):
+            value = self.value[key]
+        return Entry(self.file, value, self.lines, (*self.keys, str(key)))
+
+    def __iter__(self) -> Iterator[Entry]:
+        if isinstance(self.value, (Mapping, list)):
+            yield from (self[key] for key in (self.value if self.is_mapping else range(len(self.value))))
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}" if self.line else self.file
+
+    @property
+    def key(self) -> str:
+        return self.keys[-1] if self.keys else ""
+
+    @property
+    def is_mapping(self) -> bool:
+        return isinstance(self.value, Mapping)
+
+    @property
+    def line(self) -> int | None:
+        """For a key that the file lacks, the line of the nearest key above it."""
+        above = (self.keys[:depth] for depth in range(len(self.keys), -1, -1))
+        return next((self.lines[keys] for keys in above if keys in self.lines), None)
+
+    def holding(self, value: Any) -> Entry:
+        return replace(self, value=value)
+
+    def descendants(self) -> Iterator[Entry]:
+        for child in self:
+            yield child
+            yield from child.descendants()
+
+
+def plain_copy(value: Any) -> Any:
+    """Unlike `deepcopy`, this parts the values that a YAML alias shares, so that each can be changed alone."""
+    if isinstance(value, Mapping):
+        return {key: plain_copy(item) for key, item in value.items()}
+    return [plain_copy(item) for item in value] if isinstance(value, list) else value
+
+
+def nearest(word: str, words: Iterable[str], cutoff: float = 0.6) -> str | None:
+    matches = difflib.get_close_matches(word.lower(), by_lower := {each.lower(): each for each in words}, 1, cutoff)
+    return by_lower[matches[0]] if matches else None
