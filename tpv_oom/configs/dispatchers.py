@@ -72,16 +72,26 @@ def is_dispatcher(environment: JobDestination) -> bool:
 
 
 def read_dispatcher(environment: JobDestination, job_config: JobConfig | None, folders: Sequence[str]) -> Dispatcher:
-    params = job_config.params_entry(environment) if job_config else Entry(environment.id, environment.params)
-    named = next(params[name] for name in _SOURCE_PARAMS if params[name].value)
-    sources = list(named) if isinstance(named.value, list) else [named.holding(each) for each in listify(named.value)]
     files, unreadable = [], []
-    for source in sources:
+    for source in _sources(environment, job_config):
         try:
             files.append(_read_source(source, folders))
         except InputError as error:
             unreadable.append((source, error))
     return Dispatcher(environment.id, _rules_module(environment, job_config), files, unreadable)
+
+
+def local_paths(job_config: JobConfig) -> list[str]:
+    """The TPV files that the job config names, as it names them."""
+    dispatchers = filter(is_dispatcher, job_config.environments.values())
+    values = (source.value for each in dispatchers for source in _sources(each, job_config))
+    return [value for value in values if isinstance(value, str) and not is_url(value)]
+
+
+def _sources(environment: JobDestination, job_config: JobConfig | None) -> list[Entry]:
+    params = job_config.params_entry(environment) if job_config else Entry(environment.id, environment.params)
+    named = next(params[name] for name in _SOURCE_PARAMS if params[name].value)
+    return list(named) if isinstance(named.value, list) else [named.holding(each) for each in listify(named.value)]
 
 
 def _rules_module(environment: JobDestination, job_config: JobConfig | None) -> str | None:

@@ -51,6 +51,9 @@ class Entry:
     def holding(self, value: Any) -> Entry:
         return replace(self, value=value)
 
+    def is_within(self, other: Entry) -> bool:
+        return self.lines is other.lines and self.keys[: len(other.keys)] == other.keys
+
     def descendants(self) -> Iterator[Entry]:
         for child in self:
             yield child

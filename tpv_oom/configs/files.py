@@ -142,8 +142,8 @@ def _lines(source: str, top: Any) -> dict[Keys, int]:
                 lines.setdefault((*keys, str(index)), item.start_mark.line + 1)
                 visit(item, (*keys, str(index)), depth + 1)
         elif node.id == "mapping":
-            # A mapping's own keys outrank those that it merges in.
-            for key, value in sorted(reversed(node.value), key=lambda pair: str(pair[0].tag) == _MERGE_TAG):
+            # The last of two equal keys counts, and a mapping's own keys outrank those that it merges in.
+            for key, value in sorted(node.value[::-1], key=lambda pair: str(pair[0].tag) == _MERGE_TAG):
                 if str(key.tag) == _MERGE_TAG:
                     for merged in value.value if value.id == "sequence" else [value]:
                         visit(merged, keys, depth + 1)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,6 +38,22 @@ class TpvRefuses(InputError):
 
 def load_mapper(files: Sequence[Entry]) -> EntityToDestinationMapper:
     """A mapper that shares nothing with a server's, least of all its resource pools. Raises TpvRefuses."""
+    return _load(files, [])
+
+
+@contextmanager
+def passing_mapper(files: Sequence[Entry]) -> Iterator[EntityToDestinationMapper]:
+    """Frees the rules on leaving. They refer to their loaders, so a server would keep them until a full collection."""
+    loaders: list[TPVConfigLoader] = []
+    mapper = None
+    try:
+        yield (mapper := _load(files, loaders))
+    finally:
+        for each in filter(None, (mapper, *loaders)):
+            vars(each).clear()
+
+
+def _load(files: Sequence[Entry], loaders: list[TPVConfigLoader]) -> EntityToDestinationMapper:
     loader = None
     numbers = itertools.count(1)
     for file in files:
@@ -44,6 +61,7 @@ def load_mapper(files: Sequence[Entry]) -> EntityToDestinationMapper:
             raise TpvRefuses([Refusal(file, "it has no keys", "Write {} in it, or leave it out.")])
         try:
             loader = TPVConfigLoader(_for_tpv(file.value, numbers), parent=loader)
+            loaders.append(loader)
         except InvalidParentException as error:
             raise TpvRefuses([_bad_parent(file, error, loader)]) from error
         except Exception as error:

@@ -10,9 +10,12 @@ from galaxy.jobs.mapper import JobMappingException
 from tpv.core.explain import ExplainCollector, ExplainPhase
 from tpv.rules.gateway import lock_and_load_mapper
 
+from tpv_oom.checking.startup import log_findings
 from tpv_oom.mapping.mapper import map_job
 
 log = logging.getLogger(__name__)
+
+_SEEN_ATTRIBUTE = "tpv_oom_has_seen"
 
 
 def map_tool_to_destination(
@@ -33,6 +36,9 @@ def map_tool_to_destination(
     configs = tpv_configs or tpv_config_files
     # TPV keeps the loaded rules, watches their files and replaces this mapper when they change.
     stock = lock_and_load_mapper(app, (referrer.id if referrer else None) or "tpv_dispatcher", configs)
+    if not hasattr(stock, _SEEN_ATTRIBUTE):
+        setattr(stock, _SEEN_ATTRIBUTE, True)
+        log_findings(app)
 
     trace = None
     if explain_collector is None and referrer and referrer.params.get("tpv_explain_on_failure"):
