@@ -68,6 +68,11 @@ class StoredJob:
         )
 
 
+def gb_hours(failure: FailedAttempt) -> float:
+    """0 if its size is unknown."""
+    return (failure.given.mem_gb or 0) * failure.seconds / 3600
+
+
 def to_bytes(size_gb: float | None) -> int | None:
     return round(size_gb * BYTES_PER_GB) if size_gb else None
 

@@ -1,0 +1,45 @@
+# ruff: noqa: F401, F811 (fixtures are imported)
+from pathlib import Path
+
+from support.history import BWA, GB, Job, any_history, history, ladder, postgres, postgres_history, tpv_oom
+
+from tpv_oom.core.record import Stop
+from tpv_oom.learning.trace import TraceRow, read_trace
+
+
+def export(tpv_oom, history):
+    outcome = tpv_oom("export", "--database", history.url)
+    assert outcome.status == 0
+    Path("trace.csv").write_text(outcome.out, encoding="utf-8")
+    return outcome
+
+
+def test_a_row_has_the_sites_own_first_request(tpv_oom, any_history):
+    any_history.add(
+        ladder(4, 8, tool=f"{BWA}/1", peak_gb=6, runtime_s=90),
+        Job("=größe;", {"tpv_mem": "2"}, peak_gb=1, input_bytes=(None,)),
+    )
+    export(tpv_oom, any_history)
+    assert list(read_trace("trace.csv")) == [
+        TraceRow("galaxy", BWA, GB, 6 * GB, 90, 4 * GB),
+        TraceRow("galaxy", "=größe;", None, GB, 3600, 2 * GB),
+    ]
+    assert "'=größe" in Path("trace.csv").read_text(encoding="utf-8")
+
+
+def test_jobs_that_cannot_be_scored_are_left_out_with_the_reason(tpv_oom, history):
+    history.add(
+        ladder(4), ladder(4), Job(peak_gb=1), ladder(4, peak_gb=1, runtime_s=None), ladder(4, stop=Stop.CEILING)
+    )
+    notes = export(tpv_oom, history).err
+    assert list(read_trace("trace.csv")) == []
+    for words in ("wrote 0 jobs", "2 jobs without a peak", "1 job of unknown memory", "1 job without a run time"):
+        assert words in notes
+
+
+def test_replay_and_report_agree_on_the_sites_waste(tpv_oom, history):
+    history.add(ladder(8, peak_gb=1), ladder(8, 16, peak_gb=10))
+    export(tpv_oom, history)
+    replayed = tpv_oom("replay", "trace.csv", "--json").json["policies"]["site"]
+    reported = tpv_oom("report", "--database", history.url, "--json").json["learning"]["would_save"]["configured"]
+    assert replayed["wasted_gb_hours"] == reported["wasted_gb_hours"] == 7 + 14

@@ -1,0 +1,291 @@
+# ruff: noqa: F401, F811 (fixtures are imported)
+import csv
+import io
+import sys
+from datetime import datetime, timedelta, timezone
+from pathlib import Path
+
+import pytest
+from support.history import (
+    BWA,
+    GB,
+    START,
+    Job,
+    any_history,
+    failure,
+    history,
+    ladder,
+    postgres,
+    postgres_history,
+    tpv_oom,
+)
+
+from tpv_oom.commands import progress
+from tpv_oom.core.causes import Cause
+from tpv_oom.core.record import PARAMETER, Attempt, FailedAttempt, Plan, Record, Stop, with_record
+from tpv_oom.database import scan
+
+
+def report(tpv_oom, history, *options):
+    return tpv_oom("report", "--database", history.url, *options)
+
+
+def with_attempts(*failures, current=None, plan=None, **job):
+    return Job(params=with_record({}, Record(failures, current, plan=plan)), **job)
+
+
+def sized(mem_gb, configured_gb):
+    return Attempt("slurm", mem_gb, sized_by="history: the peaks of 9 jobs", configured_mem_gb=configured_gb)
+
+
+def test_each_tool_is_counted_across_its_versions(tpv_oom, any_history):
+    any_history.add(
+        Job("cat1"),
+        ladder(4, tool=f"{BWA}/1"),
+        ladder(4, 8, 16, tool=f"{BWA}/1"),
+        ladder(4, 8, stop=Stop.CEILING, tool=f"{BWA}/2"),
+        ladder(4, stop=Stop.NO_RULE, tool=f"{BWA}/2"),
+        ladder(4, 8, state="running", tool=f"{BWA}/2"),
+        with_attempts(failure(10, Cause.WALLTIME), failure(None), current=Attempt(), tool=f"{BWA}/2"),
+    )
+    result = report(tpv_oom, any_history, "--json").json
+    assert [tool["tool"] for tool in result["tools"]] == [BWA, "cat1"]
+    assert result["tools"][0] == {
+        "tool": BWA,
+        "jobs": 6,
+        "memory_failures": 7,
+        "other_failures": 1,
+        "rescued": 2,
+        "lost_at_ceiling": 1,
+        "lost_below_ceiling": 1,
+        "would_retry": 0,
+        "failed_gb_hours": (4 + 8 + 4 + 8 + 4 + 4 + 10) / 2,
+        "failures_of_unknown_size": 1,
+    }
+    assert result["total"]["jobs"] == 7
+
+
+def test_the_table_has_a_row_for_each_tool_and_a_total(tpv_oom, history):
+    history.add(Job("cat1"), ladder(4, 8, 16))
+    assert report(tpv_oom, history).out.splitlines()[:4] == [
+        "jobs  memory failures  rescued  lost at ceiling  failed GB-hours  tool",
+        "   1                2        1                0              6.0  sort",
+        "   1                0        0                0              0.0  cat1",
+        "   2                2        1                0              6.0  (all tools)",
+    ]
+
+
+def test_an_empty_database_is_no_error(tpv_oom, any_history):
+    outcome = report(tpv_oom, any_history)
+    assert (outcome.status, outcome.out) == (0, "There are no jobs to report on.\n")
+
+
+def test_observe_only_shows_what_would_have_been_retried(tpv_oom, history):
+    would = "It would have been retried with 8 GB."
+    history.add(ladder(4, stop=Stop.OBSERVE_ONLY, detail=would), ladder(4, stop=Stop.OBSERVE_ONLY))
+    assert "1 job would have been retried" in report(tpv_oom, history).out
+    assert would in report(tpv_oom, history, "--job", 1).out
+
+
+@pytest.mark.parametrize(
+    ("since", "jobs"),
+    [
+        ("2025-01-01", 3),
+        ("2025-01-02", 2),
+        ("2025-01-02T00:01Z", 1),
+        ("2025-01-02T01:00+02:00", 2),
+        ("3d", 1),
+        ("1h", 0),
+    ],
+)
+def test_since_goes_by_the_jobs_end(tpv_oom, any_history, since, jobs):
+    yesterday = datetime.now(timezone.utc).replace(tzinfo=None) - timedelta(days=1)
+    any_history.add(Job(ended=yesterday), Job(), Job(ended=START + timedelta(days=1)))
+    assert report(tpv_oom, any_history, "--json", "--since", since).json["total"]["jobs"] == jobs
+
+
+@pytest.mark.parametrize("since", ["01/02/2025", "yesterday", "30", "", "9999999999d"])
+def test_a_doubtful_time_is_refused(tpv_oom, history, since):
+    outcome = report(tpv_oom, history, "--since", since)
+    assert outcome.status == 2
+    assert "--since: this is not a time" in outcome.err
+
+
+@pytest.mark.parametrize(
+    ("tool", "jobs"), [(BWA, 2), ("bwa_mem", 2), (f"{BWA}/1+galaxy0", 1), ("bwa", 0), ("%", 0), ("' OR ''='", 0)]
+)
+def test_tool_is_a_name_and_not_a_pattern(tpv_oom, history, tool, jobs):
+    history.add(Job(f"{BWA}/1+galaxy0"), Job(f"{BWA}/2"), Job(f"{BWA}2/1"), Job(None))
+    outcome = report(tpv_oom, history, "--json", "--tool", tool)
+    assert outcome.json["total"]["jobs"] == jobs
+    assert ("no job matches" in outcome.err) == (jobs == 0)
+
+
+def test_pages_cover_every_job_once_and_progress_goes_to_stderr(tpv_oom, any_history, monkeypatch):
+    monkeypatch.setattr(scan, "PAGE_JOBS", 5)
+    monkeypatch.setattr(progress, "_JOBS_PER_LOG_LINE", 10)
+    any_history.extend(Job(id=number**6) for number in range(1, 24))
+    outcome = report(tpv_oom, any_history, "--json")
+    assert outcome.json["total"]["jobs"] == 23
+    assert outcome.err == "tpv-oom: read 10 jobs (1%)\ntpv-oom: read 20 jobs (43%)\n"
+
+
+def test_on_a_terminal_the_progress_line_is_wiped_afterwards(tpv_oom, history, monkeypatch):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    history.add(Job())
+    _, line, wipe, rest = report(tpv_oom, history).err.split("\r")
+    assert (line, wipe, rest) == ("tpv-oom: read 1 job (100%)", " " * len(line), "")
+
+
+def test_a_damaged_record_is_counted_and_skipped(tpv_oom, history):
+    history.add(ladder(4, 8), Job(params={PARAMETER: "{"}), ladder(4, 8))
+    outcome = report(tpv_oom, history, "--json")
+    assert (outcome.json["damaged_records"], outcome.json["total"]["rescued"]) == (1, 2)
+    assert "Job 2: its tpv_oom_record is damaged" in outcome.err
+    assert "Its attempts are unknown" in report(tpv_oom, history, "--job", 2).out
+
+
+def test_csv_keeps_names_as_text(tpv_oom, history):
+    history.add(*(Job(name) for name in ("=1+1", "@x", "a;=b", 'c",\r\n=d')))
+    text = report(tpv_oom, history, "--csv").out
+    rows = list(csv.DictReader(io.StringIO(text)))
+    assert [(row["tool"], row["jobs"]) for row in rows] == [
+        ("'=1+1", "1"),
+        ("'@x", "1"),
+        ("a;=b", "1"),
+        ('c",  =d', "1"),
+    ]
+    assert '"a;=b"' in text
+
+
+@pytest.mark.parametrize("options", [(), ("--job", 1)])
+def test_users_text_does_not_drive_the_terminal(tpv_oom, history, options):
+    hostile = "\x1b[2J\x07\u202e\rgone"
+    failed = failure(4, evidence=hostile, stderr_tail=f"{hostile}\ud800")
+    history.add(with_attempts(failed, current=Attempt(hostile, 8), tool=hostile))
+    text = report(tpv_oom, history, *options).out
+    assert "gone" in text
+    assert text.replace("\n", "").isprintable()
+
+
+def test_a_narrow_encoding_is_no_error(tpv_oom, history, monkeypatch):
+    history.add(Job("größe"))
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "ascii"))
+    assert report(tpv_oom, history).status == 0
+    assert rb"gr\xf6\xdfe" in sys.stdout.buffer.getvalue()
+
+
+def test_a_jobs_story_has_each_attempt(tpv_oom, any_history):
+    failed = failure(4, evidence="MemoryError", stderr_tail="sorting\nMemoryError", exit_code=1, peak_bytes=4 * GB)
+    any_history.add(with_attempts(failed, current=Attempt("big", 8, 2, sized_by="scale_mem"), peak_gb=6.5))
+    assert report(tpv_oom, any_history, "--job", 1).out.splitlines() == [
+        "Job 1: sort",
+        "State ok, user 1, input 1,073,741,824 bytes",
+        "",
+        "Attempt 1: ran out of memory after 0:30:00",
+        "  given:     4 GB, 1 core, on slurm",
+        "  peak:      4 GB",
+        "  exit code: 1",
+        "  evidence:  MemoryError",
+        "  stderr ends:",
+        "    | sorting",
+        "    | MemoryError",
+        "",
+        "Attempt 2: succeeded after 1:00:00",
+        "  given:     8 GB, 2 cores, on big",
+        "  sized by:  scale_mem",
+        "  peak:      6.5 GB",
+        "",
+        "Rescued on attempt 2.",
+        "Failed attempts took 2.00 GB-hours.",
+    ]
+    attempts = report(tpv_oom, any_history, "--job", 1, "--json").json["attempts"]
+    assert [(each["mem"], each["outcome"], each["peak_bytes"]) for each in attempts] == [
+        (4, "failed", 4 * GB),
+        (8, "ok", 6.5 * GB),
+    ]
+    assert attempts[0]["stderr_tail"] == "sorting\nMemoryError"
+
+
+@pytest.mark.parametrize(
+    ("job", "words"),
+    [
+        (Job(), "No failure is recorded."),
+        (ladder(4, stop=Stop.CEILING, detail="That is the most."), "Not retried (ceiling). That is the most."),
+        (with_attempts(failure(4), plan=Plan(), state="new"), "The retry is waiting"),
+        (with_attempts(failure(4), plan=Plan(), state="deleted"), "now in the state deleted"),
+        (with_attempts(current=sized(16, 4)), "history: the peaks of 9 jobs (configured: 4 GB)"),
+    ],
+)
+def test_a_story_says_how_things_stand(tpv_oom, history, job, words):
+    history.add(job)
+    assert words in report(tpv_oom, history, "--job", 1).out
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        (("--job", 99999999999), "no job 99999999999"),
+        (("--job", "f2db41e1fa331b3e"), "not a job's number"),
+        (("--job", 1, "--csv"), "--csv does not apply"),
+        (("--plot", "losses.doc"), "End it in .png"),
+        (("--plot", "absent/losses.png"), "the folder absent does not exist"),
+    ],
+)
+def test_bad_options_name_the_fix(tpv_oom, any_history, options, words):
+    outcome = report(tpv_oom, any_history, *options)
+    assert (outcome.status, outcome.out) == (2, "")
+    assert words in outcome.err
+
+
+def test_what_learning_would_save_uses_only_earlier_jobs(tpv_oom, history):
+    history.extend(ladder(32, peak_gb=2.5) for _ in range(10))
+    would = report(tpv_oom, history, "--json").json["learning"]["would_save"]
+    assert would["configured"]["wasted_gb_hours"] == 10 * 29.5
+    assert would["raised_only"]["saved_gb_hours"] == 0
+    # The first three jobs have no history; the others get 3 GB.
+    assert would["learned"] == {"wasted_gb_hours": 92, "saved_gb_hours": 7 * 29, "first_attempt_failures": 0}
+
+
+@pytest.mark.parametrize(
+    ("job", "figures"),
+    [
+        (with_attempts(current=sized(2, 8)), {"lowered": 1, "scored_jobs": 1, "saved_gb_hours": 6}),
+        (
+            with_attempts(FailedAttempt(sized(2, 8), Cause.MEMORY, seconds=1800), current=Attempt("slurm", 8)),
+            {"lowered": 1, "failures_caused": 1, "scored_jobs": 1, "saved_gb_hours": -1},
+        ),
+        (
+            with_attempts(current=sized(16, 4), peak_gb=12),
+            {"raised": 1, "failures_avoided": 1, "scored_jobs": 1, "saved_gb_hours": 4 + 8},
+        ),
+        (with_attempts(current=sized(16, 4), peak_gb=3), {"raised": 1, "scored_jobs": 1, "saved_gb_hours": -12}),
+        (with_attempts(current=sized(16, 4)), {"raised": 1}),
+    ],
+)
+def test_what_learning_saved_counts_its_mistakes_too(tpv_oom, history, job, figures):
+    history.add(job, ladder(4, 8))
+    saved = report(tpv_oom, history, "--json").json["learning"]["saved"]
+    assert {name: value for name, value in saved.items() if value} == figures
+    assert ("It cost" in report(tpv_oom, history).out) == (saved["saved_gb_hours"] < 0)
+
+
+def test_the_plot_shows_the_tools_that_lose_and_their_names_as_text(tpv_oom, history):
+    matplotlib = pytest.importorskip("matplotlib")
+    history.add(ladder(4, 8, tool=f"{BWA}/1"), ladder(2, 4, tool=r"$\bad{$ <b>"), Job("cat1"))
+    with matplotlib.rc_context({"svg.fonttype": "none"}):
+        assert report(tpv_oom, history, "--plot", "losses.svg").status == 0
+    picture = Path("losses.svg").read_text()
+    assert picture.index(">bwa_mem<") < picture.index(r">$\bad{$ &lt;b&gt;<")
+    assert "cat1" not in picture
+
+
+def test_a_plot_of_no_failures_is_still_a_picture(tpv_oom, history):
+    pytest.importorskip("matplotlib")
+    report(tpv_oom, history, "--plot", "losses.png")
+    assert Path("losses.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_without_matplotlib_the_extra_is_named(tpv_oom, history, monkeypatch):
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    assert "tpv-oom[plot]" in report(tpv_oom, history, "--plot", "losses.png").err

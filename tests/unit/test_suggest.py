@@ -1,0 +1,98 @@
+# ruff: noqa: F401, F811 (fixtures are imported)
+import re
+from pathlib import Path
+
+import pytest
+import yaml
+from support.history import BWA, Job, any_history, history, ladder, postgres, postgres_history, tpv_oom
+from tpv.commands.linter import TPVConfigLinter
+from tpv.core.loader import TPVConfigLoader
+
+from tpv_oom.commands.suggest import tool_pattern
+
+ODD_NAMES = [
+    "default",
+    "Show beginning1",
+    "c++ (v2).*",
+    "it's: #1 {x}",
+    "a\n  b:\n    mem: 999",
+    "größe\u2028",
+    "語" * 250,
+]
+
+
+def suggest(tpv_oom, history, *options):
+    outcome = tpv_oom("suggest", "--database", history.url, *options)
+    assert outcome.status == 0, outcome.err
+    Path("learned.yml").write_text(outcome.out, encoding="ascii")
+    return outcome.out
+
+
+def sizes_for(tool_id):
+    tools = TPVConfigLoader.from_url_or_path("learned.yml").config.tools
+    return [tool.mem for pattern, tool in tools.items() if re.match(pattern, tool_id)]
+
+
+def test_an_oversized_tool_is_lowered_with_its_evidence(tpv_oom, any_history):
+    any_history.extend(ladder(32, tool=f"{BWA}/{n}", peak_gb=2 + n / 10, user=n) for n in range(1, 7))
+    text = suggest(tpv_oom, any_history)
+    assert sizes_for(f"{BWA}/9.9+galaxy1") == [3]
+    assert "# 6 jobs, of which 0 ran out of memory; peaks from 2.1 GB to 2.6 GB." in text
+    assert "# Down from 32 GB." in text
+
+
+def test_without_peaks_the_size_that_rescued_jobs_is_suggested(tpv_oom, history):
+    history.extend(ladder(4, 8, 16, user=user) for user in (1, 2, 3))
+    assert "Up from 4 GB" in suggest(tpv_oom, history)
+    assert sizes_for("sort") == [16]
+
+
+@pytest.mark.parametrize(
+    "jobs",
+    [
+        pytest.param([], id="no jobs"),
+        pytest.param([ladder(32, peak_gb=1)] * 2, id="too few"),
+        pytest.param([ladder(8, peak_gb=6)] * 9, id="about right"),
+        pytest.param([ladder(8, peak_gb=7.6)] * 9, id="tight, but all fitted"),
+        pytest.param([ladder(8, peak_gb=8)] * 9, id="page cache fills the limit"),
+        pytest.param([ladder(8, peak_gb=6)] * 30 + [ladder(8, 512, peak_gb=400)], id="one odd job"),
+        pytest.param([ladder(64, peak_gb=50), ladder(4, peak_gb=3)] * 9, id="a formula that works"),
+    ],
+)
+def test_no_entry_without_a_reason(tpv_oom, history, jobs):
+    history.extend(jobs)
+    assert yaml.safe_load(suggest(tpv_oom, history)) == {"tools": {}}
+
+
+def test_raise_only_leaves_out_the_lower_values(tpv_oom, history):
+    history.extend([ladder(32, peak_gb=1, tool="cat1"), ladder(4, 8)] * 5)
+    suggest(tpv_oom, history, "--raise-only")
+    assert (sizes_for("cat1"), sizes_for("sort")) == ([], [8])
+
+
+def test_a_size_that_varied_is_pointed_out(tpv_oom, history):
+    history.extend([ladder(16, peak_gb=1), ladder(32, peak_gb=1)] * 3)
+    assert "configured with 16 GB to 32 GB" in suggest(tpv_oom, history)
+
+
+@pytest.mark.parametrize(
+    ("tool", "matches", "others"),
+    [
+        (BWA, [BWA, f"{BWA}/0.7+galaxy1"], [f"{BWA}2/1", f"test{BWA}/1", BWA.replace(".", "x") + "/1"]),
+        ("cat", ["cat"], ["cat1", "cat/1", "cat\n", "concat"]),
+    ],
+)
+def test_a_pattern_matches_all_versions_and_no_other_tool(tool, matches, others):
+    assert [each for each in matches + others if re.match(tool_pattern(tool), each)] == matches
+
+
+def test_odd_names_stay_text_and_the_file_passes_lint_and_check(tpv_oom, history, monkeypatch):
+    history.extend(Job(name, peak_gb=index + 0.5) for index, name in enumerate(ODD_NAMES) for _ in range(5))
+    suggest(tpv_oom, history)
+    assert [sizes_for(name) for name in ODD_NAMES] == [[1], [2], [3], [4], [5], [7], [8]]
+    linter = TPVConfigLinter.from_url_or_path(["learned.yml"])
+    # This step runs mypy on Galaxy for half a minute, and the file has no code but numbers.
+    monkeypatch.setattr(linter, "lint_code", lambda loader: None)
+    linter.lint()
+    assert linter.errors + linter.warnings == []
+    assert tpv_oom("check", "learned.yml").status == 0

@@ -1,0 +1,78 @@
+"""The options with which `report`, `export` and `suggest` choose a database and its jobs."""
+
+from __future__ import annotations
+
+import argparse
+import re
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from datetime import datetime, timedelta, timezone
+from pathlib import Path
+
+from sqlalchemy import Engine
+
+from tpv_oom.commands.progress import ProgressLine
+from tpv_oom.commands.wording import counted, warn
+from tpv_oom.core.errors import InputError
+from tpv_oom.database.connection import parse_url, read_only_engine
+from tpv_oom.database.galaxy_config import configured_database, usual_config_file
+from tpv_oom.database.scan import Selection, scan_jobs
+from tpv_oom.database.stored_job import StoredJob
+
+_UNITS = {"h": timedelta(hours=1), "d": timedelta(days=1), "w": timedelta(weeks=1)}
+
+
+def add_database_options(parser: argparse.ArgumentParser) -> None:
+    source = parser.add_mutually_exclusive_group()
+    source.add_argument("--database", metavar="URL", help="Galaxy's database_connection; it is only read")
+    source.add_argument(
+        "--galaxy-config",
+        metavar="FILE",
+        help="take the URL from this galaxy.yml (default: $GALAXY_CONFIG_FILE, galaxy.yml or config/galaxy.yml)",
+    )
+    parser.add_argument(
+        "--since", metavar="WHEN", help="only jobs that ended since 2025-01-31 or 2025-01-31T14:00 (UTC), 12h, 30d, 8w"
+    )
+    parser.add_argument(
+        "--tool", action="append", default=[], metavar="ID", help="only this tool, by id or short name; may be repeated"
+    )
+    # argparse would print a URL that it did not expect, with its password.
+    parser.add_argument("stray", nargs="*", help=argparse.SUPPRESS)
+
+
+def open_database(args: argparse.Namespace) -> AbstractContextManager[Engine]:
+    if args.stray or "://" in (args.galaxy_config or ""):
+        raise InputError("an argument is out of place. Write --database URL or --galaxy-config FILE; see --help.")
+    if args.database is not None:
+        return read_only_engine(parse_url(args.database, "--database"), "--database")
+    config_file = Path(args.galaxy_config) if args.galaxy_config else usual_config_file()
+    if config_file is None:
+        raise InputError("there is no galaxy.yml here. Give --database URL or --galaxy-config FILE.")
+    return read_only_engine(*configured_database(config_file))
+
+
+def selected_jobs(args: argparse.Namespace) -> Iterator[StoredJob]:
+    """Oldest first, with progress and warnings on stderr."""
+    selection = Selection(None if args.since is None else parse_since(args.since), frozenset(args.tool))
+    jobs, damaged, first_damaged = 0, 0, None
+    with open_database(args) as engine, ProgressLine() as progress:
+        for job in scan_jobs(engine, selection, progress.show):
+            jobs += 1
+            if job.damage:
+                damaged, first_damaged = damaged + 1, first_damaged or job
+            yield job
+    if first_damaged:
+        warn(f"skipped the records of {counted(damaged, 'job')}. Job {first_damaged.id}: {first_damaged.damage}")
+    if not jobs and (args.tool or args.since):
+        warn("no job matches. --tool takes a whole id or short name, not a pattern, and --since is in UTC.")
+
+
+def parse_since(text: str) -> datetime:
+    try:
+        if span := re.fullmatch(r"(\d+)\s*([hdw])", text.strip()):
+            moment = datetime.now(timezone.utc) - int(span[1]) * _UNITS[span[2]]
+        else:
+            moment = datetime.fromisoformat(text.strip().replace("Z", "+00:00"))
+        return moment.astimezone(timezone.utc).replace(tzinfo=None) if moment.tzinfo else moment
+    except (ValueError, OverflowError):
+        raise InputError("--since: this is not a time. Write 2025-01-31, 2025-01-31T14:00, 12h, 30d or 8w.") from None

@@ -1,0 +1,62 @@
+"""Print Galaxy's job history as a trace, which `tpv-oom replay` scores before any learning is turned on.
+
+A row is a job that succeeded and has a peak, a run time and a known memory size. The trace names tools, and no users.
+
+example:
+  $ tpv-oom export --database postgresql:///galaxy --since 90d > trace.csv
+  $ tpv-oom replay trace.csv
+
+The exit status is 0 if the whole trace was written, and 2 if not.
+"""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+
+from tpv_oom.commands.database_options import add_database_options, selected_jobs
+from tpv_oom.commands.output import printable
+from tpv_oom.commands.wording import counted, print_any_text, warn
+from tpv_oom.database.stored_job import OK, StoredJob
+from tpv_oom.learning.learner import tool_key
+from tpv_oom.learning.trace import TraceRow, write_trace
+
+_WORKFLOW = "galaxy"
+_NO_PEAK = "without a peak (turn on Galaxy's cgroup job metrics)"
+_NO_RUNTIME = "without a run time (turn on Galaxy's core job metrics)"
+_NO_SIZE = "of unknown memory size (use rules_module: tpv_oom.rules)"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_database_options(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    print_any_text("utf-8")
+    left_out: Counter[str] = Counter()
+    rows = _rows(selected_jobs(args), left_out)
+    first = list(islice(rows, 1))  # If the database cannot be read, not even a header is written.
+    written = write_trace(chain(first, rows), sys.stdout)
+    warn(f"wrote {counted(written, 'job')}.")
+    for reason, jobs in left_out.most_common():
+        warn(f"left out {counted(jobs, 'job')} {reason}.")
+    return 0
+
+
+def _rows(jobs: Iterable[StoredJob], left_out: Counter[str]) -> Iterator[TraceRow]:
+    for job in jobs:
+        if job.state != OK or job.damage or not job.speaks_for_tool:
+            continue
+        seen = job.observation()
+        if seen is None or not seen.peak_bytes:
+            left_out[_NO_PEAK] += 1
+        elif seen.runtime_s is None:
+            left_out[_NO_RUNTIME] += 1
+        elif not seen.configured_bytes:
+            left_out[_NO_SIZE] += 1
+        else:
+            tool = printable(tool_key(job.tool_id)).strip() or "(no name)"
+            yield TraceRow(_WORKFLOW, tool, seen.input_bytes, seen.peak_bytes, seen.runtime_s, seen.configured_bytes)

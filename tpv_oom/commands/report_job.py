@@ -1,0 +1,130 @@
+"""One job's story, as text and JSON."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from tpv_oom.commands.output import printable
+from tpv_oom.commands.wording import counted, gb
+from tpv_oom.core.causes import Cause
+from tpv_oom.core.record import Attempt, FailedAttempt
+from tpv_oom.core.sizes import BYTES_PER_GB, format_number
+from tpv_oom.database.stored_job import ERROR_STATES, OK, StoredJob, gb_hours
+
+_FAILED_BY = {
+    Cause.MEMORY: "ran out of memory",
+    Cause.GPU_MEMORY: "ran out of GPU memory",
+    Cause.WALLTIME: "ran out of time",
+    Cause.OTHER: "failed",
+}
+
+
+def as_json(job: StoredJob) -> dict[str, object]:
+    attempts = [
+        {
+            **_given(failure.given),
+            "outcome": "failed",
+            "seconds": failure.seconds,
+            "peak_bytes": failure.peak_bytes,
+            "cause": failure.cause.value,
+            "evidence": failure.evidence,
+            "needed_gb": failure.needed_gb,
+            "exit_code": failure.exit_code,
+            "stderr_tail": failure.stderr_tail,
+        }
+        for failure in job.record.failures
+    ]
+    if last := job.last_attempt:
+        outcome = "failed" if job.state in ERROR_STATES else job.state
+        attempts.append({**_given(last), "outcome": outcome, "seconds": job.runtime_s, "peak_bytes": job.peak_bytes})
+    ending = job.record.ending
+    return {
+        "job": job.id,
+        "tool": job.tool_id,
+        "state": job.state,
+        "user_id": job.user_id,
+        "input_bytes": job.input_bytes,
+        "attempts": attempts,
+        "ending": {"stop": ending.stop.value, "detail": ending.detail} if ending else None,
+        "failed_gb_hours": round(sum(map(gb_hours, job.record.failures)), 6),
+        "damage": job.damage,
+    }
+
+
+def print_story(job: StoredJob) -> None:
+    for line in _story(job):
+        print(printable(line).rstrip())
+
+
+def _story(job: StoredJob) -> Iterator[str]:
+    record = job.record
+    user = "anonymous" if job.user_id is None else f"user {job.user_id}"
+    size = "unknown" if job.input_bytes is None else counted(job.input_bytes, "byte")
+    yield f"Job {job.id}: {job.tool_id}"
+    yield f"State {job.state}, {user}, input {size}"
+    for number, failure in enumerate(record.failures, 1):
+        yield from _attempt(number, failure.given, _FAILED_BY[failure.cause], failure.seconds, failure.peak_bytes)
+        yield from _failure(failure)
+    if job.last_attempt and not job.damage:
+        outcome = "succeeded" if job.state == OK else "failed" if job.state in ERROR_STATES else job.state
+        yield from _attempt(len(record.failures) + 1, job.last_attempt, outcome, job.runtime_s, job.peak_bytes)
+    yield ""
+    yield _conclusion(job)
+    if record.failed_sizes_gb:
+        yield f"Failed attempts took {sum(map(gb_hours, record.failures)):,.2f} GB-hours."
+
+
+def _attempt(number: int, given: Attempt, outcome: str, seconds: float | None, peak_bytes: int | None) -> Iterator[str]:
+    yield ""
+    yield f"Attempt {number}: {outcome}" + (f" after {_duration(seconds)}" if seconds is not None else "")
+    sizes = gb(given.mem_gb) if given.mem_gb else "unknown memory"
+    if given.cores:
+        sizes += f", {format_number(given.cores)} core{'s' * (given.cores != 1)}"
+    yield f"  given:     {sizes}" + (f", on {given.destination}" if given.destination else "")
+    if given.sized_by:
+        configured = f" (configured: {gb(given.configured_mem_gb)})" if given.configured_mem_gb else ""
+        yield f"  sized by:  {given.sized_by}{configured}"
+    yield f"  peak:      {gb(peak_bytes / BYTES_PER_GB) if peak_bytes else 'not recorded'}"
+
+
+def _failure(failure: FailedAttempt) -> Iterator[str]:
+    if failure.needed_gb:
+        yield f"  needed:    at least {gb(failure.needed_gb)}"
+    if failure.exit_code is not None:
+        yield f"  exit code: {failure.exit_code}"
+    if failure.evidence:
+        yield f"  evidence:  {failure.evidence}"
+    if failure.stderr_tail:
+        yield "  stderr ends:"
+        # The bar keeps a user's lines from passing for ours.
+        yield from (f"    | {line}" for line in str(failure.stderr_tail).splitlines())
+
+
+def _conclusion(job: StoredJob) -> str:
+    record = job.record
+    if job.damage:
+        return f"Its attempts are unknown: {job.damage}"
+    if record.ending:
+        return f"Not retried ({record.ending.stop.value}). {record.ending.detail}"
+    if not record.failures:
+        return "No failure is recorded."
+    if job.state == OK:
+        return f"Rescued on attempt {len(record.attempts)}."
+    if record.is_waiting and job.state == "new":
+        return "The retry is waiting for its turn."
+    return f"Retried, and now in the state {job.state}."
+
+
+def _given(attempt: Attempt) -> dict[str, object]:
+    return {
+        "mem": attempt.mem_gb,
+        "cores": attempt.cores,
+        "destination": attempt.destination,
+        "sized_by": attempt.sized_by,
+        "configured_mem": attempt.configured_mem_gb,
+    }
+
+
+def _duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes // 60}:{minutes % 60:02}:{rest:02}"

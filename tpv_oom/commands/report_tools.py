@@ -1,0 +1,121 @@
+"""The report on all tools, as text, JSON and CSV."""
+
+from __future__ import annotations
+
+import csv
+import sys
+from dataclasses import asdict, fields
+
+from tpv_oom.commands.output import print_table, printable
+from tpv_oom.commands.wording import counted
+from tpv_oom.core.spreadsheet import safe_cell
+from tpv_oom.database.savings import Sized
+from tpv_oom.database.tally import Counts, Tally
+from tpv_oom.learning.scoring import Score, Trial
+
+_HEADINGS = {
+    "jobs": "jobs",
+    "memory_failures": "memory failures",
+    "other_failures": "other failures",
+    "rescued": "rescued",
+    "lost_at_ceiling": "lost at ceiling",
+    "lost_below_ceiling": "lost below",
+    "would_retry": "would retry",
+    "failed_gb_hours": "failed GB-hours",
+}
+_ONLY_IF_ANY = ("other_failures", "lost_below_ceiling", "would_retry")
+_POLICIES = {"configured": "as configured", "raised_only": "learn", "learned": "learn and learn_lower"}
+
+
+def as_json(tally: Tally) -> dict[str, object]:
+    trial = tally.savings.trial
+    return {
+        "tools": [{"tool": tool, **_figures(counts)} for tool, counts in tally.tools()],
+        "total": _figures(tally.total()),
+        "damaged_records": tally.damaged_records,
+        "learning": {
+            "saved": _figures(tally.savings.sized),
+            "would_save": {
+                "scored_jobs": trial.configured.jobs,
+                **{policy: _score_as_json(getattr(trial, policy), trial) for policy in _POLICIES},
+            },
+        },
+    }
+
+
+def print_csv(tally: Tally) -> None:
+    # Every name is quoted, so that a spreadsheet that splits on semicolons finds no formula inside one.
+    writer = csv.writer(sys.stdout, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+    print(",".join(["tool", *(each.name for each in fields(Counts))]))
+    writer.writerows([safe_cell(printable(tool)), *_figures(counts).values()] for tool, counts in tally.tools())
+
+
+def print_text(tally: Tally) -> None:
+    total = tally.total()
+    if not total.jobs:
+        print("There are no jobs to report on.")
+        return
+    columns = [name for name in _HEADINGS if name not in _ONLY_IF_ANY or getattr(total, name)]
+    rows = [
+        [*(_cell(getattr(counts, name)) for name in columns), tool or "(no tool)"]
+        for tool, counts in [*tally.tools(), ("(all tools)", total)]
+    ]
+    print_table([*(_HEADINGS[name] for name in columns), "tool"], rows, right=range(len(columns)))
+    for paragraph in (_notes(total), _what_learning_saved(tally.savings.sized)):
+        if paragraph:
+            print("", *paragraph, sep="\n")
+    _print_trial(tally.savings.trial)
+
+
+def _notes(total: Counts) -> list[str]:
+    notes = []
+    if total.would_retry:
+        notes.append(f"Without observe_only, {counted(total.would_retry, 'job')} would have been retried.")
+    if total.failures_of_unknown_size:
+        notes.append(f"The GB-hours leave out {counted(total.failures_of_unknown_size, 'attempt')} of unknown size.")
+    return notes
+
+
+def _what_learning_saved(sized: Sized) -> list[str]:
+    if not sized.raised and not sized.lowered:
+        return []
+    effect = "saved" if sized.saved_gb_hours >= 0 else "cost"
+    return [
+        f"Learning raised {counted(sized.raised, 'job')} and lowered {sized.lowered:,}. "
+        f"It avoided {counted(sized.failures_avoided, 'failure')} and caused {sized.failures_caused:,}.",
+        f"It {effect} {abs(sized.saved_gb_hours):,.1f} GB-hours on the {counted(sized.scored_jobs, 'job')} "
+        "that can be scored.",
+    ]
+
+
+def _print_trial(trial: Trial) -> None:
+    if not trial.configured.jobs:
+        print("\nWhat learning would save is unknown: no job has a size, a run time, and a peak or a rescue.")
+        return
+    print(f"\nWhat learning would save on the {counted(trial.configured.jobs, 'job')} whose need is known:")
+    scores: dict[str, Score] = {name: getattr(trial, policy) for policy, name in _POLICIES.items()}
+    rows = [
+        (name, _cell(score.wasted_gb_hours), _cell(_saved(score, trial)), f"{score.first_attempt_failure_rate:.1%}")
+        for name, score in scores.items()
+    ]
+    print_table(("", "GB-hours wasted", "saved", "fail first"), rows, right=(1, 2, 3))
+
+
+def _score_as_json(score: Score, trial: Trial) -> dict[str, float]:
+    return {
+        "wasted_gb_hours": round(score.wasted_gb_hours, 6),
+        "saved_gb_hours": round(_saved(score, trial), 6),
+        "first_attempt_failures": score.first_attempt_failures,
+    }
+
+
+def _saved(score: Score, trial: Trial) -> float:
+    return trial.configured.wasted_gb_hours - score.wasted_gb_hours
+
+
+def _figures(counts: Counts | Sized) -> dict[str, float]:
+    return {name: round(value, 6) for name, value in asdict(counts).items()}
+
+
+def _cell(value: float) -> str:
+    return f"{value:,.1f}" if isinstance(value, float) else f"{value:,}"
