@@ -13,6 +13,7 @@ from support.history import (
     START,
     Job,
     any_history,
+    busy_site,
     history,
     ladder,
     postgres,
@@ -25,7 +26,7 @@ from tpv_oom.database import advisor as advisor_module
 from tpv_oom.database import follower
 from tpv_oom.database.advisor import HistoryAdvisor
 from tpv_oom.database.follower import Follower
-from tpv_oom.database.rounding import usable_gb
+from tpv_oom.database.site_learner import usable_gb
 
 
 @pytest.fixture(autouse=True)
@@ -86,6 +87,22 @@ def test_lowering_is_a_separate_switch(history):
     history.extend(ladder(32, peak_gb=2.5) for _ in range(10))
     assert informed(history).advise(new_job(), "sort", 32) is None
     assert informed(history, learn_lower=True).advise(new_job(), "sort", 32).mem_gb == 3
+
+
+def test_without_lowering_a_tool_that_has_run_short_is_never_lowered(history):
+    history.add(ladder(32, 64, peak_gb=40, user=2), *(ladder(32, peak_gb=2.5) for _ in range(10)))
+    assert informed(history, learn_lower=True).advise(new_job(), "sort", 32).mem_gb == 3
+    assert informed(history).advise(new_job(), "sort", 32) is None
+
+
+def test_the_tools_that_are_passed_over_would_never_be_raised(history):
+    tools = [f"tool{number}" for number in range(20)]
+    history.extend(busy_site(1000, tools))
+    raising, both = informed(history), informed(history, learn_lower=True)
+    passed_over = [tool for tool in tools if not raising.has_history(tool)]
+    advice = [both.advise(new_job(input_bytes=size * GB), tool, 8) for tool in passed_over for size in (0, 1, 50)]
+    assert 0 < len(passed_over) < len(tools)
+    assert max(each.mem_gb for each in advice if each) < 8
 
 
 def test_a_users_own_tool_is_not_sized_as_its_namesake(history):

@@ -64,6 +64,18 @@ def test_no_entry_without_a_reason(tpv_oom, history, jobs):
     assert yaml.safe_load(suggest(tpv_oom, history)) == {"tools": {}}
 
 
+def test_a_margin_stops_at_the_largest_size_that_the_site_has_given(tpv_oom, history):
+    history.extend(ladder(8, 16, 32, peak_gb=31, user=user) for user in range(1, 7))
+    suggest(tpv_oom, history)
+    assert sizes_for("sort") == [32]
+
+
+def test_where_limits_are_not_enforced_the_peaks_decide(tpv_oom, history):
+    history.extend(ladder(4, peak_gb=9, user=user) for user in range(1, 7))
+    suggest(tpv_oom, history)
+    assert sizes_for("sort") == [10]
+
+
 def test_raise_only_leaves_out_the_lower_values(tpv_oom, history):
     history.extend([ladder(32, peak_gb=1, tool="cat1"), ladder(4, 8)] * 5)
     suggest(tpv_oom, history, "--raise-only")

@@ -78,7 +78,7 @@ def _draw_bars(figure: Any, shown: Sequence[tuple[str, Counts]]) -> None:
     jobs.set_xlim(0, max(ends) * 1.05 or 1)
     jobs.set_xlabel("jobs")
     jobs.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-    jobs.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=len(_OUTCOMES), frameon=False, borderaxespad=0)
+    jobs.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=len(_OUTCOMES), frameon=False, borderaxespad=0)
     for axes in (memory, jobs):
         axes.spines[["top", "right"]].set_visible(False)
         axes.tick_params(axis="y", length=0)

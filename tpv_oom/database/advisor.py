@@ -16,8 +16,8 @@ from tpv_oom.core.settings import Settings
 from tpv_oom.database.faults import explain
 from tpv_oom.database.follower import Follower
 from tpv_oom.database.inputs import live_input_bytes
-from tpv_oom.database.rounding import RoundingLearner, to_gb
-from tpv_oom.database.stored_job import to_bytes, user_key
+from tpv_oom.database.site_learner import SiteLearner
+from tpv_oom.database.stored_job import to_bytes, to_gb, user_key
 from tpv_oom.mapping.advice import Advice
 
 log = logging.getLogger(__name__)
@@ -34,7 +34,7 @@ class HistoryAdvisor:
         self._settings = settings
         self._patterns = [re.compile(pattern) for pattern in settings.learn]
         self._is_chosen = lru_cache(maxsize=20_000)(self._matches_a_pattern)
-        self._learner = RoundingLearner()
+        self._learner = SiteLearner()
         self._follower = Follower(engine, self._is_chosen)
         self._is_up_to_date = False
         self._reading_has_failed = False
@@ -52,7 +52,9 @@ class HistoryAdvisor:
             self._thread.join(_STOP_WAIT_SECONDS)
 
     def has_history(self, tool_id: str) -> bool:
-        return self._is_up_to_date and bool(tool_id) and self._is_chosen(tool_id) and self._learner.knows(tool_id)
+        if not (self._is_up_to_date and tool_id and self._is_chosen(tool_id)):
+            return False
+        return self._learner.knows(tool_id) if self._settings.learn_lower else self._learner.may_raise(tool_id)
 
     def advise(self, job: Any, tool_id: str, configured_gb: float) -> Advice | None:
         try:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from tpv_oom.core.sizes import BYTES_PER_GB, exceeds
-from tpv_oom.database.rounding import RoundingLearner
+from tpv_oom.database.site_learner import SiteLearner
 from tpv_oom.database.stored_job import StoredJob, gb_hours, to_bytes
 from tpv_oom.learning.learner import Observation
 from tpv_oom.learning.scoring import Score, Trial
@@ -28,7 +28,7 @@ class Savings:
 
     def __init__(self) -> None:
         self.sized = Sized()
-        self.trial = Trial(learner=RoundingLearner())
+        self.trial = Trial(learner=SiteLearner())
 
     def add(self, job: StoredJob) -> None:
         observation = job.observation()

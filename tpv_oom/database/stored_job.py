@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 from tpv_oom.core.causes import Cause
 from tpv_oom.core.record import Attempt, FailedAttempt, Record
-from tpv_oom.core.sizes import BYTES_PER_GB
+from tpv_oom.core.sizes import BYTES_PER_GB, tidy
 from tpv_oom.learning.learner import Observation
 
 OK = "ok"
@@ -73,8 +74,14 @@ def gb_hours(failure: FailedAttempt) -> float:
     return (failure.given.mem_gb or 0) * failure.seconds / 3600
 
 
+@lru_cache(maxsize=1024)  # The jobs that the learner remembers then share a few numbers, and are quicker to scan.
 def to_bytes(size_gb: float | None) -> int | None:
     return round(size_gb * BYTES_PER_GB) if size_gb else None
+
+
+def to_gb(size_bytes: int) -> float:
+    """The inverse of `to_bytes`, without its noise."""
+    return tidy(round(size_bytes / BYTES_PER_GB, 8))
 
 
 def user_key(user_id: int | None) -> str | None:

@@ -1,12 +1,12 @@
-"""Turn the learner's bytes into a `mem:` value that the site's templates can take."""
+"""The learner as a Galaxy site uses it: its bytes become `mem:` values that the site's templates can take."""
 
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 
 from tpv_oom.core.sizes import BYTES_PER_GB, tidy
-from tpv_oom.learning.learner import Learner, Prediction
+from tpv_oom.database.stored_job import to_gb
+from tpv_oom.learning.learner import Learner, Prediction, tool_key
 
 
 def usable_gb(request_bytes: int, configured_gb: float | None) -> float:
@@ -20,13 +20,13 @@ def usable_gb(request_bytes: int, configured_gb: float | None) -> float:
     return tidy(size_gb)
 
 
-def to_gb(size_bytes: int) -> float:
-    """The inverse of `to_bytes`, without its noise."""
-    return tidy(round(size_bytes / BYTES_PER_GB, 8))
-
-
-class RoundingLearner(Learner):
+class SiteLearner(Learner):
     """Predicts what a job would really be given, so that the report's estimate and the live advice agree."""
+
+    def may_raise(self, tool: str) -> bool:
+        """Only running short justifies a raise. Most tools never do, and this costs far less than `predict`."""
+        history = self._histories.get(tool_key(tool))
+        return history is not None and bool(history.rescues or history.shortages)
 
     def predict(
         self, tool: str, input_bytes: int | None, configured_bytes: int, user: str | None = None
@@ -35,4 +35,6 @@ class RoundingLearner(Learner):
         if prediction is None:
             return None
         request_bytes = round(usable_gb(prediction.request_bytes, to_gb(configured_bytes)) * BYTES_PER_GB)
-        return None if request_bytes == configured_bytes else replace(prediction, request_bytes=request_bytes)
+        if request_bytes == configured_bytes:
+            return None
+        return Prediction(request_bytes, prediction.jobs, prediction.reason)

@@ -1,0 +1,132 @@
+"""Compare the time to map a job with learning and without, with a long made-up history in the database.
+
+The rules are the shared TPV database, a scale_mem rule and some destinations. The advisor's thread runs throughout,
+and each job is mapped both ways in turn. Time is the mapping thread's CPU time; the history thread's share of one core
+is given apart, because it takes Python's lock from mapping for that long. A million jobs take about 1.5 GB of disk.
+
+example:
+  python benchmarks/learning_mapping.py tpv-shared-database/tools.yml
+"""
+
+from __future__ import annotations
+
+import argparse
+import logging
+import random
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+from tpv.commands.test import mock_galaxy
+from tpv.core.loader import TPVConfigLoader
+from tpv.core.mapper import EntityToDestinationMapper
+
+from tpv_oom.commands.output import print_table
+from tpv_oom.core.settings import Settings
+from tpv_oom.database.advisor import HistoryAdvisor
+from tpv_oom.mapping.mapper import map_job, sizes_of
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from support.history import GB, History, busy_site
+
+TOOLS = 200
+RULE = {"condition": "memory_limit_reached and attempt <= 4", "scale_mem": 2, "max_mem": 512}
+
+
+def site_mapper(shared: TPVConfigLoader, destinations: int) -> EntityToDestinationMapper:
+    site = {
+        "tools": {"default": {"abstract": True, "resubmit": {"more_memory": RULE}}},
+        "destinations": {
+            f"slurm{number}": {"inherits": "tpvdb_slurm", "max_accepted_mem": 1024 // 2**number}
+            for number in range(destinations)
+        },
+    }
+    return EntityToDestinationMapper(TPVConfigLoader(site, parent=shared))
+
+
+def plain_tools(shared: TPVConfigLoader) -> list[str]:
+    """Tools that the mocks can map: no code that reads a job's parameters, and no required tags."""
+    plain = [
+        pattern.removesuffix(".*") + "1.0"
+        for pattern, tool in shared.config.tools.items()
+        if pattern.endswith("/.*")
+        and pattern.count("*") == 1
+        and not tool.rules
+        and not tool.tpv_tags.require
+        and "job" not in f"{tool.mem}{tool.cores}{tool.env}"
+    ]
+    return random.Random(0).sample(plain, TOOLS)
+
+
+def new_jobs(tools: list[str]) -> list[dict[str, Any]]:
+    chance, app, jobs = random.Random(1), mock_galaxy.App(create_model=True), []
+    for tool in tools:
+        job = mock_galaxy.Job()
+        job.user_id = chance.randrange(1, 51)
+        dataset = mock_galaxy.Dataset("input", int(chance.lognormvariate(0, 1) * GB))
+        job.add_input_dataset(mock_galaxy.DatasetAssociation("input", dataset))
+        user = mock_galaxy.User("user", "user@example.org")
+        jobs.append({"app": app, "tool": mock_galaxy.Tool(tool), "user": user, "job": job})
+    return jobs
+
+
+def compare(mapper: Any, advisor: HistoryAdvisor, jobs: list[dict[str, Any]], rounds: int) -> list[str]:
+    resized = sum(bool(sizes_of(map_job(mapper, None, advisor, **job)).sized_by) for job in jobs)
+    seconds = {None: 0.0, advisor: 0.0}
+    for turn in range(rounds):
+        for job in jobs:
+            for each in (None, advisor) if turn % 2 else (advisor, None):
+                start = time.thread_time()
+                map_job(mapper, None, each, **job)
+                seconds[each] += time.thread_time() - start
+    without, with_learning = (1e6 * total / rounds / len(jobs) for total in seconds.values())
+    asked = sum(advisor.has_history(job["tool"].id) for job in jobs)
+    shares = [f"{count / len(jobs):.0%}" for count in (asked, resized)]
+    return [*shares, f"{without:.0f}", f"{with_learning:.0f}", f"{with_learning / without:.3f}"]
+
+
+def other_threads_seconds() -> float:
+    return time.process_time() - time.thread_time()
+
+
+def start_and_wait(advisor: HistoryAdvisor, tools: list[str]) -> None:
+    started, worked = time.monotonic(), other_threads_seconds()
+    advisor.start()
+    while not any(map(advisor.has_history, tools)):
+        if time.monotonic() > started + 1800:
+            raise SystemExit("The history was not read, or is too short.")
+        time.sleep(0.1)
+    seconds, worked = time.monotonic() - started, other_threads_seconds() - worked
+    print(f"First pass: {seconds:.0f} s, with {worked:.1f} s of CPU time ({worked / seconds:.1%} of a core).")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("shared", metavar="TOOLS.yml", help="the shared TPV database")
+    parser.add_argument("--jobs", type=int, default=1_000_000, help="jobs in the database (default: 1000000)")
+    parser.add_argument("--rounds", type=int, default=10, help="times that each tool is mapped (default: 10)")
+    args = parser.parse_args()
+    logging.disable(logging.INFO)  # The mocks turn on debug output, whose cost would flatter the ratio.
+    shared = TPVConfigLoader.from_url_or_path(args.shared)
+    tools, rows = plain_tools(shared), []
+    with tempfile.TemporaryDirectory() as folder:
+        history = History(f"sqlite:///{folder}/universe.sqlite")
+        history.extend(busy_site(args.jobs, tools))
+        for name, lower in (("learn", False), ("learn and learn_lower", True)):
+            advisor = HistoryAdvisor(history.engine, Settings(learn=(".*",), learn_lower=lower))
+            start_and_wait(advisor, tools)
+            started, worked = time.monotonic(), other_threads_seconds()
+            for destinations in (1, 5):
+                mapper = site_mapper(shared, destinations)
+                rows.append([name, destinations, *compare(mapper, advisor, new_jobs(tools), args.rounds)])
+            seconds, worked = time.monotonic() - started, other_threads_seconds() - worked
+            print(f"While mapping, for {seconds:.0f} s: {abs(worked) / seconds:.2%} of a core.")
+            advisor.stop()
+    header = ("settings", "destinations", "predicted", "resized", "µs without", "µs with", "ratio")
+    print_table(header, rows, right=range(1, len(header)))
+
+
+if __name__ == "__main__":
+    main()
