@@ -28,10 +28,8 @@ class OneServer:
         self._stack.close()
         self.galaxy, self._arguments, self.log_seen = None, None, 0
 
-    def new_log(self):
-        log = self.galaxy.log if self.galaxy else ""
-        news, self.log_seen = log[self.log_seen :], len(log)
-        return news
+    def unseen_log(self):
+        return self.galaxy.log[self.log_seen :] if self.galaxy else ""
 
 
 @pytest.fixture(scope="session")
@@ -41,11 +39,19 @@ def one_server():
     server.stop()
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.failed and (server := getattr(item, "funcargs", {}).get("one_server")):
+        report.sections.append(("Galaxy's log", server.unseen_log()[-20_000:]))
+    return report
+
+
 @pytest.fixture
 def start_galaxy(one_server, request):
     """Takes the arguments of `Galaxy`. The test fails if we log an error, unless it is marked `logs_errors`."""
     yield one_server
-    log = one_server.new_log()
-    request.node.add_report_section("teardown", "Galaxy's log", log[-20_000:])
+    log = one_server.unseen_log()
+    one_server.log_seen += len(log)
     if not request.node.get_closest_marker("logs_errors"):
         assert not OUR_ERRORS.findall(log)

@@ -24,7 +24,7 @@ def while_waiting(decision: Decision) -> str:
     record, failure = decision.record, decision.record.failures[-1]
     had = f" with {_gb([failure.given.mem_gb])}" if failure.cause is Cause.MEMORY and failure.given.mem_gb else ""
     happened = f"{_WHAT_HAPPENED[failure.cause]}{had} on attempt {len(record.failures)}."
-    return _sentences(happened, f"It will run again{_what_next(decision)}.", record.plan and record.plan.message)
+    return _sentences(happened, f"It will run again{_what_next(decision)}.", rule_message(record))
 
 
 def after_last_failure(record: Record) -> str | None:
@@ -42,8 +42,8 @@ def after_last_failure(record: Record) -> str | None:
     return _sentences(f"{headline}.", record.ending.detail)
 
 
-def after_success(record: Record) -> str | None:
-    """Only a rule's own `message` stays: a rescue needs no notice."""
+def rule_message(record: Record) -> str | None:
+    """All that stays after a success: a rescue needs no notice of ours."""
     return record.plan.message if record.plan else None
 
 

@@ -7,7 +7,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from tpv_oom.checking.startup import log_findings
 from tpv_oom.core.settings import Settings
+from tpv_oom.database.advisor import HistoryAdvisor
 from tpv_oom.handler.runner import ResubmitHandler
 from tpv_oom.handler.runner_hooks import hook_runner
 from tpv_oom.handler.site import Site
@@ -35,4 +37,9 @@ def install(app: Any, settings: Settings) -> Callable[[], None]:
         ", ".join(runners),
         site.stop_file,
     )
-    return lambda: None
+    log_findings(app)
+    if not settings.learn:
+        return lambda: None
+    site.advisor = advisor = HistoryAdvisor(app.model.engine, settings)
+    advisor.start()
+    return advisor.stop

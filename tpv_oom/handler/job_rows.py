@@ -104,7 +104,7 @@ def _failure_is_recorded(job: Any, record: Record) -> bool:
 
 @contextmanager
 def _locked(wrapper: Any, states: Sequence[str]) -> Iterator[Any]:
-    """The job as it is now, or None if it is in another state. SQLite has no SELECT FOR UPDATE, but locks on a write."""
+    """The job as it is now, or None if it is in another state. SQLite takes a lock only for a write."""
     session = wrapper.sa_session
     try:
         lock = update(Job).where(Job.id == wrapper.job_id, Job.state.in_(states)).values(state=Job.state)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 import time
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from galaxy.jobs import JobDestination
@@ -13,11 +12,9 @@ from tpv.rules.gateway import ACTIVE_DESTINATION_MAPPERS
 
 from tpv_oom.core.decision import CannotRetry, require_growth
 from tpv_oom.core.record import PARAMETER, Plan, Record, Stop, without_record
-from tpv_oom.core.rules import RawRule
 from tpv_oom.handler import job_rows
 from tpv_oom.handler.site import BREAKER_IS_OPEN
-from tpv_oom.mapping.attempts import attempt_at, refusal
-from tpv_oom.mapping.side_effects import has_side_effects, own_rules
+from tpv_oom.mapping.attempts import attempt_at, begin_attempt, refusal
 
 if TYPE_CHECKING:
     from tpv_oom.handler.wrapper import AttemptWrapper
@@ -70,13 +67,11 @@ class PickupMapper(JobRunnerMapper):  # type: ignore[misc]
 
     def record_for(self, destination: JobDestination, record: Record | None) -> Record | None:
         """The record with an attempt at `destination` begun. None for a job in which we have no part."""
-        is_static = self._is_static(destination)
-        same_place = destination.id if is_static else record and record.plan and record.plan.target
-        attempt = attempt_at(destination, same_place)
-        rules = self._rules_in_force(destination, is_static)
-        if not (record or rules or attempt.sized_by):
-            return None
-        return replace(record or Record(), current=attempt, rules=tuple(rules), ending=None)
+        wrapper = self.job_wrapper
+        # While we only observe, Galaxy's own handler must go on seeing the rules of tools with side effects.
+        tool = None if wrapper.site.settings.observe_only else wrapper.tool
+        begun = begin_attempt(record, destination, self.job_config, tool, list(ACTIVE_DESTINATION_MAPPERS.values()))
+        return begun if record or begun.rules or begun.attempts[-1].sized_by else None
 
     def _map_retry(self, record: Record, plan: Plan) -> JobDestination:
         wrapper = self.job_wrapper
@@ -130,23 +125,6 @@ class PickupMapper(JobRunnerMapper):  # type: ignore[misc]
     def _give_up(self, stop: Stop, detail: str) -> NoReturn:
         self.awaits_dispatch = False
         raise JobMappingException(self.job_wrapper.abandon_retry(stop, detail))
-
-    def _is_static(self, destination: JobDestination) -> bool:
-        """A dynamic rule can give its destination the id of a configured one."""
-        return any(
-            (each.id, each.runner, each.resubmit) == (destination.id, destination.runner, destination.resubmit)
-            and each.params.items() <= destination.params.items()
-            for each in self.job_config.destinations.get(destination.id, ())
-        )
-
-    def _rules_in_force(self, destination: JobDestination, is_static: bool) -> list[RawRule]:
-        rules: list[RawRule] = [dict(rule) for rule in destination.resubmit or ()]
-        tool = self.job_wrapper.tool
-        if not rules or tool is None or self.job_wrapper.site.settings.observe_only or not has_side_effects(tool):
-            return rules
-        if is_static:
-            return [] if destination.resubmit == self.job_config.default_resubmits else rules
-        return own_rules(rules, tool.id, list(ACTIVE_DESTINATION_MAPPERS.values()))
 
 
 def map_afresh(wrapper: AttemptWrapper, target: str | None) -> JobDestination:

@@ -185,7 +185,7 @@ class AttemptWrapper(JobWrapper):  # type: ignore[misc]
         if record and record.failures and not self.site.settings.observe_only:
             job = self.get_job()
             failed = any(output.state == output.states.ERROR for output in job_rows.outputs(job))
-            self._update_infos(job, messages.after_last_failure(record) if failed else messages.after_success(record))
+            self._update_infos(job, messages.after_last_failure(record) if failed else messages.rule_message(record))
         super()._fix_output_permissions()
 
     def _update_infos(self, job: Any, headline: str | None) -> None:

@@ -5,7 +5,7 @@ from support.galaxy import file_present, query, states_of, wait_for_retry
 
 from tpv_oom.harness.api import wait_for
 
-REFUSES_LEFTOVERS = "[ ! -e leftover ] && [ ! -e $TMPDIR/leftover ] && touch leftover $TMPDIR/leftover"
+REFUSES_LEFTOVERS = "[ ! -e leftover ] && [ ! -e ../leftover ] && touch leftover ../leftover"
 
 
 @pytest.mark.parametrize(
@@ -96,7 +96,7 @@ def test_a_workflows_later_steps_wait_through_the_retries(galaxy):
         return {"id": number, "type": "tool", "tool_id": tool, "tool_state": state, "input_connections": connections}
 
     steps = {"0": step(0, "gated", 20), "1": step(1, "hog", 10), "2": step(2, "hog", 1)}
-    workflow = {"a_galaxy_workflow": "true", "format-version": "0.1", "name": "A, B, C", "steps": steps}
+    workflow = {"a_galaxy_workflow": "true", "format-version": "0.1", "name": "ABC", "annotation": "", "steps": steps}
     workflow_id = galaxy.api("POST", "workflows", {"workflow": workflow})["id"]
     with file_present(galaxy.folder / "gate"):
         invocation = galaxy.api("POST", f"workflows/{workflow_id}/invocations", {"history_id": galaxy.history_of()})

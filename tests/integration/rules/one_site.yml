@@ -29,6 +29,9 @@ tools:
     scheduling: {require: [unlimited]}
     resubmit:
       more_memory: {<<: *up_to_nine, max_mem: 50%}
+  reported:
+    resubmit:
+      more_memory: {<<: *up_to_nine, max_mem: 40}
   no_bound:
     resubmit:
       again: {condition: any_failure, destination: tpv_dispatcher}

@@ -1,0 +1,28 @@
+# A GB of TPV is 5 MB of Slurm's, above what the job script takes.
+global:
+  default_inherits: default
+tools:
+  default:
+    mem: 10
+    resubmit:
+      more_memory:
+        condition: memory_limit_reached and memory_failures <= 3
+        destination: tpv_dispatcher
+        scale_mem: 2
+      more_time:
+        condition: walltime_reached and walltime_failures <= 1
+        destination: tpv_dispatcher
+        scale_time: 5
+  held:
+    params:
+      job_--begin: "{'now+3600' if retry.attempt == 2 else 'now'}"
+destinations:
+  cluster:
+    runner: cli
+    params:
+      shell_plugin: LocalShell
+      job_plugin: Slurm
+      job_--mem: "{int(mem * 5)}"
+      job_time: "{retry.time_factor}"
+    env:
+      GALAXY_MEMORY_MB: "{int(mem * 5)}"

@@ -1,0 +1,129 @@
+"""The handler's switches and limits."""
+
+import socket
+
+import pytest
+from support.galaxy import RULES, SAMPLES, file_present, log_lines_of, record_of, states_of, wait_for_retry
+
+from tpv_oom.core.record import Stop
+from tpv_oom.harness import HarnessError
+from tpv_oom.harness.api import wait_for
+
+TPV_FILES = [SAMPLES / "scale_mem.yml", RULES / "gate.yml"]
+STATIC = {
+    "environments": {
+        "static": {"runner": "local", "resubmit": [{"condition": "memory_limit_reached and attempt < 2"}]},
+        "by_default": {"runner": "local"},
+    }
+}
+STATIC_TOOLS = [{"id": name, "environment": name} for name in STATIC["environments"]]
+
+
+@pytest.fixture(scope="module")
+def statsd():
+    with socket.socket(type=socket.SOCK_DGRAM) as server:
+        server.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 22)
+        server.bind(("127.0.0.1", 0))
+        server.setblocking(False)
+        yield server
+
+
+def received(server):
+    packets = []
+    try:
+        while True:
+            packets.append(server.recv(4096).decode())
+    except BlockingIOError:
+        return packets
+
+
+@pytest.fixture
+def galaxy(start_galaxy, statsd):
+    return start_galaxy(
+        TPV_FILES,
+        tools=["hog", "gated", "broken", "static", "by_default"],
+        handler={"diagnose": False, "max_attempts": 3, "max_wait_seconds": 8, "breaker_jobs": 3},
+        job_config={
+            "runners": {"old": {"load": "galaxy.jobs.runners.condor:CondorJobRunner"}},
+            "execution": STATIC,
+            "tools": STATIC_TOOLS,
+        },
+        galaxy_config={
+            "default_job_resubmission_condition": "any_failure",
+            "statsd_host": "127.0.0.1",
+            "statsd_port": statsd.getsockname()[1],
+        },
+    )
+
+
+def test_with_the_diagnosis_off_only_galaxys_verdict_counts(galaxy):
+    assert galaxy.run(script="echo std::bad_alloc >&2; exit 1").sizes_gb == [5]
+    assert galaxy.run(need_gb=10).sizes_gb == [5, 10]
+
+
+def test_the_default_resubmission_condition_stops_at_the_adjusted_limit(galaxy):
+    job = galaxy.run("by_default", script="exit 1")
+    assert (job.state, len(job.attempts)) == ("error", 3)
+
+
+def test_a_retry_that_waits_too_long_fails_with_a_message(galaxy):
+    with file_present(galaxy.folder / "gate"):
+        job = galaxy.submit("gated", need_gb=10)
+        wait_for_retry(galaxy, job)
+        job.wait()
+    assert (job.state, job.sizes_gb) == ("error", [5])
+    assert "The retry waited more than 8 seconds" in job.info
+
+
+def test_a_broken_tool_does_not_climb_the_ladder_once_for_each_job(galaxy):
+    jobs = [galaxy.submit("broken", script="exit 42") for _ in range(24)]
+    assert {job.wait().state for job in jobs} == {"error"}
+    assert sum(len(job.attempts) == 4 for job in jobs) <= 6
+    assert galaxy.log.count("the breaker is open for the tool broken") == 1
+    latecomer = galaxy.run("broken", script="exit 42")
+    assert latecomer.sizes_gb == [5]
+    assert "Retries are paused for your jobs with this tool" in latecomer.info
+    assert galaxy.run("broken", need_gb=10, user="other@example.org").sizes_gb == [5, 10]
+    assert galaxy.run("hog", need_gb=10).sizes_gb == [5, 10]
+
+
+def test_counters_reach_statsd(galaxy, statsd):
+    received(statsd)
+    galaxy.run(need_gb=20)
+    counters = []
+
+    def rescue_is_counted():
+        counters.extend(packet for packet in received(statsd) if "tpv_oom" in packet)
+        return any("rescued" in packet for packet in counters)
+
+    wait_for(rescue_is_counted, "the counters", 30)
+    assert counters == ["galaxy.tpv_oom.retried:1|c"] * 2 + ["galaxy.tpv_oom.rescued:1|c"]
+
+
+def test_a_runner_that_cannot_work_gets_a_warning(galaxy):
+    assert wait_for(lambda: "Failures on the runner old never reach the handler" in galaxy.log, "the warning", 60)
+
+
+def test_observing_records_what_would_be_retried_and_changes_nothing(start_galaxy):
+    galaxy = start_galaxy(
+        TPV_FILES,
+        tools=["hog", "static"],
+        handler={"observe_only": True},
+        job_config={"execution": STATIC, "tools": STATIC_TOOLS},
+    )
+    job = galaxy.run(need_gb=10)
+    assert (job.state, job.sizes_gb) == ("error", [5])
+    assert job.info.startswith("Traceback")
+    assert "resubmitted" not in states_of(galaxy, job)
+    assert record_of(galaxy, job).ending.stop is Stop.OBSERVE_ONLY
+    assert "It would have been retried with 10 GB on small_nodes." in log_lines_of(galaxy, job)[0]
+    # A rule that worked without us goes on working.
+    assert len(galaxy.run("static", script="exit 42").attempts) == 2
+
+
+@pytest.mark.slow
+def test_a_misspelt_setting_stops_galaxy_and_names_the_fix(start_galaxy):
+    with pytest.raises(
+        HarnessError, match=r"job_conf.yml, the tpv-oom runner: observe_onyl: .* Did you mean observe_only"
+    ):
+        start_galaxy(TPV_FILES, handler={"observe_onyl": True})

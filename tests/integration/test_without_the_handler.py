@@ -1,0 +1,47 @@
+"""What Galaxy does alone. These show that the other tests can fail."""
+
+import pytest
+from support.galaxy import GALAXY_RELEASE, SAMPLES, WITH_SITE_PLUGINS
+
+from tpv_oom.harness.api import wait_for
+
+RECIPE = [SAMPLES / "recipe.yml"]
+STOCK_LADDER = [5, 10, 20, 40] if GALAXY_RELEASE >= (26, 1) else [5, 10]
+
+
+def test_galaxy_before_26_1_stops_after_the_second_attempt(start_galaxy):
+    galaxy = start_galaxy(RECIPE, rules_module="tpv.rules", handler=False)
+    assert galaxy.run(need_gb=40).sizes_gb == STOCK_LADDER
+
+
+def test_galaxy_keeps_every_attempts_output_and_misses_a_silent_kill(start_galaxy):
+    galaxy = start_galaxy(RECIPE, rules_module="tpv.rules", handler=False)
+    assert galaxy.run(need_gb=10).output == "attempt 1\nattempt 2\n"
+    # Only the recipe's any_failure rule fires.
+    assert len(galaxy.run(script="kill -9 $$").attempts) < 4
+
+
+@pytest.mark.slow
+@pytest.mark.logs_errors
+@pytest.mark.skipif(GALAXY_RELEASE < (26, 1), reason="Earlier releases never get that far")
+def test_on_galaxy_26_1_a_job_that_outgrows_every_destination_blocks_all_others(start_galaxy, tmp_path):
+    rules = tmp_path / "recipe.yml"
+    rules.write_text(RECIPE[0].read_text().replace("max_accepted_mem: 64", "max_accepted_mem: 16"))
+    galaxy = start_galaxy([rules], rules_module="tpv.rules", handler=False)
+    stuck = galaxy.submit(need_gb=40)
+    wait_for(lambda: "Exception in monitor_step" in galaxy.log, "Galaxy to trip over the retry", 60)
+    other = galaxy.submit()
+    steps = galaxy.log.count("Exception in monitor_step")
+    wait_for(lambda: galaxy.log.count("Exception in monitor_step") > steps + 10, "ten more tries", 60)
+    assert (stuck.state, other.state) == ("resubmitted", "new")
+
+
+@pytest.mark.logs_errors
+def test_if_a_part_of_galaxy_is_missing_we_say_so_and_galaxy_carries_on(start_galaxy):
+    runners = {"older_galaxy": {"load": "older_galaxy:LacksAPart"}}
+    galaxy = start_galaxy(RECIPE, rules_module="tpv.rules", job_config={"runners": runners}, env=WITH_SITE_PLUGINS)
+    assert "tpv-oom IS NOT ACTIVE" in galaxy.log
+    assert "JobWrapper.queue_with_limit is missing" in galaxy.log
+    job = galaxy.run(need_gb=40)
+    assert job.sizes_gb == STOCK_LADDER
+    assert job.output.startswith("attempt 1\n")
