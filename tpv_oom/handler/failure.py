@@ -53,6 +53,9 @@ def _handle(site: Site, wrapper: AttemptWrapper, runner: Any, job_state: Any) ->
     for problem in decision.problems:
         site.report_once(problem)
 
+    if wrapper.is_outlived():  # Another report of this failure came first, and `facts` may count its retry.
+        job_state.runner_state_handled = True
+        return
     if site.settings.observe_only and _galaxy_takes_it(site, runner, job_state, record):
         log.info("(%s) tpv-oom only observes, and Galaxy resubmitted the job itself", wrapper.job_id)
         return
@@ -89,6 +92,8 @@ def _is_still_wanted(site: Site, wrapper: AttemptWrapper, job_state: Any) -> boo
 
 def _galaxy_takes_it(site: Site, runner: Any, job_state: Any, record: Record) -> bool:
     """While we only observe, the rules that worked without us go on working."""
+    if pulsar.is_hidden_from_galaxy(job_state):
+        return False
     job_state.job_destination = copy.copy(job_state.job_destination)
     job_state.job_destination.resubmit = [rule for rule in record.rules if galaxy_understands(rule)]
     galaxy_resubmit.failure(site.app, runner, job_state)

@@ -34,7 +34,9 @@ def write_tools(folder: Path, tools: Iterable[str | Path]) -> None:
         if isinstance(tool, str):
             hog = ElementTree.parse(_HERE / "hog.xml")
             hog.getroot().set("id", tool)
-            hog.write(path)
+            # Pulsar would run a copy of the hog, which has no journal beside it.
+            text = ElementTree.tostring(hog.getroot(), "unicode")
+            path.write_text(text.replace("$__tool_directory__", str(path.parent)))
         ElementTree.SubElement(toolbox, "tool", file=str(path))
     ElementTree.ElementTree(toolbox).write(folder / "tool_conf.xml")
 

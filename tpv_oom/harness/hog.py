@@ -25,8 +25,8 @@ _MOST_BYTES = 512 * 1024**2
 
 def main(order_file: str, output: str) -> int:
     order = json.loads(Path(order_file).read_text())
-    # Galaxy and Pulsar both run a job in <job id>/working.
-    journal = Path(__file__).parent / "journal" / f"{Path.cwd().parent.name}.runs"
+    # Galaxy and Pulsar both run a job in <job id>/working. On Pulsar, a retry's id can have leading zeros.
+    journal = Path(__file__).parent / "journal" / f"{Path.cwd().parent.name.lstrip('0')}.runs"
     number = 1 + (journal.read_text().count('"started"') if journal.exists() else 0)
     mem_gb = _given_gb()
     _note(journal, started=time.time(), mem_gb=mem_gb, env=dict(os.environ))
