@@ -1,0 +1,51 @@
+from tpv_oom.core.breaker import Breaker
+
+KEY = ("bwa", 1)
+
+
+def opened(now=0):
+    breaker = Breaker(jobs=3, seconds=100)
+    assert [breaker.ladder_lost(KEY, job_id, now) for job_id in range(4)] == [False, False, True, False]
+    return breaker
+
+
+def test_it_opens_for_one_tool_and_user():
+    breaker = opened()
+    assert [breaker.is_open(key, 1) for key in (KEY, ("bwa", 2), ("cat", 1))] == [True, False, False]
+
+
+def test_it_closes_after_a_quiet_time_or_a_rescue():
+    assert not opened().is_open(KEY, 100)
+    breaker = opened()
+    breaker.rescued(KEY, 1)
+    assert not breaker.is_open(KEY, 2)
+
+
+def test_a_few_jobs_go_ahead_and_the_rest_wait_for_their_result():
+    breaker = Breaker(jobs=3, seconds=100)
+    for job_id in range(5):
+        breaker.retry_failed(KEY, job_id, 0)
+    assert [breaker.must_wait(KEY, job_id, 1) for job_id in range(5)] == [False, False, False, True, True]
+    breaker.rescued(KEY, 2)
+    assert not breaker.must_wait(KEY, 4, 3)
+
+
+def test_jobs_do_not_wait_for_ever_on_scouts_that_never_report():
+    breaker = Breaker(jobs=1, seconds=100)
+    breaker.retry_failed(KEY, 1, 0)
+    assert [breaker.must_wait(KEY, 2, now) for now in (99, 100)] == [True, False]
+
+
+def test_zero_jobs_switches_it_off():
+    breaker = Breaker(jobs=0, seconds=100)
+    breaker.retry_failed(KEY, 1, 0)
+    assert not breaker.ladder_lost(KEY, 1, 0)
+    assert not breaker.is_open(KEY, 1)
+    assert not breaker.must_wait(KEY, 2, 1)
+
+
+def test_it_forgets_the_oldest_when_it_knows_too_many():
+    breaker = opened()
+    for user in range(2, 10_002):
+        breaker.rescued(("bwa", user), 0)
+    assert not breaker.is_open(KEY, 1)
