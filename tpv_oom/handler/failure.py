@@ -150,6 +150,8 @@ def _requeue(site: Site, wrapper: AttemptWrapper, runner: Any, job_state: Any, d
         wrapper.fail(wrapper.abandon_retry(Stop.UNMAPPABLE, f"The retry could not be prepared: {error}"))
     finally:
         wrapper.retire()
+    if sleeper := getattr(wrapper.queue, "sleeper", None):
+        sleeper.wake()  # Or the retry would wait for Galaxy's next look at new jobs.
 
 
 def _handler_id(site: Site, name: str) -> str | None:

@@ -95,7 +95,7 @@ def test_a_rule_can_name_a_tools_own_message(galaxy):
 @pytest.mark.logs_errors
 def test_a_bad_memory_regex_disables_only_itself(galaxy):
     assert galaxy.run("bad_regex", need_gb=20).sizes_gb == [5, 10, 20]
-    assert galaxy.log.count("The rule applies without it.") == 1
+    assert galaxy.log.count("tpv-oom: memory_regex: ") == 1
 
 
 def test_hostile_output_is_diagnosed_and_shown_as_short_plain_text(galaxy):
