@@ -31,6 +31,9 @@ class Observer(BaseJobRunner):  # type: ignore[misc]
         dispatcher.job_runners = _LocalForAnyOther(dispatcher.job_runners)
         for name, runner in dispatcher.job_runners.items():
             runner.queue_job = self._noting(runner.queue_job, is_local=name == "local")
+            if self.app.config.use_metadata_binary:
+                # Pulsar's and Kubernetes' runners ignore that setting.
+                runner._handle_metadata_externally = lambda *_, **__: None
         threading.Thread(target=_end_with, args=(os.getppid(),), daemon=True).start()
 
     def shutdown(self) -> None:
