@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from tpv_oom.checking.findings import ERROR, WARNING, Finding, error, finding, problem_and_fix, warning
 from tpv_oom.checking.one_rule import WrittenRule
-from tpv_oom.configs.dispatchers import OUR_RULES, STOCK_RULES, Setup
+from tpv_oom.configs.dispatchers import OUR_RULES, STOCK_RULES, Setup, why_tpv_is_not_reached
 from tpv_oom.configs.entries import nearest
 from tpv_oom.configs.job_config import HANDLER_LOAD, JobConfig
 from tpv_oom.core.errors import InputError
@@ -62,6 +62,10 @@ def check_runners(job_config: JobConfig, rules_by_runner: RulesByRunner) -> Iter
 
 def check_dispatchers(setup: Setup) -> Iterator[Finding]:
     assert setup.job_config
+    for name, environment in setup.job_config.environments.items():
+        if refusal := why_tpv_is_not_reached(environment, setup.job_config):
+            problem, fix = problem_and_fix(refusal)
+            yield error("dispatcher", setup.job_config.environment_entry(name), f"{problem} Its jobs fail.", fix)
     for name, dispatcher in setup.dispatchers.items():
         environment = setup.job_config.environments[name]
         params = setup.job_config.params_entry(environment)

@@ -39,7 +39,7 @@ class _Review:
             yield from self._check_dispatcher(dispatcher)
         if job_config := self._setup.job_config:
             for name, rules in self._static_rules.items():
-                self._rules_by_runner[job_config.environments[name].runner] += rules
+                self._rules_by_runner[str(job_config.environments[name].runner)] += rules
                 yield from self._check_rules(rules, name)
             yield from environments.check_static_rules(job_config, self._static_rules)
             yield from handler_setup.check_dispatchers(self._setup)

@@ -51,15 +51,15 @@ class RuleSets:
             for each in section.values()
             if not each.abstract or each is self._default(section)
         ]
-        extras = _distinct([(), *(layers for each in people for layers in _with_rules(each))])
+        extras = _distinct([layers for each in people for layers in _with_rules(each) if layers[-1].resubmit])
         places = _distinct([layers for each in self.destinations for layers in _with_rules(each)]) or [()]
+        # Each of them once, and not every pair, which would be millions on a large site.
+        others = [*places, *((*extra, *places[0]) for extra in extras)]
         return [
             Case(name, layers, self.rules_of(*layers))
             for name, tool in self._tools()
             for own in _with_rules(tool)
-            for extra in extras
-            for place in places
-            for layers in [(*own, *extra, *place)]
+            for layers in ((*own, *other) for other in others)
         ]
 
     def rules_of(self, *layers: Entity) -> tuple[WrittenRule, ...]:

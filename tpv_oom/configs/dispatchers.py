@@ -71,6 +71,18 @@ def is_dispatcher(environment: JobDestination) -> bool:
     return environment.runner == "dynamic" and any(environment.params.get(name) for name in _SOURCE_PARAMS)
 
 
+def why_tpv_is_not_reached(environment: JobDestination, job_config: JobConfig) -> InputError | None:
+    """For an environment that is meant for TPV, but that Galaxy would not hand to it."""
+    sources = [name for name in _SOURCE_PARAMS if environment.params.get(name)]
+    if sources and environment.runner != "dynamic":
+        return InputError(f"{environment.id} names TPV files, but its runner is {environment.runner!r}. Write dynamic.")
+    is_for_tpv = environment.runner == "dynamic" and _rules_module(environment, job_config) in (OUR_RULES, STOCK_RULES)
+    if is_for_tpv and len(sources) != 1:
+        found = "both tpv_configs and tpv_config_files" if sources else "no TPV files"
+        return InputError(f"{environment.id} has {found}. List them under tpv_config_files alone.")
+    return None
+
+
 def read_dispatcher(environment: JobDestination, job_config: JobConfig | None, folders: Sequence[str]) -> Dispatcher:
     files, unreadable = [], []
     for source in _sources(environment, job_config):

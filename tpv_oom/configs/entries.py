@@ -68,5 +68,6 @@ def plain_copy(value: Any) -> Any:
 
 
 def nearest(word: str, words: Iterable[str], cutoff: float = 0.6) -> str | None:
-    matches = difflib.get_close_matches(word.lower(), by_lower := {each.lower(): each for each in words}, 1, cutoff)
+    by_lower = {each.lower(): each for each in map(str, words)}  # YAML makes a number of the key 7.
+    matches = difflib.get_close_matches(word.lower(), by_lower, 1, cutoff)
     return by_lower[matches[0]] if matches else None

@@ -22,7 +22,7 @@ MAX_VALUES = 200_000
 """With every alias written out."""
 URL_TIMEOUT_SECONDS = 10
 
-_TPV_SECTIONS = {"global", "destinations", "users", "roles", "pools"}
+_TPV_SECTIONS = {"global", "tools", "destinations", "users", "roles", "pools"}
 _JOB_CONFIG_SECTIONS = {"runners", "execution", "handling"}
 _MERGE_TAG = "tag:yaml.org,2002:merge"
 
@@ -115,11 +115,9 @@ def _parse(source: str, text: str, kind: Kind | None) -> ConfigFile:
 
 
 def _kind(sections: set[str]) -> Kind:
-    if sections & _TPV_SECTIONS:
-        return Kind.TPV
     if sections & _JOB_CONFIG_SECTIONS:
         return Kind.JOB_YAML
-    return Kind.GALAXY_YAML if "galaxy" in sections else Kind.TPV
+    return Kind.GALAXY_YAML if "galaxy" in sections and sections.isdisjoint(_TPV_SECTIONS) else Kind.TPV
 
 
 def _lines(source: str, top: Any) -> dict[Keys, int]:
@@ -143,7 +141,8 @@ def _lines(source: str, top: Any) -> dict[Keys, int]:
                 visit(item, (*keys, str(index)), depth + 1)
         elif node.id == "mapping":
             # The last of two equal keys counts, and a mapping's own keys outrank those that it merges in.
-            for key, value in sorted(node.value[::-1], key=lambda pair: str(pair[0].tag) == _MERGE_TAG):
+            last_first = node.value[::-1]
+            for key, value in sorted(last_first, key=lambda pair: str(pair[0].tag) == _MERGE_TAG):
                 if str(key.tag) == _MERGE_TAG:
                     for merged in value.value if value.id == "sequence" else [value]:
                         visit(merged, keys, depth + 1)
@@ -173,6 +172,8 @@ def _describe_yaml_error(source: str, text: str, error: Exception) -> str:
         fix = "Join the two into one."
     elif "another document" in problem:
         fix = "Remove the --- between them."
+    elif text.lstrip().startswith("```"):
+        fix = "Remove the ``` lines around it."
     elif "'\\t'" in problem:
         fix = "Use spaces, not tabs."
     elif "\xa0" in "".join(text.split("\n")[max(line - 2, 0) : line]):

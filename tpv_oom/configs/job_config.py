@@ -6,10 +6,12 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from types import SimpleNamespace
 from typing import Any
 
 from galaxy.jobs import JobConfiguration, JobDestination
 from galaxy.util import asbool
+from sqlalchemy import create_engine
 from tpv.commands.test import mock_galaxy
 
 from tpv_oom.configs.entries import Entry, plain_copy
@@ -64,23 +66,30 @@ class OfflineApp(mock_galaxy.App):  # type: ignore[misc]
     """TPV's stand-in for Galaxy, with settings of our choice."""
 
     def __init__(self, settings: Mapping[str, Any] | None = None) -> None:
+        self.model = _EmptyDatabase()
         super().__init__()
         settings = self.config.config_dict = dict(settings or {})
         self.config.default_job_resubmission_condition = settings.get("default_job_resubmission_condition")
         self.config.track_jobs_in_database = asbool(settings.get("track_jobs_in_database", True))
-        self.job_metrics = _NoMetrics()
+        self.job_metrics = _Inert()  # Its plugins open files that only the server has.
+        self.tool_data_tables = SimpleNamespace(get=lambda name, default=None: _Inert())
+
+
+class _EmptyDatabase:
+    def __init__(self) -> None:
+        self.engine = create_engine("sqlite://")
 
     @cached_property
-    def model(self) -> Any:
-        """An empty database. It is slow to make, and few rules ask for it."""
-        return mock_galaxy.App(create_model=True).model
+    def context(self) -> Any:
+        """Galaxy's tables are slow to make, and few rules ask for them."""
+        return mock_galaxy.App(create_model=True).model.context
 
 
-class _NoMetrics:
-    """Metrics plugins open files that only the server has."""
+class _Inert:
+    """Every method does nothing and finds nothing."""
 
     def __getattr__(self, name: str) -> Any:
-        return lambda *arguments: None
+        return lambda *arguments, **options: None
 
 
 def read_job_config(file: ConfigFile) -> JobConfig:
@@ -93,7 +102,12 @@ def read_job_config(file: ConfigFile) -> JobConfig:
         app.job_config = JobConfiguration(app)
     except Exception as error:
         raise InputError(_why_refused(written, error.__context__ or error)) from error
-    return JobConfig(app.job_config, written, section, unread)
+    job_config = JobConfig(app.job_config, written, section, unread)
+    for name, environment in job_config.environments.items():
+        if not isinstance(environment.params, Mapping):
+            place = job_config.environment_entry(name)["params"]
+            raise InputError(f"{place}: Galaxy needs params to have keys. Write them as `name: value`, with no dashes.")
+    return job_config
 
 
 def running_job_config(app: Any) -> JobConfig:

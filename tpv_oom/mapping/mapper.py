@@ -5,7 +5,6 @@ from __future__ import annotations
 import logging
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from typing import Any
 
 from galaxy.jobs import JobDestination
@@ -28,6 +27,7 @@ log = logging.getLogger(__name__)
 
 FACTOR_PARAMETER = "SCALING_FACTOR"
 _ATTEMPT_ATTRIBUTE = "tpv_oom_attempt"
+_AS_CONFIGURED = Attempt()
 
 
 class AtCeiling(JobMappingException):  # type: ignore[misc]
@@ -73,8 +73,9 @@ class _SizingMapper(EntityToDestinationMapper):  # type: ignore[misc]
         self.__dict__.update(vars(stock))
         self._record = record
         self._advisor = advisor
-        self._sizing = Attempt()
-        self._may_set_retry = stands_in_for_retry((stock.global_context or {}).get("retry", {}))
+        self._sizing = _AS_CONFIGURED
+        sites_own = (stock.global_context or {}).get("retry")
+        self._may_set_retry = sites_own is None or stands_in_for_retry(sites_own)
         self.was_advised = False
 
     def match_combine_evaluate_entities(self, context: dict[str, Any], tool: Any, user: Any) -> EntityWithRules:
@@ -93,12 +94,13 @@ class _SizingMapper(EntityToDestinationMapper):  # type: ignore[misc]
 
     def to_galaxy_destination(self, destination: Destination) -> JobDestination:
         mapped = super().to_galaxy_destination(destination)
-        attempt = replace(
-            self._sizing,
+        attempt = Attempt(
             destination=mapped.id,
             mem_gb=as_number(destination.mem),
             cores=as_number(destination.cores),
             gpus=as_number(destination.gpus),
+            sized_by=self._sizing.sized_by,
+            configured_mem_gb=self._sizing.configured_mem_gb,
         )
         setattr(mapped, _ATTEMPT_ATTRIBUTE, attempt)
         is_retry = self._record and self._record.plan

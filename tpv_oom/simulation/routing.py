@@ -10,7 +10,15 @@ from galaxy.jobs import JobDestination
 from galaxy.jobs.mapper import JobMappingException, JobNotReadyException
 from tpv.core.mapper import EntityToDestinationMapper
 
-from tpv_oom.configs.dispatchers import STOCK_RULES, USUAL_NAME, Dispatcher, Setup, is_dispatcher, read_dispatcher
+from tpv_oom.configs.dispatchers import (
+    STOCK_RULES,
+    USUAL_NAME,
+    Dispatcher,
+    Setup,
+    is_dispatcher,
+    read_dispatcher,
+    why_tpv_is_not_reached,
+)
 from tpv_oom.configs.entries import nearest
 from tpv_oom.configs.job_config import OfflineApp
 from tpv_oom.configs.tpv_loading import load_mapper
@@ -50,6 +58,8 @@ class Router:
         elif target in self.app.job_config.destinations:
             # Galaxy picks any one of a tag's environments.
             destination = copy.deepcopy(self.app.job_config.destinations[target][0])
+            if refusal := why_tpv_is_not_reached(destination, self._setup.job_config):
+                raise InputError(f"{self._setup.job_config.environment_entry(destination.id)}: {refusal}")
             sizes = sizes_of(destination)
         else:
             raise FaultyRules(f"a rule sends it to {target!r}, which is not an environment of the job config.")

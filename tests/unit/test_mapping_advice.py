@@ -1,0 +1,92 @@
+"""How a tool's history changes its first attempt."""
+
+from dataclasses import dataclass
+
+import pytest
+from support.tpv_site import RECIPE, rule, tpv_config
+
+from tpv_oom.configs.entries import Entry
+from tpv_oom.configs.job_config import OfflineApp
+from tpv_oom.configs.tpv_loading import load_mapper
+from tpv_oom.core.causes import Cause
+from tpv_oom.core.record import Attempt, FailedAttempt, Plan, Record
+from tpv_oom.mapping.advice import Advice
+from tpv_oom.mapping.mapper import map_job, sizes_of
+from tpv_oom.simulation.scenario import Scenario
+from tpv_oom.simulation.stand_ins import Job, Tool
+
+
+@dataclass
+class FixedAdvisor:
+    mem_gb: float | None
+
+    def has_history(self, tool_id):
+        return tool_id != "new"
+
+    def advise(self, job, tool_id, configured_gb):
+        return self.mem_gb and Advice(self.mem_gb, f"{configured_gb} was wrong")
+
+
+def advised(config, mem_gb, tool="tool", record=None):
+    scenario = Scenario(tool)
+    stock = load_mapper([Entry("tpv.yml", config)])
+    arguments = {"app": OfflineApp(), "tool": Tool(scenario), "user": None, "job": Job(scenario)}
+    return map_job(stock, record, FixedAdvisor(mem_gb), **arguments)
+
+
+def test_advice_sets_the_size_the_destination_and_derived_values():
+    destination = advised(tpv_config({"params": {"request": "{mem}G"}}), 24)
+    assert destination.params == {"request": "24G", "SCALING_FACTOR": "1"}
+    assert sizes_of(destination) == Attempt("large", 24, 1, sized_by="history: 5 was wrong", configured_mem_gb=5)
+
+
+@pytest.mark.parametrize(
+    ("config", "expected_gb"),
+    [
+        (tpv_config(), 64),
+        (tpv_config({"max_mem": 20}), 20),
+        (tpv_config({"resubmit": {"more": rule(max_mem=30)}}), 30),
+        (tpv_config({"resubmit": {"more": rule(max_mem="25%")}}), 16),
+        (tpv_config({"resubmit": {"more": rule(max_mem="{cores * 12}")}}), 12),
+        (tpv_config(destinations={"any": {"resubmit": {"other": rule(max_mem=40)}}}), 40),
+        (tpv_config(destinations={"clamps": {"max_mem": 18}}), 18),
+    ],
+)
+def test_advice_stays_under_every_ceiling(config, expected_gb):
+    assert sizes_of(advised(config, 500)).mem_gb == expected_gb
+
+
+def test_advice_lowers_a_job_that_a_rule_can_rescue():
+    assert sizes_of(advised(tpv_config(), 2)).mem_gb == 2
+
+
+@pytest.mark.parametrize(
+    ("config", "mem_gb", "tool"),
+    [
+        pytest.param(tpv_config(), None, "tool", id="no advice"),
+        pytest.param(tpv_config(), 24, "new", id="no history"),
+        pytest.param(tpv_config(RECIPE), 24, "tool", id="the recipe"),
+        pytest.param(tpv_config({"resubmit": {}}), 2, "tool", id="lower, with no rule"),
+        pytest.param(tpv_config(), 2, "upload1", id="lower, for a tool that is not retried"),
+        pytest.param(tpv_config(destinations={"any": {"min_accepted_mem": 4}}), 2, "tool", id="lower than accepted"),
+        pytest.param(tpv_config({"resubmit": {"more": rule(max_mem=3)}}), 24, "tool", id="ceiling below the first"),
+        pytest.param(tpv_config({"resubmit": {"more": rule(max_mem="lots")}}), 24, "tool", id="bad ceiling"),
+        pytest.param(
+            tpv_config(destinations={"any": {"rules": [{"if": "mem > 8", "fail": "No."}]}}), 24, "tool", id="refused"
+        ),
+        pytest.param(
+            tpv_config(destinations={"any": {"context": {"top": 9}, "resubmit": {"own": rule(max_mem="{top}")}}}),
+            24,
+            "tool",
+            id="ceiling known only later",
+        ),
+    ],
+)
+def test_the_configured_size_stands(config, mem_gb, tool):
+    given = sizes_of(advised(config, mem_gb, tool))
+    assert (given.mem_gb, given.sized_by) == (5, None)
+
+
+def test_a_retry_follows_its_plan_and_not_advice():
+    record = Record((FailedAttempt(Attempt("small", 5), Cause.MEMORY),), plan=Plan(mem_gb=10, must_grow=True))
+    assert sizes_of(advised(tpv_config(), 24, record=record)).mem_gb == 10

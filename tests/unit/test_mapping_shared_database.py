@@ -1,0 +1,77 @@
+"""Every tool of the community's TPV database, under one default rule."""
+
+from functools import partial
+
+import pytest
+from galaxy.jobs.mapper import JobMappingException
+from galaxy.jobs.runners.state_handlers._safe_eval import safe_eval
+from support.tpv_site import SHARED_TOOL_PARAMS, rule, tool_id_for
+
+from tpv_oom.configs.entries import Entry
+from tpv_oom.configs.files import read_config_file
+from tpv_oom.configs.job_config import OfflineApp
+from tpv_oom.configs.tpv_loading import load_mapper
+from tpv_oom.core.causes import Cause
+from tpv_oom.core.conditions import Facts
+from tpv_oom.core.decision import decide
+from tpv_oom.core.record import FailedAttempt, Stop
+from tpv_oom.core.settings import Settings
+from tpv_oom.mapping.attempts import attempt_or_wait, begin_attempt
+from tpv_oom.mapping.mapper import map_job
+from tpv_oom.simulation.scenario import Scenario
+from tpv_oom.simulation.stand_ins import Job, Tool
+
+CEILING_GB = 250
+SITE = {
+    "tools": {"default": {"abstract": True, "resubmit": {"more": rule(max_mem=CEILING_GB)}}},
+    "destinations": {
+        "small": {"inherits": "tpvdb_slurm", "runner": "slurm", "max_accepted_mem": 32},
+        "large": {"inherits": "tpvdb_slurm", "runner": "slurm", "scheduling": {"accept": ["singularity"]}},
+    },
+}
+
+
+def mapped_or_refused(map_one, arguments):
+    try:
+        return map_one(**arguments)
+    except JobMappingException as refusal:
+        return str(refusal.failure_message)
+
+
+def second_attempt(stock, first, arguments):
+    # With no tool, the default rule also applies to those that have side effects.
+    record = begin_attempt(None, first, arguments["app"].job_config, None, [stock])
+    failure = FailedAttempt(record.current, Cause.MEMORY)
+
+    def try_mapping(planned):
+        return attempt_or_wait(lambda: map_job(stock, planned, None, **arguments))
+
+    return decide(record, failure, Facts(1), first.params, Settings(), safe_eval, try_mapping)
+
+
+def test_first_attempts_equal_stock_tpvs_and_second_ones_double(reference_data):
+    database = read_config_file(str(reference_data / "tpv-shared-database" / "tools.yml")).top
+    stock = load_mapper([database, Entry("site.yml", SITE)])
+    app = OfflineApp()
+    patterns = [pattern for pattern, tool in stock.config.tools.items() if not tool.abstract]
+    doubled = 0
+    for pattern in patterns:
+        scenario = Scenario(tool_id_for(pattern), input_gb=0.4, tool_params=SHARED_TOOL_PARAMS)
+        assert stock.lookup_tool_regex(pattern).match(scenario.tool_id)
+        arguments = {"app": app, "tool": Tool(scenario), "user": None, "job": Job(scenario)}
+        theirs = mapped_or_refused(stock.map_to_destination, arguments)
+        ours = mapped_or_refused(partial(map_job, stock, None, None), arguments)
+        if isinstance(theirs, str):
+            assert ours == theirs, pattern
+            continue
+        assert (ours.id, ours.env, ours.resubmit) == (theirs.id, theirs.env, theirs.resubmit), pattern
+        assert ours.params == {**theirs.params, "SCALING_FACTOR": "1"}, pattern
+
+        first_gb = float(theirs.params["tpv_mem"])
+        decision = second_attempt(stock, ours, arguments)
+        if first_gb >= CEILING_GB:
+            assert decision.record.ending.stop is Stop.CEILING, pattern
+        else:
+            assert decision.expected.mem_gb == pytest.approx(min(2 * first_gb, CEILING_GB)), pattern
+            doubled += 1
+    assert doubled > 0.95 * len(patterns) > 800
