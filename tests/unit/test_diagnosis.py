@@ -59,6 +59,15 @@ MEMORY = {
     "spades": "== Error ==  system call for: spades-core finished abnormally, OS return value: 12",
     "after advice on another limit": f"WARNING: vm.max_map_count is low\n{HEAP}",
     "a warning, then silence": "Warning: ran out of memory, trying a smaller table",
+    "zsh": "zsh: killed     fold long.fa",
+    "zsh in the background": "[2]  + 4242 killed     fold long.fa",
+    "r fork": "Error in f(x) : bad value\nWarning message:\n  scheduled core 3 did not deliver a result",
+    "r cluster": "Error in unserialize(node$con) : error reading from connection",
+    "noun first": "Error: RAM is not sufficient for this index",
+    "in a job that uses a gpu": "I runtime/gpu/gpu_device.cc:12] Created device GPU:0\nRunning on the GPU\nMemoryError",
+    "after leaving the gpu": "Warning: GPU call failed, falling back to the CPU\nstd::bad_alloc",
+    "long after a gpu error": "fold.cu:88: bad stream\n" + "working\n" * 4 + "std::bad_alloc",
+    "host's own wording near gpu code": f"fold.cu:88: stopping\n{HEAP}",
 }
 GPU_MEMORY = {
     "pytorch": CUDA,
@@ -77,6 +86,21 @@ GPU_MEMORY = {
     "own words": "The GPU memory for the index could not be allocated",
     "no device fits": "error: no CUDA device with enough free memory",
     "then killed": f"{CUDA}\nKilled",
+    "gpu source on the next line": "ERROR: out of memory in grid.h at line 4\nin: /src/fold/cuda/checks.h, line 9",
+    "gpu source on the line before": "check failed at fold.cu:88\nout of memory",
+    "gpu namespace": "Error in void fold::gpu::Pool::grow()\ncould not allocate the pool",
+    "quoted transfer": "    model = model.cuda()\nRuntimeError: out of memory",
+    "exception's name": "terminate called after throwing an instance of 'fold::device_memory_allocation_exception'",
+    "check in an allocator": "assertion 'err == cudaSuccess' failed in void* Pool::allocBlock(size_t)",
+    "skipped batch": "WARNING: ran out of memory, skipping batch\n1 input was not predicted",
+    "cudnn workspace": "RuntimeError: Unable to find a valid cuDNN algorithm to run convolution",
+    "openacc": "Out of memory allocating 800000 bytes of device memory",
+    "device first": "Error: device 1 ran out of memory",
+    "device last": "Error: memory allocation failed on GPU 1",
+    "numbered device": "Error: GPU 1 memory allocation failure",
+    "accelerator": "ERROR: Insufficient memory on accelerator",
+    "stated need": "The model needs 20 GB of GPU memory, but only 8 GB are free",
+    "does not fit": "error: the volume does not fit on the GPU",
 }
 WALLTIME = {
     "slurm": TIME_LIMIT,
@@ -129,6 +153,13 @@ OTHER = {
     "memory query": "Cannot get memory information for device 0",
     "no driver": "cudaMalloc failed: CUDA driver version is insufficient for CUDA runtime version",
     "gpu fault": "RuntimeError: CUDA error: an illegal memory access was encountered",
+    "forecast": "This box will probably run out of memory on the GPU.\nERROR: unknown error",
+    "absurd size on the next line": "CudaPool out of memory\n[requestedSpace: 9223372036854775808 B]",
+    "request for nothing": "GPU ran out of memory when allocating 0. Stopping.",
+    "system v shared memory": "index: Cannot allocate memory\nfatal error from shmget()",
+    "cudnn, then another error": "Unable to find a valid cuDNN algorithm\nOSError: libcudnn.so.8 not found",
+    "r worker's own error": "Error in f(x) : bad value\n  scheduled core 3 encountered error in user code",
+    "r worker's segfault": "*** caught segfault ***\n  scheduled core 3 did not deliver a result",
 }
 MESSAGES = {Cause.MEMORY: MEMORY, Cause.GPU_MEMORY: GPU_MEMORY, Cause.WALLTIME: WALLTIME, Cause.OTHER: OTHER}
 CASES = [(cause, text) for cause, texts in MESSAGES.items() for text in texts.values()]

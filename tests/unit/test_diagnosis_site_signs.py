@@ -23,6 +23,7 @@ def with_regex(output, *patterns):
     [
         ("memory", "E42", Cause.MEMORY),
         ("gpu_memory", "E42", Cause.GPU_MEMORY),
+        ("on_gpu", "MemoryError\nE42", Cause.GPU_MEMORY),
         ("walltime", "E42", Cause.WALLTIME),
         ("memory_kill", "CUDA out of memory\nE42", Cause.MEMORY),
         ("cancelled", "MemoryError\nE42", Cause.OTHER),

@@ -22,7 +22,7 @@ _ENDING_LINES = 10
 _MOST_HITS = 25
 
 _SHORTAGES = (Kind.HOST_MEMORY, Kind.GPU_MEMORY, Kind.MEMORY)
-_MODIFIERS = (Kind.IGNORE, Kind.WARNING, Kind.ERROR)
+_MODIFIERS = (Kind.IGNORE, Kind.ON_GPU, Kind.WARNING, Kind.ERROR)
 
 
 @dataclass(frozen=True)
@@ -109,12 +109,19 @@ class _Stream:
         at_the_end = len(self.lines) - 1 - number <= _ENDING_LINES
         if kind not in _SHORTAGES:
             return Finding(kind, number, evidence, at_the_end=at_the_end)
+        if kind is Kind.MEMORY and self._in_gpu_code(number):
+            kind = Kind.GPU_MEMORY
         size = sizes.requested_bytes(self.lines[number])
         if size is None:
             stated = map(sizes.required_bytes, self.lines[number : number + _MESSAGE_LINES])
             size = next(filter(None, stated), None)
         absurd = size is not None and sizes.is_absurd(size)
         return Finding(kind, number, evidence, self.shows(Kind.WARNING, number), absurd, size, at_the_end)
+
+    def _in_gpu_code(self, number: int) -> bool:
+        """Whether the message around a line comes from GPU code. A mere warning may precede a fall back to the host."""
+        message = range(max(0, number - _MESSAGE_LINES), min(len(self.lines), number + _MESSAGE_LINES + 1))
+        return any(self.shows(Kind.ON_GPU, near) and not self.shows(Kind.WARNING, near) for near in message)
 
     def _candidates(self, kind: Kind) -> set[int]:
         numbers = set(self._site_spans[kind])

@@ -32,6 +32,7 @@ class Kind(str, Enum):
     STOPPED = "stopped"
     SIGKILL = "sigkill"
     CRASH = "crash"
+    ON_GPU = "on_gpu"
     WARNING = "warning"
     ERROR = "error"
 

@@ -14,9 +14,10 @@
 #   sigkill       a process got SIGKILL; taken for memory if nothing else explains it
 #   crash         a fault that may follow a shortage, but alone is no sign of one
 #
-# Three more kinds qualify those:
+# Four more kinds qualify those:
 #
 #   ignore        a sign that ends inside this text does not count: advice, source code, names of files and options
+#   on_gpu        the failure is in GPU code: a `memory` sign within three lines counts as `gpu_memory`
 #   warning       a memory sign on this line is a warning or a guess, and counts only if the job then just died
 #   error         some other fatal error, which shows that an earlier warning was not the cause
 #
@@ -41,7 +42,8 @@ Any program:
     - 'allocation (?:of|for) .{1,80}\bfail'
     - '(?:^|[:\]] ?)(?:re-?)?allocation (?:failed|failure|error)\b'
     - '(?:memory|bytes|buffer|array)\b.{0,30} (?:could not|cannot|can.t) be (?:re)?allocated'
-    - 'memory (?:is |was |has been )?(?:exhausted|exhaustion|insufficient|shortage)'
+    - 'memory (?:is |was |has been )?(?:exhausted|exhaustion|insufficient|shortage|not (?:enough|sufficient))'
+    - '\bram (?:is |was )?(?:exhausted|insufficient|not (?:enough|sufficient))'
     - '(?:exhausted|exceed(?:s|ed|ing)?|more than) (?:the |all |your )?(?:(?:total|available|system|physical|free|allowed|allocated|max|maximum|amount of) ){1,3}memory'
     - 'memory (?:limit|quota|budget|cap)\b.{0,30}\b(?:exceeded|reached|too (?:low|small))'
     - '(?:exceed(?:s|ed|ing)?|reached|hit) (?:\w+ ){0,3}memory (?:limit|quota|budget)'
@@ -60,22 +62,37 @@ Any program:
   gpu_memory:
     # Not the "gpu" in a node's or an environment's name.
     - '(?:\b(?:gpu|cuda|hip|rocm|opencl|xpu|vram|vulkan|sycl)(?![-_]?(?:node|\d\d\b)|[\w.-]{0,20}/(?:bin|lib)\b)|(?-i:\bcu[A-Z])|\.cuh?\b).{0,120}out[ _-]of[ _-]memory'
-    - 'out[ _-]of[ _-]memory.{0,120}(?:\b(?:gpus?|cuda|vram|opencl|on (?:the )?device)\b|\.cuh?\b)'
+    - 'out[ _-]of[ _-]memory.{0,120}(?:\b(?:gpus?|cuda|vram|opencl|(?:on|of) (?:the )?device)\b|\.cuh?\b)'
     - 'out[ _]?of[ _]?(?:gpu|cuda|device|video|graphics?|accelerator)[ _]?mem'
     - '(?:not enough|n.t enough|insufficient|lack of|too little|(?:not|n.t) have (?:enough|sufficient)|more|fit in(?:to)?|exceed\w*) (?:\w+ ){0,2}(?:gpu|cuda|device|video|graphics?)[ _]mem'
     - '(?:not enough|insufficient|out of|have enough|allocate|fit in(?:to)?) (?:\w+ ){0,2}vram'
-    - '(?:not enough|insufficient|have enough|no available) (?:\w+ )?memory.{0,40}\b(?:gpus?|cuda|on (?:the )?device|card)\b'
+    - '(?:not enough|insufficient|have enough|no available) (?:\w+ )?memory.{0,40}\b(?:gpus?|cuda|on (?:the )?device|card|accelerator)\b'
     - '\b(?:gpu|cuda|device)\b.{0,40}(?:not enough|insufficient|have enough|have sufficient) (?:\w+ )?memory'
-    - '(?:can.?not|can.t|could ?not|couldn.t|unable to|fail(?:ed|ure)? to|error) (?:re-?|m)?alloc.{0,80}\b(?:gpu\d*|cuda\d*|rocm\d*|opencl|(?:on|from) (?:the )?device|device (?:memory|buffer))\b'
+    - '(?:can.?not|can.t|could ?not|couldn.t|unable to|fail(?:ed|ure)? to|error) (?:re-?|m)?alloc.{0,80}\b(?:gpu\d*|cuda\d*|rocm\d*|opencl|(?:on|from) (?:the )?device|device (?:memory|buffer)|graphics card)\b'
     - '\b(?:gpu|cuda|opencl)\b.{0,40}(?:can.?not|could ?not|unable to|failed to) allocate'
-    - '\b(?:gpu|cuda|device|vram|video)[ _:]+(?:error:? )?(?:mem(?:ory)?[ _]|buffer )?m?alloc(?:ation)?\b.{0,40}\b(?:fail|error)'
-    - '\b(?:gpu|cuda|device) memory (?:is |was )?(?:exhausted|insufficient|full|not enough|exceeded|limit (?:exceeded|reached))'
+    - '\b(?:gpu|cuda|device|vram|video)(?: ?\d)?[ _:]+(?:error:? )?(?:mem(?:ory)?[ _]|buffer )?m?alloc(?:ation)?\b.{0,40}\b(?:fail|error)'
+    - '\b(?:gpu|cuda|device) memory (?:is |was )?(?:exhausted|insufficient|full|not (?:enough|sufficient)|too small|exceeded|limit (?:exceeded|reached))'
     - '\b(?:gpu|cuda)[ _]oom\b'
     - '\bno (?:\w+ )?(?:gpu|device)s? (?:\w+ ){0,2}(?:with|has) (?:enough|sufficient) (?:\w+ )?memory'
     - '\b(?:gpu|cuda|device|video) memory\b.{0,40} (?:could not|cannot|can.t) be allocated'
+    - '\bdevice(?: \d+)?:? (?:is |has |ran |run ){0,2}out of memory'
+    - '\b(?:gpu|device|video) (?:is |has )?(?:low on |no (?:more |free )?)memory\b(?! (?:error|info|pool))'
+    - '(?:needs?|requires?|required|needed)\b.{0,50}(?:(?:gpu|device|video) memory|vram)\b.{0,60}\bonly\b'
+    - '(?:too (?:large|big)(?: to fit)?|(?:not|n.t) fit) (?:for|in|into|on) (?:the |your |this |available )?gpu'
+    - '(?:not enough|insufficient) (?:free )?space (?:on|in) (?:the )?gpu'
+    - 'allocation (?:of .{1,40} )?(?:(?:failed|failure|error) on (?:the )?(?:gpu|device)|on (?:the )?(?:gpu|device)\b.{0,10} failed)'
+    # Names of exceptions and status codes.
+    - '(?:gpu|cuda|device)_?mem(?:ory)?_?(?:alloc(?:ation)?_?)?(?:error|exception)\b'
+    - '(?:gpu|cuda|device)_?bad_?alloc'
+  on_gpu:
+    - '\.cuh?(?::|\(|,? (?:at )?line:? | )\d'
+    - '^(?:in:|at|error|fatal)(?!\w).{0,200}/(?:cuda|hip|opencl|sycl)/[\w/.-]{1,80}\.(?:c|cpp|h|hpp)\b'
+    - '\b(?:gpu|cuda|hip|opencl)[ -](?:function|kernel|call|api call) (?:fail|error)'
+    - '(?:error|assert|exception|what\(\)|instance of).{0,120}\b(?:gpu|cuda|hip)::'
   lookalike:
     - '(?:can.?not|can.t|could ?not|couldn.t|unable to|failed to|error) allocat(?:e|ing) (?:an? |new |the |necessary )?(?:pty|tty|pseudo|port|ip\b|address|inode|nodes?\b|resources|licen[sc]e|colou?r|disk|file desc)'
     - '\balloc\w* (?:of |size )?\(?-\d{4,}'
+    - 'when allocating 0(?:\.? |\.?$)(?![kmgt]i?b)'
     - '\b18446744\d{12}\b.{0,40}(?:bytes|alloc|memory)'
     - '(?:alloc|memory).{0,60}\b18446744\d{12}\b'
   warning:
@@ -92,6 +109,7 @@ Any program:
     - '\busing\b.{1,40} instead\b'
     - '[,;.] continuing\b'
     - '\bskipping (?:this )?batch'
+    - '\b(?:will|would) (?:\w+ ){0,2}run out of '
     - '\b(?:perhaps|maybe|possibly|possible|(?:may|might|could) (?:be|have|indicate|mean)|can (?:be caused|happen|occur))\b.{0,80}(?:mem|\boom)'
     - 'memory\)?\?'
   ignore:
@@ -133,6 +151,8 @@ Limits other than memory:
     - '(?:exceed|reach|fail|error).{0,120}max_map_count'
     - '(?:out of|insufficient|not enough|allocate|too much|create|resize) (?:\w+ )?shared memory'
     - '\bshm(?:get|at|_open)\b.{0,60}(?:fail|error|cannot)'
+    - '(?:fail|error).{0,60}\bshm(?:get|at|_open)\b'
+    - 'shared memory error'
     - '(?:memlock|locked memory|\bmlock|ibv_reg_mr|ibv_create_[cq][qp]).{0,80}(?:fail|cannot|too low|insufficient)'
     - 'in static TLS block'
     - 'stack ?overflow(?!\.com)'
@@ -253,6 +273,10 @@ R:
     - 'impossible d.allouer (?:un vecteur|de la m)'
     - 'kann Vektor der Gr.{1,6}e .{1,20} nicht allozieren'
     - 'no se puede ubicar un vector'
+  sigkill:
+    # A worker that raises an error reports it; one that vanishes was most often killed.
+    - '(?:scheduled cores?|parallel (?:function calls?|jobs?)) .{0,200}did not deliver '
+    - 'error in unserialize\((?:node\$con|socklist)'
   lookalike:
     - 'C stack usage .{0,30}too close to the limit'
     - 'evaluation nested too deeply'
@@ -337,6 +361,8 @@ Shell and wrappers:
     - '\d+ (?-i:Killed)\b(?! by)'
     - '(?-i:Killed)(?: {2,}|\t)\S'
     - '^killed$'
+    # zsh, for a job in the background and in the foreground.
+    - '^(?:\[\d+\][ +-]+\d+|zsh:) killed\b'
     - '(?:signal|sig)(?: number| code)?[ :=#(]*-?9\b'
     - 'signal:? \(?.?(?:sig)?kill'
     - '\bSIGKILL\b'
@@ -501,6 +527,10 @@ CUDA:
     - 'Kokkos.{0,60}(?:cuda|hip|sycl).{0,60}failed to allocat'
     - 'failed to allocate .{0,120}memory space .{0,10}(?:cuda|hip|sycl)'
     - 'NCudaLib::TOutOfMemoryError'
+    - 'cudaSuccess.? failed in .{0,80}(?:alloc|DeviceMemory)'
+  on_gpu:
+    # The source line that a traceback quotes.
+    - '(?:\.cuda|\bto_gpu|\bto_device|\bmem_alloc)\('
   lookalike:
     - 'too many resources requested for launch'
     - '(?:cuda|hip)\w*(?:malloc|alloc).{0,100}(?:driver version is insufficient|no cuda-capable|invalid (?:argument|device)|illegal|initialization error|unknown error)'
@@ -522,6 +552,12 @@ PyTorch:
     - 'no available memory for the cache blocks'
     - 'KV cache is needed, which is larger than the available'
     - 'free memory on device .{0,60}less than desired'
+    # Many training loops catch the GPU's error and print only this.
+    - 'out of memory, (?:skipping|retrying) batch'
+    - 'unable to find a valid cuDNN algorithm'
+  warning:
+    # Most often no algorithm's workspace fitted, but a bad install says the same.
+    - 'unable to find a valid cuDNN algorithm'
   lookalike:
     - 'tried to allocate more than 1EB'
     - 'storage size calculation overflowed'
@@ -556,6 +592,7 @@ CuPy, ONNX Runtime and other frameworks:
     - 'ggml_(?:backend_)?(?:cuda|vulkan|sycl|metal|opencl).{0,120}(?:failed to allocate|allocation .{0,40}failed|not enough|out of memory)'
     - 'failed to allocate (?:vulkan|sycl|metal)\d*'
     - 'kIOGPUCommandBufferCallbackErrorOutOfMemory'
+    - '\[metal::malloc\].{0,80}(?:greater than the maximum|unable to allocate)'
 
 ROCm:
   gpu_memory:

@@ -30,6 +30,7 @@ _REQUIREMENTS = [
         rf"\b(?:needs?|requires?) {_ROUGHLY}{_NUMBER}{_UNIT}(?! (?:of )?(?:free )?(?:disk|space|storage))",
         rf"\b(?:memory|RAM) (?:needed|required)[ :=]+{_NUMBER}{_UNIT}",
         rf"{_NUMBER}{_UNIT} (?:(?:of )?(?:memory|RAM) )?(?:is )?(?:needed|required)(?! on disk)",
+        rf"\brequested[ _]?(?:space|size)[ :=]+{_NUMBER}{_UNIT}",
         rf"(?:at least --limitBAMsortRAM|--limitGenomeGenerateRAM not less than) {_NUMBER}(?P<unit>)",
     )
 ]
