@@ -30,7 +30,7 @@ def hook_runner(runner: Any) -> None:
         "get_client_from_wrapper": pulsar_attempts.client_for_dispatch,
         "get_client_from_state": pulsar_attempts.client_for_result,
         "_update_job_state_for_status": _on_status,
-        "finish_job": _finish_or_retry,
+        "finish_job": partial(_finish_or_retry, {}),
     }
     # Looked up first, so that a runner that lacks one is left whole.
     originals = {name: getattr(runner, name) for name in hooks}
@@ -83,14 +83,22 @@ def _on_status(
     return update(job_state, status, full_status=full_status)
 
 
-def _finish_or_retry(runner: Any, finish_job: Callable[[Any], None], job_state: Any) -> None:
+def _finish_or_retry(finishing: dict[int, Any], runner: Any, finish_job: Callable[[Any], None], job_state: Any) -> None:
     wrapper = job_state.job_wrapper
     try:
         if _is_ours(wrapper) and (_took_failure(runner, job_state) or wrapper.is_outlived()):
             return
     except Exception:
         log.exception("(%s) tpv-oom could not read Pulsar's result", wrapper.job_id)
-    finish_job(job_state)
+    if not _is_ours(wrapper) or wrapper.full_status is None:
+        finish_job(job_state)
+    # The twin of a message finds the result gone, and Galaxy reports that as a failure, which a rule might retry.
+    elif finishing.setdefault(wrapper.job_id, job_state) is job_state:
+        try:
+            if job_rows.stored_state(wrapper) not in (Job.states.OK, Job.states.ERROR):
+                finish_job(job_state)
+        finally:
+            del finishing[wrapper.job_id]
 
 
 def _took_failure(runner: Any, job_state: Any) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 
 from galaxy.jobs.runners.state_handlers import resubmit as galaxy_resubmit
 
-from tpv_oom.handler import evidence, htcondor, pulsar
+from tpv_oom.handler import evidence, htcondor, kubernetes, pulsar
 from tpv_oom.handler.failure import on_failure
 from tpv_oom.handler.site import Site
 from tpv_oom.handler.wrapper import AttemptWrapper
@@ -22,6 +22,7 @@ def hook_runner(site: Site, runner: Any) -> None:
     others = [each for each in runner.runner_state_handlers.get("failure", []) if each is not galaxy_resubmit.failure]
     runner.runner_state_handlers["failure"] = [partial(on_failure, site), *others]
     htcondor.hook_runner(runner)
+    kubernetes.hook_runner(runner)
     pulsar.hook_runner(runner)
     _intercept(runner, "fail_job", _keep_status)
     _intercept(runner, "finish_job", lambda *_, **__: False)
