@@ -55,6 +55,7 @@ MEMORY = {
     "pinned host memory": "cudaHostAlloc returned out of memory",
     "node named gpu": "[gpu-node3:4242] out of memory",
     "environment named gpu": "/envs/tf-gpu/bin/sorter: out of memory",
+    "trinity": "Error, cmd: index reads.fa died with ret: 9 at run.pl line 7.",
     "samtools": "samtools sort: couldn't allocate memory for bam_mem",
     "spades": "== Error ==  system call for: spades-core finished abnormally, OS return value: 12",
     "after advice on another limit": f"WARNING: vm.max_map_count is low\n{HEAP}",
@@ -70,6 +71,7 @@ MEMORY = {
     "host's own wording near gpu code": f"fold.cu:88: stopping\n{HEAP}",
 }
 GPU_MEMORY = {
+    "xla, as an internal error": "XlaRuntimeError: INTERNAL: Failed to allocate 4096000 bytes for new constant",
     "pytorch": CUDA,
     "pytorch on rocm": "RuntimeError: HIP out of memory. Tried to allocate 2.00 GiB",
     "tensorflow": "ResourceExhaustedError: OOM when allocating tensor with shape[9,9] by allocator GPU_0_bfc",
@@ -115,6 +117,7 @@ WALLTIME = {
     "shell": "tool_script.sh: line 9: 4242 CPU time limit exceeded (core dumped) fold",
 }
 OTHER = {
+    "request refused": "sbatch: error: memory limit of this partition exceeded",
     "plain error": "ValueError: column 3 is not a number",
     "threads": NO_THREAD,
     "openmp threads": "OMP: Error #34: System unable to allocate necessary resources for OMP thread:",

@@ -367,7 +367,7 @@ Shell and wrappers:
     - 'signal:? \(?.?(?:sig)?kill'
     - '\bSIGKILL\b'
     - '(?:exit(?:ed)?|return(?:ed)?|err(?:or)?|status|\bret|\brc)[ _-]?(?:with )?(?:exit |error |non-zero )?(?:code|status|value|state)?(?: of| was| is)?[ :=(''"`]*(?:137|-9|35072)\b(?!\.\d| (?:reads|seq|rec|line|row|res|hit))'
-    - 'died with ret 9\b'
+    - 'died with ret[ :=(]+9\b'
     - '\d+ (?:Getötet|Processus arrêté|Terminado \(killed\))'
   walltime:
     - 'CPU ?time limit exceeded'
@@ -420,6 +420,8 @@ Slurm:
     - 'srun: forcing job termination'
   lookalike:
     - 'memory specification can not be satisfied'
+    # The request was refused as too large.
+    - '\b(?:sbatch|salloc): error: .{0,120}memory'
   ignore:
     # Page cache alone can cause this, in a job that then succeeds.
     - 'exceeded (?:job|step) memory limit at some point'
@@ -574,6 +576,7 @@ TensorFlow, JAX and XLA:
     - 'out of memory while trying to allocate \d'
     - 'ran out of memory in memory space (?:hbm|vmem)'
     - 'dst tensor is not initialized'
+    - '(?:xla|jax)RuntimeError: (?:internal|unknown): .{0,60}failed to allocate'
   warning:
     - '(?:^|: )(?-i:W) (?:tensorflow|external)/(?!.*OP_REQUIRES)'
     - '^(?-i:W)\d{4} (?!.*OP_REQUIRES)'
