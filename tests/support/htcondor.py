@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import shlex
 import shutil
 import signal
 from contextlib import ExitStack
@@ -17,6 +18,11 @@ def installation():
     return master and Path(master).resolve().parents[1]
 
 
+def _client(name):
+    # With a token made from the signing key, which the account can read, it would pass for a daemon.
+    return [shutil.which("env"), "_CONDOR_SEC_CLIENT_AUTHENTICATION_METHODS=FS", str(installation() / "bin" / name)]
+
+
 class HTCondor:
     """A pool on loopback. Its clients reach it from any process that has `env` in its environment.
 
@@ -26,11 +32,14 @@ class HTCondor:
     def __enter__(self):
         with ExitStack() as stack:
             self.folder = stack.enter_context(unprivileged.temporary_folder("htcondor-"))
-            self.env = {"CONDOR_CONFIG": str(self._write_config()), "PATH": os.defpath}
-            unprivileged.run(["mkdir", "log", "spool", "execute", "tokens"], cwd=self.folder, env={})
+            self.env = {"CONDOR_CONFIG": str(self._write_config())}
+            unprivileged.run(["mkdir", "log", "spool", "execute"], cwd=self.folder, env={})
             unprivileged.write_file(self.folder / "signing.key", secrets.token_hex(32))
             token = self.run("condor_token_create", "-identity", f"{unprivileged.account().pw_name}@localhost")
-            unprivileged.write_file(self.folder / "tokens" / "token", token)
+            # A client reads only a token that it owns.
+            (self.folder / "tokens").mkdir(mode=0o700)
+            (self.folder / "tokens" / "token").touch(mode=0o600)
+            (self.folder / "tokens" / "token").write_text(token)
             master = [installation() / "sbin" / "condor_master", "-foreground"]
             options = {"env": self.env, "is_ready": self._is_ready, "stop_signal": signal.SIGQUIT}
             stack.enter_context(unprivileged.daemon(master, log=self.folder / "master.log", **options))
@@ -42,7 +51,17 @@ class HTCondor:
 
     def run(self, client, *arguments):
         """Run one of HTCondor's commands, such as `condor_q`, and return its output."""
-        return unprivileged.run([installation() / "bin" / client, *arguments], cwd=self.folder, env=self.env)
+        return unprivileged.run([*_client(client), *arguments], cwd=self.folder, env=self.env)
+
+    def path_with_clients(self):
+        """A PATH on which `condor_submit` submits as the pool's account."""
+        folder = self.folder / "bin"
+        folder.mkdir(exist_ok=True)
+        for client in ("condor_submit", "condor_rm"):
+            command = shlex.join([*unprivileged.as_account(), *_client(client)])
+            (folder / client).write_text(f'#!/bin/sh\nexec {command} "$@"\n')
+            (folder / client).chmod(0o755)
+        return os.pathsep.join([str(folder), *os.get_exec_path()])
 
     def _is_ready(self):
         return self.run("condor_status", "-af", "Name") and self.run("condor_status", "-schedd", "-af", "Name")
@@ -80,7 +99,7 @@ SEC_TOKEN_DIRECTORY = $(LOCAL_DIR)/tokens
 SEC_TOKEN_SYSTEM_DIRECTORY = $(SEC_TOKEN_DIRECTORY)
 SEC_DEFAULT_AUTHENTICATION = REQUIRED
 SEC_DEFAULT_AUTHENTICATION_METHODS = IDTOKENS, FS
-ALLOW_READ = {user}@*
+ALLOW_READ = {user}@*, condor@*
 ALLOW_WRITE = $(ALLOW_READ)
 ALLOW_DAEMON = $(ALLOW_READ)
 ALLOW_NEGOTIATOR = $(ALLOW_READ)
@@ -94,6 +113,8 @@ SLOT_TYPE_1_PARTITIONABLE = true
 MODIFY_REQUEST_EXPR_REQUESTMEMORY = RequestMemory
 RUNBENCHMARKS = false
 STARTD_DETECT_GPUS =
+JAVA =
+ENABLE_URL_TRANSFERS = false
 SINGULARITY =
 DOCKER =
 MOUNT_UNDER_SCRATCH =

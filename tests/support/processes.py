@@ -1,14 +1,12 @@
 """The memory and the life of a job's processes."""
 
 import os
-import sys
 from pathlib import Path
 
 
 def hold_memory(size_mb, seconds):
     """A shell command that fills memory, and keeps it for long enough that a scheduler which polls can see it."""
-    program = f"import time; block = bytes([1]) * ({size_mb} << 20); time.sleep({seconds})"
-    return f"{sys.executable} -I -S -c '{program}'"
+    return f"""perl -e '$block = ""; vec($block, {size_mb} << 20, 8) = 1; sleep {seconds}'"""
 
 
 def is_running(pid):
