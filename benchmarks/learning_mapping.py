@@ -60,31 +60,35 @@ def plain_tools(shared: TPVConfigLoader) -> list[str]:
     return random.Random(0).sample(plain, TOOLS)
 
 
-def new_jobs(tools: list[str]) -> list[dict[str, Any]]:
-    chance, app, jobs = random.Random(1), mock_galaxy.App(create_model=True), []
-    for tool in tools:
-        job = mock_galaxy.Job()
-        job.user_id = chance.randrange(1, 51)
-        dataset = mock_galaxy.Dataset("input", int(chance.lognormvariate(0, 1) * GB))
-        job.add_input_dataset(mock_galaxy.DatasetAssociation("input", dataset))
-        user = mock_galaxy.User("user", "user@example.org")
-        jobs.append({"app": app, "tool": mock_galaxy.Tool(tool), "user": user, "job": job})
-    return jobs
+def new_job(tool: str, chance: random.Random) -> dict[str, Any]:
+    job = mock_galaxy.Job()
+    job.user_id = chance.randrange(1, 51)
+    dataset = mock_galaxy.Dataset("input", int(chance.lognormvariate(0, 1) * GB))
+    job.add_input_dataset(mock_galaxy.DatasetAssociation("input", dataset))
+    return {"tool": mock_galaxy.Tool(tool), "user": mock_galaxy.User("user", "user@example.org"), "job": job}
 
 
-def compare(mapper: Any, advisor: HistoryAdvisor, jobs: list[dict[str, Any]], rounds: int) -> list[str]:
-    resized = sum(bool(sizes_of(map_job(mapper, None, advisor, **job)).sized_by) for job in jobs)
-    seconds = {None: 0.0, advisor: 0.0}
+def compare(mapper: Any, advisor: HistoryAdvisor, tools: list[str], rounds: int, chance: random.Random) -> list[str]:
+    """Every job is new to the advisor, and is then mapped once more, as one that was not ready would be."""
+    app = mock_galaxy.App(create_model=True)
+    for tool in tools:  # TPV's own caches fill here.
+        map_job(mapper, None, None, app=app, **new_job(tool, chance))
+    new, again, resized = {None: 0.0, advisor: 0.0}, {None: 0.0, advisor: 0.0}, 0
     for turn in range(rounds):
-        for job in jobs:
-            for each in (None, advisor) if turn % 2 else (advisor, None):
-                start = time.thread_time()
-                map_job(mapper, None, each, **job)
-                seconds[each] += time.thread_time() - start
-    without, with_learning = (1e6 * total / rounds / len(jobs) for total in seconds.values())
-    asked = sum(advisor.has_history(job["tool"].id) for job in jobs)
-    shares = [f"{count / len(jobs):.0%}" for count in (asked, resized)]
-    return [*shares, f"{without:.0f}", f"{with_learning:.0f}", f"{with_learning / without:.3f}"]
+        jobs = [new_job(tool, chance) for tool in tools]
+        for seconds in (new, again):
+            for job in jobs:
+                for each in (None, advisor) if turn % 2 else (advisor, None):
+                    start = time.thread_time()
+                    destination = map_job(mapper, None, each, app=app, **job)
+                    seconds[each] += time.thread_time() - start
+                    resized += seconds is new and bool(sizes_of(destination).sized_by)
+    count = rounds * len(tools)
+    return [
+        f"{resized / count:.0%}",
+        *(f"{1e6 * total / count:.0f}" for total in new.values()),
+        *(f"{seconds[advisor] / seconds[None]:.3f}" for seconds in (new, again)),
+    ]
 
 
 def other_threads_seconds() -> float:
@@ -110,7 +114,7 @@ def main() -> None:
     args = parser.parse_args()
     logging.disable(logging.INFO)  # The mocks turn on debug output, whose cost would flatter the ratio.
     shared = TPVConfigLoader.from_url_or_path(args.shared)
-    tools, rows = plain_tools(shared), []
+    tools, rows, chance = plain_tools(shared), [], random.Random(1)
     with tempfile.TemporaryDirectory() as folder:
         history = History(f"sqlite:///{folder}/universe.sqlite")
         history.extend(busy_site(args.jobs, tools))
@@ -120,11 +124,11 @@ def main() -> None:
             started, worked = time.monotonic(), other_threads_seconds()
             for destinations in (1, 5):
                 mapper = site_mapper(shared, destinations)
-                rows.append([name, destinations, *compare(mapper, advisor, new_jobs(tools), args.rounds)])
+                rows.append([name, destinations, *compare(mapper, advisor, tools, args.rounds, chance)])
             seconds, worked = time.monotonic() - started, other_threads_seconds() - worked
             print(f"While mapping, for {seconds:.0f} s: {abs(worked) / seconds:.2%} of a core.")
             advisor.stop()
-    header = ("settings", "destinations", "predicted", "resized", "µs without", "µs with", "ratio")
+    header = ("settings", "destinations", "resized", "µs without", "µs with", "ratio", "ratio when mapped again")
     print_table(header, rows, right=range(1, len(header)))
 
 

@@ -3,6 +3,7 @@ import logging
 import threading
 import time
 from datetime import datetime, timedelta
+from itertools import starmap
 from types import SimpleNamespace
 
 import pytest
@@ -95,14 +96,23 @@ def test_without_lowering_a_tool_that_has_run_short_is_never_lowered(history):
     assert informed(history).advise(new_job(), "sort", 32) is None
 
 
-def test_the_tools_that_are_passed_over_would_never_be_raised(history):
+def test_the_same_jobs_are_raised_with_lowering_and_without(history):
     tools = [f"tool{number}" for number in range(20)]
     history.extend(busy_site(1000, tools))
+    jobs = [(new_job(user, size * GB), tool, 8) for tool in tools for user in range(20) for size in (0, 2, 9)]
     raising, both = informed(history), informed(history, learn_lower=True)
-    passed_over = [tool for tool in tools if not raising.has_history(tool)]
-    advice = [both.advise(new_job(input_bytes=size * GB), tool, 8) for tool in passed_over for size in (0, 1, 50)]
-    assert 0 < len(passed_over) < len(tools)
-    assert max(each.mem_gb for each in advice if each) < 8
+    raises = [advice if advice and advice.mem_gb > 8 else None for advice in starmap(both.advise, jobs)]
+    assert any(raises)
+    assert list(starmap(raising.advise, jobs)) == raises
+
+
+def test_advice_follows_new_history(history):
+    history.add(ladder(4, 8))
+    advisor = informed(history)
+    assert advisor.advise(new_job(), "sort", 4).mem_gb == 8
+    history.add(ladder(4, 8, 16))
+    advisor.refresh()
+    assert advisor.advise(new_job(), "sort", 4).mem_gb == 16
 
 
 def test_a_users_own_tool_is_not_sized_as_its_namesake(history):

@@ -35,6 +35,7 @@ class HistoryAdvisor:
         self._patterns = [re.compile(pattern) for pattern in settings.learn]
         self._is_chosen = lru_cache(maxsize=20_000)(self._matches_a_pattern)
         self._learner = SiteLearner()
+        self._forget_predictions()
         self._follower = Follower(engine, self._is_chosen)
         self._is_up_to_date = False
         self._reading_has_failed = False
@@ -54,7 +55,7 @@ class HistoryAdvisor:
     def has_history(self, tool_id: str) -> bool:
         if not (self._is_up_to_date and tool_id and self._is_chosen(tool_id)):
             return False
-        return self._learner.knows(tool_id) if self._settings.learn_lower else self._learner.may_raise(tool_id)
+        return self._learner.knows(tool_id) if self._settings.learn_lower else self._learner.has_run_short(tool_id)
 
     def advise(self, job: Any, tool_id: str, configured_gb: float) -> Advice | None:
         try:
@@ -79,6 +80,7 @@ class HistoryAdvisor:
                     exc_info=not isinstance(error, DBAPIError),
                 )
             return
+        self._forget_predictions()
         if not self._is_up_to_date and not self._stopping.is_set():
             self._is_up_to_date, self._reading_has_failed = True, False
             log.info("tpv-oom has read the history: %s jobs, %s tools", jobs, len(self._learner.tools()))
@@ -91,10 +93,13 @@ class HistoryAdvisor:
         if not configured_bytes or not self.has_history(tool_id) or getattr(job, "dynamic_tool_id", None):
             return None
         user = user_key(getattr(job, "user_id", None))
-        prediction = self._learner.predict(tool_id, live_input_bytes(job), configured_bytes, user)
-        if prediction is None or (prediction.request_bytes < configured_bytes and not self._settings.learn_lower):
-            return None
-        return Advice(to_gb(prediction.request_bytes), prediction.reason)
+        prediction = self._predict(tool_id, live_input_bytes(job), configured_bytes, user)
+        return Advice(to_gb(prediction.request_bytes), prediction.reason) if prediction else None
+
+    def _forget_predictions(self) -> None:
+        # Galaxy maps a job that is not ready again and again. A new cache, so that no old answer lands in it late.
+        predict = self._learner.predict if self._settings.learn_lower else self._learner.predict_raise
+        self._predict = lru_cache(maxsize=1000)(predict)
 
     def _follow(self) -> None:
         self.refresh()
