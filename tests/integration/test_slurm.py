@@ -39,7 +39,7 @@ def slurm(one_server):
 def galaxy(slurm, start_galaxy):
     galaxy = start_galaxy(
         [RULES / "slurm.yml"],
-        tools=["hog", "held"],
+        tools=["hog", "held", "held_once"],
         job_config={"runners": {**CLI_RUNNER, **SABOTEUR}},
         galaxy_config={"cleanup_job": "never"},
         env={**slurm.env, **WITH_SITE_PLUGINS},
@@ -95,6 +95,27 @@ def test_ladders_go_on_after_a_restart_with_attempts_on_the_cluster(galaxy, slur
         assert [each.env["GALAXY_MEMORY_MB"] for each in job.attempts] == ["50", "100", "200", "400"]
         assert states_of(galaxy, job).count("resubmitted") == 3
         assert not ran_twice_at_once(job)
+
+
+def test_no_job_runs_twice_if_galaxy_dies_before_it_has_stored_the_schedulers_id(galaxy, slurm):
+    def in_state(state):
+        return slurm.run("squeue", "--noheader", "--format=%A", f"--states={state}").split()
+
+    with file_present(galaxy.folder / "hold"), trap(galaxy, "storing_the_id", "pause all"):
+        running = galaxy.submit(need_gb=20)
+        wait_for_attempt(running, 1)
+        queued = galaxy.submit(
+            "held_once", need_gb=20, script=f"[ $ATTEMPT = 1 ] || {while_present(galaxy.folder / 'go')}"
+        )
+        [orphan] = wait_for(lambda: in_state("PENDING"), "the job to reach Slurm")
+        galaxy.kill()
+    with file_present(galaxy.folder / "go"):
+        galaxy.start()
+        wait_for_attempt(queued, 2)
+        slurm.run("scontrol", "update", f"JobId={orphan}", "StartTime=now")
+        wait_for(lambda: orphan in in_state("COMPLETED"), "the first submission to end", 60)
+    for job in (running, queued):
+        assert (job.wait().state, job.sizes_gb, job.output) == ("ok", [10, 20], "attempt 2\n")
 
 
 @pytest.mark.slow

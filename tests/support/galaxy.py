@@ -94,7 +94,7 @@ def while_present(path):
 
 @contextmanager
 def trap(galaxy, point, action="pause"):
-    """Make the first job that reaches one of the saboteur's points pause there, or raise. Yields a wait for that."""
+    """At one of the saboteur's points, "pause" the first job, "pause all", or "raise". Yields a wait for that."""
     caught = galaxy.folder / f"caught.{point}"
     with file_present(galaxy.folder / f"trap.{point}", action):
         try:

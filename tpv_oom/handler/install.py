@@ -10,6 +10,7 @@ from typing import Any
 from tpv_oom.checking.startup import log_findings
 from tpv_oom.core.settings import Settings
 from tpv_oom.database.advisor import HistoryAdvisor
+from tpv_oom.handler.claims import hook_recovery
 from tpv_oom.handler.runner import ResubmitHandler
 from tpv_oom.handler.runner_hooks import hook_runner
 from tpv_oom.handler.site import Site
@@ -29,6 +30,8 @@ def install(app: Any, settings: Settings) -> Callable[[], None]:
 
     queue.sa_session = site.parking.hiding(queue.sa_session)
     queue.job_wrapper = partial(AttemptWrapper, site, queue)
+    if not settings.observe_only:
+        hook_recovery(queue)
     for runner in runners.values():
         hook_runner(site, runner)
     log.info(

@@ -9,9 +9,9 @@ from typing import Any
 _PARTS = {
     "galaxy.jobs:JobWrapper": (
         "_fix_output_permissions _setup_working_directory change_state check_tool_output cleanup fail finish "
-        "queue_with_limit set_job_destination"
+        "get_env_setup_clause queue_with_limit set_job_destination"
     ),
-    "galaxy.jobs.handler:JobHandlerQueue": "job_wrapper",
+    "galaxy.jobs.handler:JobHandlerQueue": "_check_job_at_startup job_wrapper",
     "galaxy.jobs.mapper:JobRunnerMapper": "cache_job_destination get_job_destination",
     "galaxy.jobs.runners:BaseJobRunner": "_finish_or_resubmit_job _handle_runner_state fail_job",
     "galaxy.jobs.runners:JobState": "exit_code_file runner_states",

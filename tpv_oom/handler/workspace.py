@@ -11,6 +11,7 @@ from typing import Any
 
 from galaxy.exceptions import ObjectNotFound
 
+from tpv_oom.handler.claims import keep_voids
 from tpv_oom.handler.job_rows import outputs
 
 # Where Galaxy's own resubmission keeps old working directories.
@@ -29,11 +30,14 @@ def clear_attempt(wrapper: Any, number: int, keep_files: bool) -> None:
     for dataset in {output.dataset for output in outputs(job)}:
         if not (dataset.purged or dataset.external_filename or dataset.id in inputs):
             _empty(dataset, store)
+    archive = None
     if wrapper.working_directory_exists():
         store.create(job, **_ARCHIVE)
         archive = tempfile.mktemp(prefix=f"attempt-{number}-", dir=store.get_filename(job, **_ARCHIVE))
         shutil.move(wrapper.working_directory, archive)
     wrapper._setup_working_directory(job=job)
+    if archive:
+        keep_voids(archive, wrapper.working_directory)
     if not keep_files:
         delete_archive(wrapper)
 

@@ -15,7 +15,7 @@ from galaxy.tool_util.output_checker import DETECTED_JOB_STATE
 from tpv_oom.core import messages
 from tpv_oom.core.errors import InputError
 from tpv_oom.core.record import Attempt, Ending, Record, Stop, read_record, with_record
-from tpv_oom.handler import job_rows, workspace
+from tpv_oom.handler import claims, job_rows, workspace
 from tpv_oom.handler.evidence import Output
 from tpv_oom.handler.pickup import PickupMapper, map_afresh
 from tpv_oom.handler.site import Site
@@ -111,6 +111,13 @@ class AttemptWrapper(JobWrapper):  # type: ignore[misc]
 
     def set_job_destination(self, job_destination: JobDestination, *arguments: Any, **options: Any) -> None:
         super().set_job_destination(_carrying(self.attempt_record, job_destination), *arguments, **options)
+
+    def get_env_setup_clause(self) -> str:
+        clause: str = super().get_env_setup_clause()
+        runner = self.queue.dispatcher.job_runners.get(self.job_destination.runner)
+        if self.attempt_record and not self.site.settings.observe_only and claims.applies_to(runner):
+            return f"{claims.claim_command(self.working_directory)}\n{clause or ''}"
+        return clause
 
     def change_state(self, *arguments: Any, **options: Any) -> None:
         if not self.is_outlived():

@@ -16,6 +16,9 @@ tools:
   held:
     params:
       job_--begin: "{'now+3600' if retry.attempt == 2 else 'now'}"
+  held_once:
+    params:
+      job_--begin: "{'now+3600' if __import__('os').path.exists('hold') else 'now'}"
 destinations:
   cluster:
     runner: cli

@@ -5,6 +5,7 @@ import threading
 import time
 from pathlib import Path
 
+from galaxy.jobs import JobWrapper
 from galaxy.jobs.runners import BaseJobRunner
 
 from tpv_oom.handler import failure, job_rows, workspace
@@ -14,6 +15,7 @@ POINTS = {
     "recording": (job_rows, "close_attempt"),
     "clearing": (workspace, "clear_attempt"),
     "requeueing": (job_rows, "requeue"),
+    "storing_the_id": (JobWrapper, "set_external_id"),
 }
 
 
@@ -54,7 +56,7 @@ def _with_trap(point, function):
     trap, caught = Path(f"trap.{point}"), Path(f"caught.{point}")
 
     def trapped(*arguments, **options):
-        if trap.exists() and not caught.exists():
+        if trap.exists() and (not caught.exists() or trap.read_text() == "pause all"):
             caught.touch()
             if trap.read_text() == "raise":
                 raise PermissionError(f"sabotage while {point}")
