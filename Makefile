@@ -18,6 +18,7 @@ test-unit: $(READY)
 	$(VENV)/bin/pytest tests/unit
 
 test-slow: $(READY)
+	$(VENV)/bin/uv pip install --quiet --python $(VENV) htcondor
 	$(VENV)/bin/pytest -m slow $(TESTS)
 
 lint: $(READY)

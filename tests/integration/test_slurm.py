@@ -39,9 +39,8 @@ def slurm(one_server):
 def galaxy(slurm, start_galaxy):
     galaxy = start_galaxy(
         [RULES / "slurm.yml"],
-        tools=["hog", "held", "held_once"],
+        tools=["hog", "held", "held_once", "files_kept"],
         job_config={"runners": {**CLI_RUNNER, **SABOTEUR}},
-        galaxy_config={"cleanup_job": "never"},
         env={**slurm.env, **WITH_SITE_PLUGINS},
     )
     open_to_slurm(galaxy)
@@ -49,7 +48,7 @@ def galaxy(slurm, start_galaxy):
 
 
 def test_a_job_killed_for_its_memory_escalates_until_it_fits(galaxy):
-    job = galaxy.run(script=HOG)
+    job = galaxy.run("files_kept", script=HOG)
     assert (job.state, job.sizes_gb, job.output) == ("ok", [10, 20, 40], "attempt 3\n")
     for name in ("SLURM_MEM_PER_NODE", "GALAXY_MEMORY_MB"):
         assert [each.env[name] for each in job.attempts] == ["50", "100", "200"]
@@ -84,7 +83,7 @@ def test_ladders_go_on_after_a_restart_with_attempts_on_the_cluster(galaxy, slur
             wait_for(lambda: len(record_of(galaxy, jobs["retry queued"]).attempts) == 2, "the retry")
             queued_id = wait_for(lambda: jobs["retry queued"].details["external_id"], "the retry to reach Slurm")
             until_caught = stack.enter_context(trap(galaxy, "recording"))
-            jobs["decided but not recorded"] = galaxy.submit(need_gb=80)
+            jobs["decided but not recorded"] = galaxy.submit(need_gb=80, script="[ $ATTEMPT != 1 ] || kill -9 $$")
             until_caught()
             galaxy.kill()
         galaxy.start()

@@ -110,6 +110,11 @@ def unreported_kill(site: Site, job_state: Any, job_stderr: str) -> str | None:
     return next((state for state, verdict in _VERDICTS.items() if verdict is cause), None)
 
 
+def is_a_guess(runner_message: str) -> bool:
+    """Galaxy's slurm runner blames memory for any cancelled job that had a warning about it."""
+    return "cancelled probably because" in runner_message
+
+
 def _diagnose(site: Site, job_state: Any, output: Output, patterns: list[MemoryPattern]) -> Diagnosis:
     runner_state = _runner_state(job_state)
     if runner_state == _TOOL_TIME_LIMIT:
@@ -122,11 +127,12 @@ def _diagnose(site: Site, job_state: Any, output: Output, patterns: list[MemoryP
         return Diagnosis(verdict or Cause.OTHER, f"Galaxy's verdict: {runner_state}")
     # Galaxy has one state for a scheduler's kill and for a match of the tool's own pattern.
     from_the_tool = job_state.job_wrapper.failed_by_tool_rules
+    message = str(getattr(job_state, "fail_message", None) or "")
     failure = Failure(
         exit_code=output.exit_code,
-        scheduler_verdict=None if from_the_tool else verdict,
+        scheduler_verdict=None if from_the_tool or is_a_guess(message) else verdict,
         tool_says_memory=from_the_tool and verdict is Cause.MEMORY,
-        runner_message=str(getattr(job_state, "fail_message", None) or ""),
+        runner_message=message,
         tool_streams=tool_streams,
         job_streams=(output.job_stderr or "", output.job_stdout or ""),
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import os
 from collections.abc import Callable
 from functools import partial, wraps
 from typing import Any
@@ -26,7 +27,7 @@ def hook_runner(site: Site, runner: Any) -> None:
     pulsar.hook_runner(runner)
     _intercept(runner, "fail_job", _keep_status)
     _intercept(runner, "finish_job", lambda *_, **__: False)
-    _intercept(runner, "_finish_or_resubmit_job", partial(_fail_if_killed, site, runner))
+    _intercept(runner, "_finish_or_resubmit_job", partial(_before_finishing, site, runner))
 
 
 def _intercept(runner: Any, name: str, takes_over: Callable[..., bool]) -> None:
@@ -57,11 +58,23 @@ def _keep_status(job_state: Any, *_: Any, full_status: dict[str, Any] | None = N
     return False
 
 
-def _fail_if_killed(site: Site, runner: Any, job_state: Any, job_stdout: str, job_stderr: str, **_: Any) -> bool:
+def _before_finishing(site: Site, runner: Any, job_state: Any, job_stdout: str, job_stderr: str, **_: Any) -> bool:
     if job_state.job_wrapper.attempt_record is None or site.settings.observe_only:
         return False
+    _keep_evidence_until_the_end(job_state)
     if runner_state := evidence.unreported_kill(site, job_state, job_stderr):
         job_state.runner_state = runner_state
         job_state.fail_message = "The scheduler killed this job."
         runner.fail_job(job_state)
     return runner_state is not None
+
+
+def _keep_evidence_until_the_end(job_state: Any) -> None:
+    """Galaxy deletes the exit code before it acts on it, so a restart in between would lose the attempt's result.
+
+    Files in the working directory go with it, under the same `cleanup_job`.
+    """
+    folder = os.path.join(os.path.abspath(job_state.job_wrapper.working_directory), "")
+    paths = filter(None, (getattr(job_state, name, None) for name in job_state.cleanup_file_attributes))
+    if all(os.path.abspath(path).startswith(folder) for path in paths):
+        job_state.cleanup = lambda: None

@@ -39,6 +39,7 @@ def write_tools(folder: Path, tools: Iterable[str | Path]) -> None:
             path.write_text(text.replace("$__tool_directory__", str(path.parent)))
         ElementTree.SubElement(toolbox, "tool", file=str(path))
     ElementTree.ElementTree(toolbox).write(folder / "tool_conf.xml")
+    (folder / "tool_data_tables.xml").write_text("<tables/>")
 
 
 def job_config(
@@ -79,6 +80,7 @@ def galaxy_config(folder: Path) -> dict[str, Any]:
         "workflow_monitor_sleep": 0.5,
         # Nothing here needs the network.
         "enable_celery_tasks": False,
+        "tool_data_table_config_path": str(folder / "tool_data_tables.xml"),
         "conda_auto_init": False,
         "dependency_resolvers": [],
         "container_resolvers": [{"type": "explicit"}],

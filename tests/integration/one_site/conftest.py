@@ -51,6 +51,6 @@ def galaxy(start_galaxy):
         TPV_FILES,
         tools=[*HOGS, *TOOL_FILES],
         job_config=JOB_CONFIG,
-        galaxy_config={"interactivetools_enable": True},
+        galaxy_config={"interactivetools_enable": True, "enable_quotas": True},
         env=WITH_SITE_PLUGINS,
     )

@@ -30,4 +30,4 @@ def test_report_counts_what_the_server_did(galaxy, capsys):
     [tool] = run_json(capsys, "report", *database, "--tool", "reported")["tools"]
     assert [tool[name] for name in ("jobs", "memory_failures", "rescued", "lost_at_ceiling")] == [3, 6, 1, 1]
     story = run_json(capsys, "report", *database, "--job", jobs[1].id)
-    assert [attempt["mem_gb"] for attempt in story["attempts"]] == [5, 10, 20]
+    assert [attempt["mem"] for attempt in story["attempts"]] == [5, 10, 20]

@@ -96,3 +96,30 @@ def test_an_admin_stops_all_retries_without_a_restart(galaxy):
     assert (stopped.state, stopped.sizes_gb) == ("error", [5])
     assert "An administrator has stopped all retries" in stopped.info
     assert (waiting.wait().state, waiting.sizes_gb) == ("ok", [5, 10])
+
+
+def test_a_retry_that_is_paused_over_quota_keeps_its_factor(galaxy):
+    user = "over.quota@example.org"
+    galaxy.run(user=user)
+    with file_present(galaxy.folder / "gate"):
+        job = galaxy.submit("gated", need_gb=20, user=user)
+        wait_for_retry(galaxy, job)
+        limit = {"name": "tiny", "description": "tiny", "amount": "1 b", "operation": "=", "in_users": [user]}
+        quota = galaxy.api("POST", "quotas", limit)
+    assert (job.wait().state, job.sizes_gb) == ("paused", [5])
+    galaxy.api("DELETE", f"quotas/{quota['id']}")
+    galaxy.api("PUT", f"jobs/{job.encoded_id}/resume", user=user)
+    assert (job.wait().state, job.sizes_gb, job.output) == ("ok", [5, 10, 20], "attempt 3\n")
+
+
+def test_a_retry_whose_input_is_deleted_is_paused_as_any_new_job_is(galaxy):
+    dataset_id = galaxy.run().dataset["id"]
+    path = f"histories/{galaxy.history_of()}/contents/{dataset_id}"
+    with file_present(galaxy.folder / "gate"):
+        job = galaxy.submit("gated", need_gb=20, inputs={"input": {"src": "hda", "id": dataset_id}})
+        wait_for_retry(galaxy, job)
+        galaxy.api("PUT", path, {"deleted": True})
+        assert (job.wait().state, job.sizes_gb) == ("paused", [5])
+    galaxy.api("PUT", path, {"deleted": False})
+    galaxy.api("PUT", f"jobs/{job.encoded_id}/resume")
+    assert (job.wait().state, job.sizes_gb) == ("ok", [5, 10, 20])

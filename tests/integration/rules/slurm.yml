@@ -13,6 +13,8 @@ tools:
         condition: walltime_reached and walltime_failures <= 1
         destination: tpv_dispatcher
         scale_time: 5
+  files_kept:
+    params: {cleanup_job: never}
   held:
     params:
       job_--begin: "{'now+3600' if retry.attempt == 2 else 'now'}"

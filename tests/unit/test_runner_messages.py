@@ -1,0 +1,19 @@
+"""Wordings of Galaxy's runners that we depend on, in the installed Galaxy."""
+
+from galaxy.jobs.runners import slurm
+
+from tpv_oom.core.causes import Cause
+from tpv_oom.diagnosis import Failure, diagnose, load_signs
+from tpv_oom.handler.evidence import is_a_guess
+
+WARNED_AND_CANCELLED = (
+    "slurmstepd: error: Exceeded step memory limit at some point.\n"
+    "slurmstepd: error: *** JOB 5 ON node1 CANCELLED AT 2025-01-02T03:04:05 ***"
+)
+
+
+def test_the_slurm_runners_guess_is_no_verdict():
+    assert is_a_guess(slurm.PROBABLY_OUT_OF_MEMORY_MSG)
+    assert not is_a_guess(slurm.OUT_OF_MEMORY_MSG)
+    failure = Failure(runner_message=slurm.PROBABLY_OUT_OF_MEMORY_MSG, job_streams=(WARNED_AND_CANCELLED,))
+    assert diagnose(failure, load_signs()).cause is Cause.OTHER
