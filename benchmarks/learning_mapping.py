@@ -2,7 +2,7 @@
 
 The rules are the shared TPV database, a scale_mem rule and some destinations. The advisor's thread runs throughout,
 and each job is mapped both ways in turn. Time is the mapping thread's CPU time; the history thread's share of one core
-is given apart, because it takes Python's lock from mapping for that long. A million jobs take about 1.5 GB of disk.
+is given apart, because it takes Python's lock from mapping for that long. A million jobs take about 1.3 GB of disk.
 
 example:
   python benchmarks/learning_mapping.py tpv-shared-database/tools.yml

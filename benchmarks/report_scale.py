@@ -1,6 +1,6 @@
 """Measure `tpv-oom report` on made-up histories of several sizes: CPU time and peak memory of the whole process.
 
-One database grows from size to size, in the temporary folder. A million jobs take about 1.5 GB there.
+One database grows from size to size, in the temporary folder. A million jobs take about 1.3 GB there.
 
 example:
   python benchmarks/report_scale.py

@@ -62,8 +62,8 @@ def _report_on_job(args: argparse.Namespace) -> None:
         raise InputError(f"--job tells of one job, so {others[0]} does not apply. Leave it out.")
     if not re.fullmatch(r"[0-9]{1,15}", args.job):
         raise InputError(
-            "--job: this is not a job's number. Take it from Galaxy's log, or, as an admin, from the job's "
-            "information page, where it follows the API id in brackets."
+            "--job: this is not a job's number. Take it from Galaxy's log, or have Galaxy decode an API id "
+            "at /api/configuration/decode/ID."
         )
     with open_database(args) as engine:
         jobs = read_jobs(engine, [int(args.job)])
