@@ -5,8 +5,10 @@ from __future__ import annotations
 import argparse
 import importlib
 import os
+import re
 import sys
 from collections.abc import Sequence
+from typing import NoReturn
 
 from tpv_oom.core.errors import InputError
 
@@ -44,8 +46,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         return COULD_NOT_RUN
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        """argparse quotes the arguments that it refuses, and one may be a database URL with its password."""
+        super().error(re.sub(r"(\w:/|password=).*", r"\1...", message, flags=re.IGNORECASE | re.DOTALL))
+
+
 def _parser(chosen: str | None) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="tpv-oom", description="Retry Galaxy jobs that run out of memory with more.")
+    parser = _Parser(prog="tpv-oom", description="Retry Galaxy jobs that run out of memory with more.")
     subparsers = parser.add_subparsers(metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
         subparser = subparsers.add_parser(name, help=summary, formatter_class=argparse.RawDescriptionHelpFormatter)

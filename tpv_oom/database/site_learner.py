@@ -6,9 +6,7 @@ import math
 
 from tpv_oom.core.sizes import BYTES_PER_GB, tidy
 from tpv_oom.database.stored_job import to_gb
-from tpv_oom.learning import shortages
-from tpv_oom.learning.evidence import known_input
-from tpv_oom.learning.learner import Learner, Prediction, tool_key
+from tpv_oom.learning.learner import Learner, Prediction
 
 
 def usable_gb(request_bytes: int, configured_gb: float | None) -> float:
@@ -24,27 +22,6 @@ def usable_gb(request_bytes: int, configured_gb: float | None) -> float:
 
 class SiteLearner(Learner):
     """Predicts what a job would really be given, so that the report's estimate and the live advice agree."""
-
-    def has_run_short(self, tool: str) -> bool:
-        """If not, no job of the tool is raised."""
-        history = self._histories.get(tool_key(tool))
-        return history is not None and bool(history.rescues or history.shortages)
-
-    def predict_raise(
-        self, tool: str, input_bytes: int | None, configured_bytes: int, user: str | None
-    ) -> Prediction | None:
-        """`predict`, if that is above the configured memory. Few jobs can be, and ruling one out costs far less."""
-        history = self._histories.get(tool_key(tool))
-        if history is None:
-            return None
-        short = history.shortages
-        most_bytes = max(
-            history.rescues.floor(user, known_input(input_bytes), configured_bytes)[0],
-            shortages.own_raise_bytes(short, user, jobs=1),
-            shortages.shared_raise_bytes(short),
-        )
-        prediction = self.predict(tool, input_bytes, configured_bytes, user) if most_bytes > configured_bytes else None
-        return prediction if prediction and prediction.request_bytes > configured_bytes else None
 
     def predict(
         self, tool: str, input_bytes: int | None, configured_bytes: int, user: str | None = None

@@ -92,6 +92,27 @@ class Learner:
             best = Prediction(floor_bytes, failures, "a similar job of this user ran out of memory with less")
         return best if best and best.request_bytes != configured_bytes else None
 
+    def has_run_short(self, tool: str) -> bool:
+        """If not, no job of the tool is raised."""
+        history = self._histories.get(tool_key(tool))
+        return history is not None and bool(history.rescues or history.shortages)
+
+    def predict_raise(
+        self, tool: str, input_bytes: int | None, configured_bytes: int, user: str | None
+    ) -> Prediction | None:
+        """`predict`, if that is above the configured memory. Few jobs can be, and ruling one out costs far less."""
+        history = self._histories.get(tool_key(tool))
+        if history is None:
+            return None
+        short = history.shortages
+        most_bytes = max(
+            history.rescues.floor(user, known_input(input_bytes), configured_bytes)[0],
+            shortages.own_raise_bytes(short, user, jobs=1),
+            shortages.shared_raise_bytes(short),
+        )
+        prediction = self.predict(tool, input_bytes, configured_bytes, user) if most_bytes > configured_bytes else None
+        return prediction if prediction and prediction.request_bytes > configured_bytes else None
+
     def tools(self) -> list[str]:
         """Every tool that is remembered, without its version."""
         return sorted(self._histories)

@@ -140,21 +140,25 @@ class _SizingMapper(EntityToDestinationMapper):  # type: ignore[misc]
     def _size_from_history(self, entity: Entity, context: dict[str, Any], advisor: Advisor) -> list[Destination] | None:
         if FACTOR_PARAMETER in (entity.params or {}):
             return None  # The recipe climbs from its own first size, and would step back below ours.
-        request = _evaluated_request(entity, context)
-        configured_gb = as_number(request.mem)
+        is_plain = entity.min_mem is None and entity.max_mem is None
+        configured_gb = (is_plain and as_number(entity.mem)) or as_number(_evaluated_request(entity, context).mem)
         if not configured_gb or not (advice := advisor.advise(context["job"], context["tool"].id, configured_gb)):
             return None
         self.was_advised = True
         if advice.mem_gb < configured_gb and (has_side_effects(context["tool"]) or not _scaling_rules([entity])):
             return None  # Nothing would rescue a job that turned out to need more.
 
-        most_gb = min(
-            tpv_limit_gb(request, self.pools, context["user"]),
-            self._rules_ceiling_gb(request, [entity, *self.destinations.values()], context),
-        )
-        size_gb = tidy(min(advice.mem_gb, max(most_gb, configured_gb)))
+        size_gb = tidy(advice.mem_gb)
+        if size_gb > configured_gb:
+            request = _evaluated_request(entity, context)
+            most_gb = min(
+                tpv_limit_gb(request, self.pools, context["user"]),
+                self._rules_ceiling_gb(request, [entity, *self.destinations.values()], context),
+            )
+            size_gb = tidy(min(size_gb, max(most_gb, configured_gb)))
         configured, entity.mem = entity.mem, size_gb
-        ranked: list[Destination] = super().match_and_rank_destinations(entity, self.destinations, context)
+        context.update(entity.context or {})
+        ranked: list[Destination] = super().match_and_rank_destinations(_bare(entity), self.destinations, context)
         if not ranked and size_gb > configured_gb:
             search = self._search(entity, request, context, above_gb=configured_gb)
             search.most_gb = size_gb
@@ -198,9 +202,12 @@ class _SizingMapper(EntityToDestinationMapper):  # type: ignore[misc]
 
 
 def _evaluated_request(entity: Entity, context: dict[str, Any]) -> Entity:
-    # TPV copies an entity deeply to evaluate it; without these parts that costs far less.
-    bare = entity.model_copy(update={"env": None, "params": None, "resubmit": {}, "context": None})
-    return bare.evaluate_resources({**context, **(entity.context or {})})
+    return _bare(entity).evaluate_resources({**context, **(entity.context or {})})
+
+
+def _bare(entity: Entity) -> Entity:
+    """What matching needs. TPV copies an entity deeply to evaluate it, which costs far less without the rest."""
+    return entity.model_copy(update={"env": None, "params": None, "resubmit": {}, "context": None, "rules": {}})
 
 
 def _resources(request: Entity) -> dict[str, Any]:

@@ -1,0 +1,31 @@
+import pytest
+
+from tpv_oom.cli import COMMANDS, main
+
+URL = "postgresql://galaxy:hunter 2@db/galaxy"
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["report", f"--databse={URL}"],
+        ["report", URL],
+        ["--database", URL, "report"],
+        ["suggest", "--since", URL],
+        ["export", "host=db password=hunter2"],
+    ],
+)
+def test_a_refused_argument_never_shows_a_password(capsys, arguments):
+    try:
+        status = main(arguments)
+    except SystemExit as stop:
+        status = stop.code
+    assert status == 2
+    assert "hunter" not in "".join(capsys.readouterr())
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_each_commands_help_has_an_example(capsys, command):
+    with pytest.raises(SystemExit):
+        main([command, "--help"])
+    assert f"tpv-oom {command}" in capsys.readouterr().out.partition("xample")[2]
