@@ -2,8 +2,8 @@
 
 usage: python benchmarks/load_handler.py [JOBS]
 
-Two servers run the recipe side by side on PostgreSQL: one with tpv-oom, and Galaxy alone. JOBS (1000) is both the
-number of jobs over which memory is watched and the number of retries that then wait.
+Two servers run the recipe side by side on PostgreSQL: one with tpv-oom, and Galaxy alone. JOBS (1000) is the
+number of retries that wait. Before that, memory is watched over half as many jobs, which each fail once.
 """
 
 import random
@@ -24,7 +24,7 @@ from tpv_oom.harness import Galaxy, HarnessError
 from tpv_oom.harness.api import wait_for
 from tpv_oom.harness.configs import write_yaml
 
-SAMPLE_SIZE = 30
+SAMPLE_SIZE = 20
 BATCHES = 5
 DELAYED = {"tools": {"delayed": {"resubmit": {"with_more_mem_on_failure": {
     "condition": "memory_limit_reached", "destination": "tpv_dispatcher", "delay": 86400}}}}}  # fmt: skip
@@ -73,7 +73,7 @@ def fill_with_waiting_retries(galaxy, jobs):
         galaxy.submit("delayed", need_gb=10)
     has_failed = "tool_id = 'delayed' AND id IN (SELECT job_id FROM job_state_history WHERE state = 'resubmitted')"
     try:
-        wait_for(lambda: time.sleep(2) or count(galaxy, has_failed) == jobs, "the retries to wait", 900)
+        wait_for(lambda: time.sleep(2) or count(galaxy, has_failed) == jobs, "the retries to wait", 400)
     except HarnessError as error:
         print(error)
     return count(galaxy, has_failed)
@@ -105,8 +105,8 @@ def main(jobs=1000):
         ]
         mean_seconds(servers, seconds_to_start, samples=2)  # Warms them up.
         show("Seconds from a failure to the next dispatch", *mean_seconds(servers, seconds_to_next_dispatch))
-        readings = list(both.map(lambda galaxy: memory_after_each_batch(galaxy, jobs), servers))
-        print(f"MB after each {jobs // BATCHES} jobs: tpv-oom {readings[0]}, stock {readings[1]}", flush=True)
+        readings = list(both.map(lambda galaxy: memory_after_each_batch(galaxy, jobs // 2), servers))
+        print(f"MB after each {jobs // 2 // BATCHES} jobs: tpv-oom {readings[0]}, stock {readings[1]}", flush=True)
 
         idle = mean_seconds(servers, seconds_to_start)
         show("Seconds until a new job starts, with no retries waiting", *idle)

@@ -49,8 +49,8 @@ def demo(one_server, tmp_path):
 
     yield start
     for process in started:
-        process.terminate()
-        process.communicate()
+        with process:
+            process.terminate()
     assert not list(tmp_path.glob("tpv-oom-*"))
     assert not processes_working_in(tmp_path)
 

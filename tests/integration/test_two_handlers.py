@@ -20,6 +20,7 @@ pytestmark = pytest.mark.skipif(
     not Postgres.available(), reason="PostgreSQL is not installed: run .ci/install-services"
 )
 
+HANDED = ["handed_over", "handed_to_a_tag", "handed_to_nobody"]
 WINDOW = 3
 HANDLING = {
     "assign": ["db-skip-locked"],
@@ -28,8 +29,9 @@ HANDLING = {
     "default": "handlers",
     "processes": {
         "first": {"tags": ["handlers"]},
-        "second": {"tags": ["handlers"]},
-        "forgetful": {"tags": ["unused"], "plugins": ["local"]},
+        "second": {"tags": ["handlers", "retriers"]},
+        # Never started.
+        "forgetful": {"tags": ["retriers"], "plugins": ["local"]},
     },
 }
 
@@ -45,12 +47,12 @@ def database_url(one_server):
 def galaxy(database_url, start_galaxy):
     return start_galaxy(
         [SAMPLES / "scale_mem.yml", RULES / "handlers.yml"],
-        tools=["hog", "handed_over", "handed_to_nobody", "delayed_for_long"],
+        tools=["hog", *HANDED, "delayed_for_long"],
         processes=["first", "second"],
         job_config={
             "runners": SABOTEUR,
             "handling": HANDLING,
-            "tools": [{"id": tool, "handler": "first"} for tool in ("handed_over", "handed_to_nobody")],
+            "tools": [{"id": tool, "handler": "first"} for tool in HANDED],
         },
         galaxy_config={"database_connection": database_url},
         env=WITH_SITE_PLUGINS,
@@ -65,8 +67,9 @@ def test_each_failure_gives_one_retry_that_is_strictly_larger(galaxy):
     assert not any(map(ran_twice_at_once, jobs))
 
 
-def test_a_rule_hands_the_retry_to_another_handler(galaxy):
-    job = galaxy.run("handed_over", need_gb=20)
+@pytest.mark.parametrize("tool", ["handed_over", "handed_to_a_tag"])
+def test_a_rule_hands_the_retry_to_another_handler(galaxy, tool):
+    job = galaxy.run(tool, need_gb=20)
     assert (job.state, job.sizes_gb) == ("ok", [5, 10, 20])
     assert [each.handler for each in job.attempts] == ["first", "second", "second"]
 

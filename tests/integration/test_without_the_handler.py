@@ -6,7 +6,8 @@ from support.galaxy import GALAXY_RELEASE, SAMPLES, WITH_SITE_PLUGINS
 from tpv_oom.harness.api import wait_for
 
 RECIPE = [SAMPLES / "recipe.yml"]
-STOCK_LADDER = [5, 10, 20, 40] if GALAXY_RELEASE >= (26, 1) else [5, 10]
+# Before 26.1 the one retry also loses its environment, so the tool is not told its memory.
+STOCK_LADDER = [5, 10, 20, 40] if GALAXY_RELEASE >= (26, 1) else [5, None]
 
 
 def test_galaxy_before_26_1_stops_after_the_second_attempt(start_galaxy):

@@ -140,7 +140,7 @@ def _requeue(site: Site, wrapper: AttemptWrapper, runner: Any, job_state: Any, d
         pulsar.clear_remote_attempt(runner, job_state)
         record = wrapper.clear_failed_attempt()
         pools.release(wrapper.job_id, wrapper.user_id)
-        handler = _handler_id(site, decision.rule.handler) if decision.rule and decision.rule.handler else None
+        handler = _handler_for(site, decision.rule.handler) if decision.rule and decision.rule.handler else None
         if record.plan:
             site.parking.park_until(wrapper.job_id, record.plan.not_before)
         job_rows.requeue(wrapper, record, handler)
@@ -154,10 +154,11 @@ def _requeue(site: Site, wrapper: AttemptWrapper, runner: Any, job_state: Any, d
         sleeper.wake()  # Or the retry would wait for Galaxy's next look at new jobs.
 
 
-def _handler_id(site: Site, name: str) -> str | None:
-    """A handler's id, for an id or a tag. A job given to a handler that does not exist would be lost."""
+def _handler_for(site: Site, name: str) -> str | None:
+    """What to store as the job's handler, for an id or a tag. A job given to one that does not exist would be lost."""
     if members := site.app.job_config.handlers.get(name):
-        return str(random.choice(members))
+        handlers_take_jobs_by_tag = getattr(site.app.job_manager.job_handler.job_queue, "job_grabber", None)
+        return name if handlers_take_jobs_by_tag else str(random.choice(members))
     if any(process.server_name == name for process in site.app.database_heartbeat.get_active_processes(600)):
         return name
     site.report_once(f"A rule names the handler {name!r}, which is not configured or running. Its jobs stay here.")

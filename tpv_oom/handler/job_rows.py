@@ -84,6 +84,13 @@ def restore_params(wrapper: Any, record: Record) -> None:
             job.destination_params = with_record(wanted, record) if record.plan else None
 
 
+def lock_for_dispatch(wrapper: Any) -> bool:
+    """Galaxy 25.1 queues a job even if it was cancelled a moment ago. The lock lasts until Galaxy's own commit."""
+    if not (is_wanted := _lock(wrapper, (Job.states.NEW, Job.states.RESUBMITTED))):
+        wrapper.sa_session.commit()
+    return is_wanted
+
+
 def cancel(wrapper: Any) -> None:
     with _locked(wrapper, (Job.states.NEW, *DISPATCHED)) as job:
         if job is not None:
@@ -102,14 +109,19 @@ def _failure_is_recorded(job: Any, record: Record) -> bool:
     return stored is not None and len(stored.failures) >= len(record.failures)
 
 
+def _lock(wrapper: Any, states: Sequence[str]) -> bool:
+    """False if the job is in another state. This is a write, as SQLite locks for nothing else."""
+    lock = update(Job).where(Job.id == wrapper.job_id, Job.state.in_(states)).values(state=Job.state)
+    return bool(wrapper.sa_session.execute(lock, execution_options={"synchronize_session": False}).rowcount)
+
+
 @contextmanager
 def _locked(wrapper: Any, states: Sequence[str]) -> Iterator[Any]:
-    """The job as it is now, or None if it is in another state. SQLite takes a lock only for a write."""
+    """The job as it is now, or None if it is in another state."""
     session = wrapper.sa_session
     try:
-        lock = update(Job).where(Job.id == wrapper.job_id, Job.state.in_(states)).values(state=Job.state)
         job = None
-        if session.execute(lock, execution_options={"synchronize_session": False}).rowcount:
+        if _lock(wrapper, states):
             job = wrapper.get_job()
             session.refresh(job)
         yield job

@@ -11,11 +11,25 @@ import copy
 import time
 from typing import Any
 
-from galaxy.model import Job
+from galaxy.model import Job, User
 from sqlalchemy import bindparam
+from sqlalchemy.orm import Query
 
 _CHECKS_PER_SECOND = 10
 _LONGEST_RECHECK_SECONDS = 300
+
+
+class _JobQuery(Query[Any]):
+    """Only the search for jobs to start joins their users. Galaxy's other queries must stay as they are."""
+
+    parked: list[int]
+
+    def outerjoin(self, target: Any, *arguments: Any, **options: Any) -> Any:
+        joined = super().outerjoin(target, *arguments, **options)
+        if target is not User or not self.parked:
+            return joined
+        # Written into the SQL, as databases limit the number of bound values.
+        return joined.filter(Job.id.not_in(bindparam(None, self.parked, expanding=True, literal_execute=True)))
 
 
 class Parking:
@@ -30,13 +44,13 @@ class Parking:
         self.park_until(job_id, time.time() + min(len(self._until) / _CHECKS_PER_SECOND, _LONGEST_RECHECK_SECONDS))
 
     def hiding(self, session: Any) -> Any:
-        """A twin of Galaxy's scoped session, whose queries for whole jobs leave the parked ones out."""
+        """A twin of Galaxy's scoped session, whose search for jobs to start leaves the parked ones out."""
 
         def query(*entities: Any, **options: Any) -> Any:
-            found = session.query(*entities, **options)
-            if entities and entities[0] is Job and (parked := self._still_parked()):
-                # Written into the SQL, as databases limit the number of bound values.
-                return found.filter(Job.id.not_in(bindparam(None, parked, expanding=True, literal_execute=True)))
+            if options or not (entities and entities[0] is Job):
+                return session.query(*entities, **options)
+            found = _JobQuery(entities, session())
+            found.parked = self._still_parked()
             return found
 
         twin = copy.copy(session)

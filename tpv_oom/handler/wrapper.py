@@ -103,6 +103,8 @@ class AttemptWrapper(JobWrapper):  # type: ignore[misc]
     def queue_with_limit(self, job: Any, job_destination: JobDestination) -> bool:
         """The record goes into the same UPDATE that queues the job, so no restart can part them."""
         record = self._record_to_store(job_destination)
+        if record and record.plan and not job_rows.lock_for_dispatch(self):
+            return False
         queued: bool = super().queue_with_limit(job, _carrying(record, job_destination))
         if queued:
             self.attempt_record = record
@@ -164,9 +166,11 @@ class AttemptWrapper(JobWrapper):  # type: ignore[misc]
             self.site.count("rescued", cause=record.failures[-1].cause.value)
 
     def fail(self, message: object, exception: Any = False, **options: Any) -> None:
-        if self.is_outlived() and not (self.attempt_record and self.attempt_record.ending and not self._is_retired):
-            return
         record = self.attempt_record
+        # Galaxy itself fails a waiting retry whose input or tool is gone.
+        is_waiting = record and record.is_waiting and not self._is_retired
+        if not is_waiting and self.is_outlived():
+            return
         if record and record.failures:
             self.job_runner_mapper.awaits_dispatch = False
             if not self.job_runner_mapper.is_mapped:  # Galaxy would map the retry just to fail it.

@@ -59,6 +59,17 @@ def test_a_cancel_during_a_delay_holds(galaxy, cancel):
     assert_stays_cancelled(galaxy, job, attempts=1)
 
 
+def test_a_cancel_just_as_the_retry_is_dispatched_holds(galaxy):
+    with file_present(galaxy.folder / "gate") as gate:
+        job = galaxy.submit("gated", need_gb=20)
+        wait_for_retry(galaxy, job)
+        with trap(galaxy, "dispatching") as until_caught:
+            gate.unlink()
+            until_caught()
+            job.cancel()
+    assert_stays_cancelled(galaxy, job, attempts=1)
+
+
 def test_a_job_cancelled_while_it_runs_is_not_retried_whatever_it_printed(galaxy):
     job = galaxy.submit(need_gb=20, script="if [ $ATTEMPT = 2 ]; then echo std::bad_alloc >&2; sleep 60; fi")
     wait_for_attempt(job, 2)

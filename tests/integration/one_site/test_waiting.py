@@ -119,7 +119,21 @@ def test_a_retry_whose_input_is_deleted_is_paused_as_any_new_job_is(galaxy):
         job = galaxy.submit("gated", need_gb=20, inputs={"input": {"src": "hda", "id": dataset_id}})
         wait_for_retry(galaxy, job)
         galaxy.api("PUT", path, {"deleted": True})
-        assert (job.wait().state, job.sizes_gb) == ("paused", [5])
+        assert (job.wait(60).state, job.sizes_gb) == ("paused", [5])
     galaxy.api("PUT", path, {"deleted": False})
     galaxy.api("PUT", f"jobs/{job.encoded_id}/resume")
     assert (job.wait().state, job.sizes_gb) == ("ok", [5, 10, 20])
+
+
+def test_a_retry_whose_input_is_purged_fails_as_any_new_job_does(galaxy):
+    parked = galaxy.submit("delayed_for_long", need_gb=20)
+    wait_for_retry(galaxy, parked)
+    dataset_id = galaxy.run().dataset["id"]
+    with file_present(galaxy.folder / "gate"):
+        job = galaxy.submit("gated", need_gb=20, inputs={"input": {"src": "hda", "id": dataset_id}})
+        wait_for_retry(galaxy, job)
+        galaxy.api("DELETE", f"histories/{galaxy.history_of()}/contents/{dataset_id}", {"purge": True})
+        assert (job.wait(60).state, job.sizes_gb) == ("error", [5])
+    assert "was deleted before the job started" in job.info
+    let_galaxy_catch_up(galaxy)
+    parked.cancel()

@@ -7,6 +7,9 @@ tools:
         destination: tpv_dispatcher
         scale_mem: 2
         handler: second
+  handed_to_a_tag:
+    resubmit:
+      more_memory: {<<: *double, handler: retriers}
   handed_to_nobody:
     resubmit:
       more_memory: {<<: *double, handler: nobody}

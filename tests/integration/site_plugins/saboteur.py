@@ -15,6 +15,7 @@ POINTS = {
     "recording": (job_rows, "close_attempt"),
     "clearing": (workspace, "clear_attempt"),
     "requeueing": (job_rows, "requeue"),
+    "dispatching": (JobWrapper, "enqueue"),
     "storing_the_id": (JobWrapper, "set_external_id"),
 }
 
