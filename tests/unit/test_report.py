@@ -288,4 +288,4 @@ def test_a_plot_of_no_failures_is_still_a_picture(tpv_oom, history):
 
 def test_without_matplotlib_the_extra_is_named(tpv_oom, history, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
-    assert "tpv-oom[plot]" in report(tpv_oom, history, "--plot", "losses.png").err
+    assert "`plot` extra" in report(tpv_oom, history, "--plot", "losses.png").err

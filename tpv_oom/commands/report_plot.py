@@ -35,7 +35,7 @@ def check_before_reading(file: str) -> None:
     if not path.parent.is_dir():
         raise InputError(f"--plot: the folder {path.parent} does not exist. Create it, or name another.")
     if importlib.util.find_spec("matplotlib") is None:
-        raise InputError("--plot needs matplotlib. Install it with: pip install 'tpv-oom[plot]'")
+        raise InputError("--plot needs matplotlib. Install tpv-oom's `plot` extra, or run: pip install matplotlib")
 
 
 def draw(tools: Sequence[tuple[str, Counts]], file: str) -> None:

@@ -16,7 +16,7 @@ from tpv_oom.core.errors import InputError
 def quiet_galaxy() -> Iterator[None]:
     """Import and use Galaxy within this. It affects the whole process, so it is not for a server."""
     if not (importlib.util.find_spec("galaxy") and importlib.util.find_spec("galaxy.jobs")):
-        raise InputError("this command needs Galaxy. Run it in Galaxy's environment, or install tpv-oom[galaxy].")
+        raise InputError("this command needs Galaxy. Run it in Galaxy's environment, or install the `galaxy` extra.")
     level = logging.root.manager.disable
     logging.disable(logging.CRITICAL)
     try:

@@ -79,7 +79,7 @@ def _is_still_wanted(site: Site, wrapper: AttemptWrapper, job_state: Any) -> boo
     if site.settings.observe_only:
         return state in job_rows.DISPATCHED
     if state in job_rows.DISPATCHED:
-        if not job_rows.outputs_were_deleted(wrapper.get_job()):
+        if not job_rows.outputs_were_deleted(wrapper):
             return True
         job_rows.cancel(wrapper)
     elif state not in _CANCELLED:

@@ -32,10 +32,15 @@ def outputs(job: Any) -> list[Any]:
     return [association.dataset for association in job.output_datasets + job.output_library_datasets]
 
 
-def outputs_were_deleted(job: Any) -> bool:
+def outputs_were_deleted(wrapper: Any) -> bool:
     """Outputs that the tool has yet to discover have no dataset, only a collection."""
+    job = wrapper.get_job()
     results = outputs(job) + [each.dataset_collection_instance for each in job.output_dataset_collection_instances]
-    return bool(results) and all(result.deleted for result in results)
+    for result in results:
+        wrapper.sa_session.refresh(result, ["deleted"])
+        if not result.deleted:
+            return False
+    return bool(results)
 
 
 def close_attempt(wrapper: Any, record: Record, info: str) -> bool:
@@ -86,6 +91,8 @@ def restore_params(wrapper: Any, record: Record) -> None:
 
 def lock_for_dispatch(wrapper: Any) -> bool:
     """Galaxy 25.1 queues a job even if it was cancelled a moment ago. The lock lasts until Galaxy's own commit."""
+    if outputs_were_deleted(wrapper):
+        cancel(wrapper)
     if not (is_wanted := _lock(wrapper, (Job.states.NEW, Job.states.RESUBMITTED))):
         wrapper.sa_session.commit()
     return is_wanted

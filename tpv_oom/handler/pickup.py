@@ -50,7 +50,8 @@ class PickupMapper(JobRunnerMapper):  # type: ignore[misc]
         record = self.job_wrapper.attempt_record
         if self.is_mapped:
             if self.awaits_dispatch and record and record.plan:  # Galaxy's own limits hold it back.
-                self._hold_if_needed(record, record.plan, is_late=True)
+                self._hold_if_needed(record, record.plan)
+                self._give_up_if_overdue(record, record.plan)
             return self._destination
         if record and record.plan:
             return self._map_retry(record, record.plan)
@@ -78,7 +79,10 @@ class PickupMapper(JobRunnerMapper):  # type: ignore[misc]
         if time.time() < plan.not_before:
             wrapper.site.parking.park_until(wrapper.job_id, plan.not_before)
             raise JobNotReadyException()
-        self._hold_if_needed(record, plan, is_late=False)
+        if job_rows.outputs_were_deleted(wrapper):
+            job_rows.cancel(wrapper)
+            raise JobNotReadyException()
+        self._hold_if_needed(record, plan)
         try:
             if not plan.cleaned:
                 record = wrapper.clear_failed_attempt()
@@ -100,17 +104,13 @@ class PickupMapper(JobRunnerMapper):  # type: ignore[misc]
         self.is_fresh = self.awaits_dispatch = True
         return destination
 
-    def _hold_if_needed(self, record: Record, plan: Plan, is_late: bool) -> None:
+    def _hold_if_needed(self, record: Record, plan: Plan) -> None:
+        """Galaxy calls this about once a second for each retry that its limits hold back, so it makes no query."""
         wrapper, site, now = self.job_wrapper, self.job_wrapper.site, time.time()
-        if job_rows.outputs_were_deleted(wrapper.get_job()):
-            job_rows.cancel(wrapper)
-            raise JobNotReadyException()
         if site.breaker.is_open(wrapper.breaker_key, now):
             self._give_up(BREAKER_IS_OPEN.stop, BREAKER_IS_OPEN.detail)
         if site.retries_are_stopped() or site.breaker.must_wait(wrapper.breaker_key, wrapper.job_id, now):
             self._wait(record, plan)
-        if is_late:
-            self._give_up_if_overdue(record, plan)
 
     def _wait(self, record: Record, plan: Plan) -> NoReturn:
         self._give_up_if_overdue(record, plan)

@@ -36,7 +36,7 @@ ROUTES = {name: name for name in ENVIRONMENTS}
 JOB_CONFIG = merged(
     SAMPLE,
     {
-        "runners": SABOTEUR,
+        "runners": {**SABOTEUR, "judging": {"load": "judging_runner:JudgingRunner"}},
         "execution": {"environments": ENVIRONMENTS},
         "tools": [{"id": tool, "environment": environment} for tool, environment in ROUTES.items()],
         "limits": [{"type": "environment_user_concurrent_jobs", "id": "limited", "value": 2}],

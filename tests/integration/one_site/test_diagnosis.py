@@ -80,6 +80,25 @@ def test_a_full_gpu_gets_no_more_host_memory_even_if_the_tool_calls_it_memory(ga
     assert job.info.startswith("Ran out of GPU memory after 1 attempt")
 
 
+@pytest.mark.parametrize("and_then", ["exit 0", f"echo '{CUDA}' >&2; exit 1"])
+def test_a_schedulers_memory_kill_outranks_exit_code_0_and_a_full_gpu(galaxy, and_then):
+    job = galaxy.run("judged", script=f"[ $ATTEMPT != 1 ] || {{ echo memory_limit_reached > ../verdict; {and_then}; }}")
+    assert (job.state, job.sizes_gb, job.output) == ("ok", [5, 10], "attempt 2\n")
+
+
+def test_a_job_that_the_scheduler_fails_keeps_its_last_attempts_stderr(galaxy):
+    job = galaxy.run("judged", script="echo try $ATTEMPT >&2; echo memory_limit_reached > ../verdict")
+    assert (job.state, job.details["tool_stderr"]) == ("error", "try 4\n")
+    assert job.info.startswith("Ran out of memory after 4 attempts (5, 10, 20, 40 GB)")
+
+
+def test_a_job_that_a_scheduler_killed_and_forgot_escalates(galaxy):
+    jobs_stderr = "/proc/$(cut -d' ' -f5 /proc/$$/stat)/fd/2"
+    kill = f"echo 'slurmstepd: error: Detected 1 oom_kill event in StepId=5.batch.' >> {jobs_stderr}; kill -9 0"
+    job = galaxy.run(script=f"[ $ATTEMPT != 1 ] || {{ {kill}; }}")
+    assert (job.state, job.sizes_gb) == ("ok", [5, 10])
+
+
 @pytest.mark.parametrize(("needed", "sizes_gb"), [("15.9 GiB", [5, 20]), ("900 GiB", [5, 64])])
 def test_steps_that_cannot_be_enough_are_skipped_within_the_ceiling(galaxy, needed, sizes_gb):
     message = f"numpy._core._exceptions._ArrayMemoryError: Unable to allocate {needed} for an array"

@@ -59,14 +59,15 @@ def test_a_cancel_during_a_delay_holds(galaxy, cancel):
     assert_stays_cancelled(galaxy, job, attempts=1)
 
 
-def test_a_cancel_just_as_the_retry_is_dispatched_holds(galaxy):
+@CANCELS
+def test_a_cancel_just_as_the_retry_is_dispatched_holds(galaxy, cancel):
     with file_present(galaxy.folder / "gate") as gate:
         job = galaxy.submit("gated", need_gb=20)
         wait_for_retry(galaxy, job)
         with trap(galaxy, "dispatching") as until_caught:
             gate.unlink()
             until_caught()
-            job.cancel()
+            cancel(galaxy, job)
     assert_stays_cancelled(galaxy, job, attempts=1)
 
 

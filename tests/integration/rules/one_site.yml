@@ -107,6 +107,8 @@ tools:
     params: {use_metadata_binary: false, metadata_strategy: extended}
   discover_extended:
     params: {use_metadata_binary: false, metadata_strategy: extended}
+  judged:
+    scheduling: {require: [judged]}
   limited:
     scheduling: {require: [limited]}
 
@@ -122,6 +124,9 @@ destinations:
   unlimited:
     runner: local
     scheduling: {require: [unlimited]}
+  judged:
+    runner: judging
+    scheduling: {require: [judged]}
   limited:
     runner: local
     scheduling: {require: [limited]}
