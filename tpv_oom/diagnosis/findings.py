@@ -115,13 +115,15 @@ class _Stream:
         if size is None:
             stated = map(sizes.required_bytes, self.lines[number : number + _MESSAGE_LINES])
             size = next(filter(None, stated), None)
-        absurd = size is not None and sizes.is_absurd(size)
+        absurd = size is not None and sizes.is_absurd(size, on_gpu=kind is Kind.GPU_MEMORY)
         return Finding(kind, number, evidence, self.shows(Kind.WARNING, number), absurd, size, at_the_end)
 
     def _in_gpu_code(self, number: int) -> bool:
         """Whether the message around a line comes from GPU code. A mere warning may precede a fall back to the host."""
         message = range(max(0, number - _MESSAGE_LINES), min(len(self.lines), number + _MESSAGE_LINES + 1))
-        return any(self.shows(Kind.ON_GPU, near) and not self.shows(Kind.WARNING, near) for near in message)
+        return any(
+            self.shows(Kind.ON_GPU, near) and (near == number or not self.shows(Kind.WARNING, near)) for near in message
+        )
 
     def _candidates(self, kind: Kind) -> set[int]:
         numbers = set(self._site_spans[kind])

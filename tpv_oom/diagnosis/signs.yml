@@ -34,6 +34,8 @@ Any program:
     - '(?:not enough|n.t enough|no enough|insufficient|not sufficient|inadequate|too little|lack of|no more|(?:not|n.t) have (?:enough|sufficient)) (?:[\w/-]+ ){0,2}memory'
     - '(?:not enough|n.t enough|insufficient|not sufficient|too little|lack of|(?:not|n.t) have (?:enough|sufficient))(?: \w+)? ram\b'
     - '(?:not_?enough|insufficient|_no)_?memory'
+    - '(?:not enough|insuf\w{3,7}) (?:java )?heap'
+    - '\binsuf\w{3,7} (?:memory|ram)\b'
     - '\bno (?:free )?memory(?: (?:left|available|for|to)\b|[.!]*$)'
     - '(?:can.?not|can.t|could ?not|couldn.t|unable to|not able to|fail(?:ed|ure|s)? to|error(?: while| in| when)?:?|failed(?: while| when| in)?|problems?) (?:re-?|pre-?|m|c)?alloc(?:ate|ating)?\b'
     - '(?:can.?not|can.t|could ?not|couldn.t|unable to|failed to) (?:get|obtain|acquire|reserve|commit|grow|secure) (?:[\w.]+ ){0,4}memory(?! (?:info|usage|stat|size|limit|prop))'
@@ -63,7 +65,7 @@ Any program:
     # Not the "gpu" in a node's or an environment's name.
     - '(?:\b(?:gpu|cuda|hip|rocm|opencl|xpu|vram|vulkan|sycl)(?![-_]?(?:node|\d\d\b)|[\w.-]{0,20}/(?:bin|lib)\b)|(?-i:\bcu[A-Z])|\.cuh?\b).{0,120}out[ _-]of[ _-]memory'
     - 'out[ _-]of[ _-]memory.{0,120}(?:\b(?:gpus?|cuda|vram|opencl|(?:on|of) (?:the )?device)\b|\.cuh?\b)'
-    - 'out[ _]?of[ _]?(?:gpu|cuda|device|video|graphics?|accelerator)[ _]?mem'
+    - 'out[ _]?of[ _]?(?:gpu|cuda|device|video|graphics?|accelerator)[ _]?(?:\w+ )?(?:mem|heap)'
     - '(?:not enough|n.t enough|insufficient|lack of|too little|(?:not|n.t) have (?:enough|sufficient)|more|fit in(?:to)?|exceed\w*) (?:\w+ ){0,2}(?:gpu|cuda|device|video|graphics?)[ _]mem'
     - '(?:not enough|insufficient|out of|have enough|allocate|fit in(?:to)?) (?:\w+ ){0,2}vram'
     - '(?:not enough|insufficient|have enough|no available) (?:\w+ )?memory.{0,40}\b(?:gpus?|cuda|on (?:the )?device|card|accelerator)\b'
@@ -86,6 +88,7 @@ Any program:
     - '(?:gpu|cuda|device)_?bad_?alloc'
   on_gpu:
     - '\.cuh?(?::|\(|,? (?:at )?line:? | )\d'
+    - '^(?:error|fatal)\b.{0,120}\b(?:cuda|cu|gpu|hip|opencl)[_-][\w-]{1,40}\.(?:c|cc|cpp|h|hpp)[:(]\d'
     - '^(?:in:|at|error|fatal)(?!\w).{0,200}/(?:cuda|hip|opencl|sycl)/[\w/.-]{1,80}\.(?:c|cpp|h|hpp)\b'
     - '\b(?:gpu|cuda|hip|opencl)[ -](?:function|kernel|call|api call) (?:fail|error)'
     - '(?:error|assert|exception|what\(\)|instance of).{0,120}\b(?:gpu|cuda|hip)::'
@@ -240,13 +243,14 @@ Python and NumPy:
     - '(?-i:MemoryError)\b'
     - 'ArrowMemoryError'
     - '\(SIGKILL\).{0,20}memory'
-    - 'worker.{0,80}exceeded \d+% memory budget'
     - 'killed due to the node running low on memory'
   sigkill:
     - 'died with <Signals\.SIGKILL'
     - 'SIGKILL\(-9\)'
     # A pool does not say which signal its worker died of; one that printed nothing was most often killed.
     - 'process (?:in the process pool was )?terminated abruptly'
+    - 'background workers died'
+    - 'worker.{0,80}exceeded \d+% memory budget'
   lookalike:
     - 'maximum recursion depth exceeded'
     - 'array is too big'
@@ -463,6 +467,7 @@ Grid Engine:
 HTCondor:
   memory_kill:
     - 'gone over (?:cgroup )?memory limit'
+    - 'put on hold by SYSTEM_PERIODIC_HOLD due to memory'
     - 'memory usage exceeded request_?memory'
     - 'job has encountered an out-of-memory event'
     - 'MemoryUsage ?> ?RequestMemory.{0,80}TRUE'
@@ -531,11 +536,12 @@ CUDA:
     - 'NCudaLib::TOutOfMemoryError'
     - 'cudaSuccess.? failed in .{0,80}(?:alloc|DeviceMemory)'
   on_gpu:
+    - 'an illegal memory access was encountered'
     # The source line that a traceback quotes.
     - '(?:\.cuda|\bto_gpu|\bto_device|\bmem_alloc)\('
   lookalike:
     - 'too many resources requested for launch'
-    - '(?:cuda|hip)\w*(?:malloc|alloc).{0,100}(?:driver version is insufficient|no cuda-capable|invalid (?:argument|device)|illegal|initialization error|unknown error)'
+    - '(?:cuda|hip)\w*(?:malloc|alloc).{0,100}(?:driver version is insufficient|no cuda-capable|invalid (?:argument|device)|illegal|initialization error|unknown error|not ?supported)'
     - 'out of resource: shared memory'
   crash:
     - 'illegal memory access'
@@ -553,6 +559,7 @@ PyTorch:
     - 'NVML_SUCCESS == r INTERNAL ASSERT FAILED.{0,80}CUDACachingAllocator'
     - 'no available memory for the cache blocks'
     - 'KV cache is needed, which is larger than the available'
+    - 'larger than the maximum number of tokens that can be stored in KV cache'
     - 'free memory on device .{0,60}less than desired'
     # Many training loops catch the GPU's error and print only this.
     - 'out of memory, (?:skipping|retrying) batch'
@@ -562,6 +569,7 @@ PyTorch:
     - 'unable to find a valid cuDNN algorithm'
   lookalike:
     - 'tried to allocate more than 1EB'
+    - 'can ?not allocate memory block with size larger than'
     - 'storage size calculation overflowed'
     - 'unable to write to file </torch_'
 
@@ -639,7 +647,7 @@ Assemblers:
   ignore:
     - 'if it indicates bad_alloc.*'
 
-Classifiers, phylogenetics and variant tools:
+Classifiers, phylogenetics, imaging and variant tools:
   memory:
     - 'memory required exceeds'
     - 'memory limit of 32-bit process exceeded'
@@ -647,3 +655,5 @@ Classifiers, phylogenetics and variant tools:
     - 'uncaught exception: Out_of_memory'
     - 'requested memory .{0,40}exceeds'
     - 'memory fault in\b'
+    # RELION's and Xmipp's arrays.
+    - 'allocate: no space left(?! on)'

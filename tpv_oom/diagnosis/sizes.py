@@ -7,6 +7,7 @@ import re
 GIB = 1024**3
 # Beyond nearly any single machine. Such requests come from an overflow, a corrupt file or a quadratic mistake.
 ABSURD_BYTES = 16 * 1024**4
+ABSURD_GPU_BYTES = 1024**4
 
 _NUMBER = r"(?<![\w.,])(?P<number>-?(?:\d{1,3}(?:,\d{3}){1,8}(?!\d)|\d{1,30})(?:\.\d{0,12})?(?:e\+?\d{1,2})?)"
 _UNIT = r" ?(?P<unit>bytes?|[kmgtpe]i?b(?:ytes)?|(?:kilo|mega|giga|tera)bytes|[bkmgt])\b"
@@ -47,8 +48,8 @@ def required_bytes(line: str) -> float | None:
     return _first_size(_REQUIREMENTS, line)
 
 
-def is_absurd(size_bytes: float) -> bool:
-    return not 0 < size_bytes < ABSURD_BYTES
+def is_absurd(size_bytes: float, on_gpu: bool) -> bool:
+    return not 0 < size_bytes < (ABSURD_GPU_BYTES if on_gpu else ABSURD_BYTES)
 
 
 def _first_size(patterns: list[re.Pattern[str]], line: str) -> float | None:
