@@ -64,6 +64,7 @@ MEMORY = {
     "htcondor policy": "Job in status 2 put on hold by SYSTEM_PERIODIC_HOLD due to memory usage 4100000.",
     "dask": "distributed.nanny - WARNING - Worker exceeded 95% memory budget. Restarting\nKilledWorker: error in sum",
     "heap, misspelt": "The mapper has insuficient heap space",
+    "gpu library's host pool": "FoldCudaHostPool: allocation failed",
     "relion": "ERROR:\nAllocate: No space left",
     "terabytes on the host": "MemoryError: Unable to allocate 2.00 TiB for an array with shape (524288, 524288)",
     "zsh in the background": "[2]  + 4242 killed     fold long.fa",
@@ -111,6 +112,11 @@ GPU_MEMORY = {
     "device heap": "Error: out of device heap memory",
     "gpu source by its name": "ERROR (train:Grow():cuda-pool.cc:40) Memory allocation failure",
     "gpu source with a guess": "ERROR (cu-pool.cc:40) Failed to allocate 9000 bytes. Possibly too little memory",
+    "pyopencl": "MemoryError: clEnqueueReadBuffer failed: mem object allocation failure",
+    "vulkan": "vkAllocateMemory failed -2",
+    "class's name": "FoldCudaPool: allocation failed",
+    "device's limit": "CUDA device 1 reached memory limit while trying to allocate 9000 bytes",
+    "one word": "org.lab.RetryOOM: GPU OutOfMemory",
     "then a device fault": "Match: out of memory\nMatch: an illegal memory access was encountered",
 }
 WALLTIME = {
@@ -123,6 +129,7 @@ WALLTIME = {
     "htcondor": "The job exceeded allowed execute duration of 1:00:00",
     "kubernetes": "Job was active longer than specified deadline",
     "galaxy": "This job was terminated because it ran longer than the maximum allowed job run time.",
+    "own words": "The job was stopped due to the wall clock limit",
     "shell": "tool_script.sh: line 9: 4242 CPU time limit exceeded (core dumped) fold",
 }
 OTHER = {

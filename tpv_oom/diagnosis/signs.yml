@@ -74,10 +74,11 @@ Any program:
     - '\b(?:gpu|cuda|opencl)\b.{0,40}(?:can.?not|could ?not|unable to|failed to) allocate'
     - '\b(?:gpu|cuda|device|vram|video)(?: ?\d)?[ _:]+(?:error:? )?(?:mem(?:ory)?[ _]|buffer )?m?alloc(?:ation)?\b.{0,40}\b(?:fail|error)'
     - '\b(?:gpu|cuda|device) memory (?:is |was )?(?:exhausted|insufficient|full|not (?:enough|sufficient)|too small|exceeded|limit (?:exceeded|reached))'
-    - '\b(?:gpu|cuda)[ _]oom\b'
+    - '\b(?:gpu|cuda)[ _]?(?:oom\b|OutOfMemory)'
     - '\bno (?:\w+ )?(?:gpu|device)s? (?:\w+ ){0,2}(?:with|has) (?:enough|sufficient) (?:\w+ )?memory'
     - '\b(?:gpu|cuda|device|video) memory\b.{0,40} (?:could not|cannot|can.t) be allocated'
     - '\bdevice(?: \d+)?:? (?:is |has |ran |run ){0,2}out of memory'
+    - '\b(?:gpu|device)(?: \d+)?:? (?:has )?(?:reached|exceeded|hit) (?:its |the )?memory limit'
     - '\b(?:gpu|device|video) (?:is |has )?(?:low on |no (?:more |free )?)memory\b(?! (?:error|info|pool))'
     - '(?:needs?|requires?|required|needed)\b.{0,50}(?:(?:gpu|device|video) memory|vram)\b.{0,60}\bonly\b'
     - '(?:too (?:large|big)(?: to fit)?|(?:not|n.t) fit) (?:for|in|into|on) (?:the |your |this |available )?gpu'
@@ -86,6 +87,8 @@ Any program:
     # Names of exceptions and status codes.
     - '(?:gpu|cuda|device)_?mem(?:ory)?_?(?:alloc(?:ation)?_?)?(?:error|exception)\b'
     - '(?:gpu|cuda|device)_?bad_?alloc'
+    # A GPU class or function says that it could not allocate.
+    - '(?-i:Cuda|Gpu|DeviceMem)(?!\w{0,40}(?:host|pinned))\w{1,40}(?:\(\))?:? (?:(?:memory )?alloc\w* fail|(?:fail\w*|unable) to alloc)'
   on_gpu:
     - '\.cuh?(?::|\(|,? (?:at )?line:? | )\d'
     - '^(?:error|fatal)\b.{0,120}\b(?:cuda|cu|gpu|hip|opencl)[_-][\w-]{1,40}\.(?:c|cc|cpp|h|hpp)[:(]\d'
@@ -503,6 +506,7 @@ Other schedulers and workflow engines:
     - 'job.{0,40}exceeded (?:its |the )?wall[ -]?clock limit'
     - 'wall[ -]?(?:clock)? ?time (?:limit )?(?:was |has been )?(?:exceeded|reached)'
     - 'process exceeded running time limit'
+    - 'job.{0,40}due to (?:the |its )?wall[ -]?(?:clock|time) limit'
     - 'type=timeout .{0,20}resource allocation expired'
 
 Galaxy's runners:
@@ -615,10 +619,11 @@ OpenCL, oneAPI and Vulkan:
     - 'out_?of_?host_?memory'
   gpu_memory:
     - 'MEM_OBJECT_ALLOCATION_FAILURE'
-    - 'memory object allocation failure'
+    - 'mem(?:ory)? object allocation failure'
     - '\b(?-i:cl[A-Z]\w+).{0,30}(?:\(-4\)|[ :=]-4\b)'
     - '(?:\bCL|\bPI_ERROR|\bPI|\bUR_RESULT_ERROR)_OUT_OF_RESOURCES'
     - 'OutOfGPUMemoryError'
+    - 'vk(?:AllocateMemory|Create\w+) failed:? -2\b'
     # One buffer is larger than the device allows.
     - 'clCreateBuffer.{0,40}(?:-61\b|INVALID_BUFFER_SIZE)'
 
