@@ -47,7 +47,7 @@ class Observer(BaseJobRunner):  # type: ignore[misc]
                 entry = {**facts, "handler": self.app.config.server_name, "time": time.time()}
                 file.write(json.dumps(entry, default=str) + "\n")
             if is_local:
-                _drop_what_needs_the_cluster(destination)
+                _drop_what_needs_the_cluster(wrapper)
             queue_job(wrapper)
 
         return note_and_queue
@@ -58,10 +58,16 @@ class _LocalForAnyOther(dict[str, Any]):
         return self["local"]
 
 
-def _drop_what_needs_the_cluster(destination: Any) -> None:
+def _drop_what_needs_the_cluster(wrapper: Any) -> None:
+    destination = wrapper.job_destination
     destination.params = {name: value for name, value in destination.params.items() if name not in _CONTAINER_SWITCHES}
     if destination.runner != "local":
         destination.env = [entry for entry in destination.env if entry.get("name")]
+    # Galaxy also reads the parameters that it has stored with the job.
+    configured = wrapper.get_destination_configuration
+    wrapper.get_destination_configuration = lambda key, default=None: (
+        key not in _CONTAINER_SWITCHES and configured(key, default)
+    )
 
 
 def _end_with(parent_id: int) -> None:
