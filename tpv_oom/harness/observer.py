@@ -22,6 +22,7 @@ class Observer(BaseJobRunner):  # type: ignore[misc]
     def __init__(self, app: Any, nworkers: int, journal: str, quick_metadata: bool) -> None:
         super().__init__(app, 0)
         self._journal = Path(journal)
+        self._cleared_at: dict[int, float] = {}
         # The default for all destinations. The harness puts an empty galaxy-set-metadata on the PATH, and Galaxy
         # then sets metadata in this process, which saves each job the seconds that importing Galaxy takes.
         app.config.use_metadata_binary = quick_metadata
@@ -46,11 +47,22 @@ class Observer(BaseJobRunner):  # type: ignore[misc]
             with (self._journal / f"{wrapper.job_id}.dispatches").open("a") as file:
                 entry = {**facts, "handler": self.app.config.server_name, "time": time.time()}
                 file.write(json.dumps(entry, default=str) + "\n")
+            wrapper.clear_working_directory = self._a_second_apart(wrapper.clear_working_directory, wrapper.job_id)
             if is_local:
                 _drop_what_needs_the_cluster(wrapper)
             queue_job(wrapper)
 
         return note_and_queue
+
+    def _a_second_apart(self, clear: Callable[[], None], job_id: int) -> Callable[[], None]:
+        """Galaxy's own handler names an old directory after the second, and fails on a third one of that name."""
+
+        def wait_and_clear() -> None:
+            time.sleep(max(0, self._cleared_at.get(job_id, 0) + 1 - time.time()))
+            clear()
+            self._cleared_at[job_id] = time.time()
+
+        return wait_and_clear
 
 
 class _LocalForAnyOther(dict[str, Any]):
