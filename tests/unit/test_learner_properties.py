@@ -103,6 +103,16 @@ def test_the_indexes_match_the_recent_jobs(seed):
 
 
 @seeds
+def test_the_configured_memory_varies_until_the_last_other_size_leaves_the_recent_jobs(seed):
+    chance, history = random.Random(seed), History()
+    for run_length in (5, 1, RECENT_JOBS - 1, RECENT_JOBS + 5, 2, RECENT_JOBS):
+        job = Observation("tool", configured_bytes=chance.choice([None, GB, 4 * GB]))
+        for _ in range(run_length):
+            history.add(job, weigh(job), chance)
+            assert history.configured_memory_varies == (len({each.configured_bytes for each in history.recent}) > 1)
+
+
+@seeds
 def test_bisection_finds_the_same_neighbours_as_sorting_by_distance(seed):
     chance = random.Random(seed)
     for _ in range(50):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 from dataclasses import dataclass
-from typing import NamedTuple
 
 UNKNOWN_INPUT = -1
 NEVER_BYTES = 2**80
@@ -34,7 +33,9 @@ class Observation:
     """What the site's rules gave it, before any learning or retry."""
 
 
-class Evidence(NamedTuple):
+# Slots are read faster than a named tuple's fields, and each prediction reads hundreds.
+@dataclass(frozen=True, slots=True)
+class Evidence:
     """A job as the learner remembers it. A size of 0 means that there is none."""
 
     input_bytes: int

@@ -21,6 +21,7 @@ input_of = attrgetter("input_bytes")
 
 class History:
     __slots__ = (
+        "_configured_streak",
         "by_input",
         "jobs",
         "max_peak_bytes",
@@ -51,6 +52,12 @@ class History:
         self.memory_failures = 0
         self.min_peak_bytes: int | None = None
         self.max_peak_bytes: int | None = None
+        self._configured_streak = 0
+
+    @property
+    def configured_memory_varies(self) -> bool:
+        """Among the recent jobs. Most tools have one size, and mapping then need not look at each job's."""
+        return self._configured_streak < len(self.recent)
 
     def add(self, observation: Observation, job: Evidence, chance: random.Random) -> None:
         self._count(observation, job)
@@ -64,6 +71,8 @@ class History:
 
     def _count(self, observation: Observation, job: Evidence) -> None:
         self.jobs += 1
+        as_before = self.recent and self.recent[-1].configured_bytes == job.configured_bytes
+        self._configured_streak = self._configured_streak + 1 if as_before else 1
         self.memory_failures += (observation.failed_bytes or 0) > 0
         if job.has_peak and (peak := observation.peak_bytes):
             self.max_peak_bytes = max(peak, self.max_peak_bytes or peak)

@@ -36,9 +36,11 @@ def estimate(
     """A request, and the number of jobs behind it; (0, 0) if there are too few."""
     if history.recent_peaks < tuning.min_jobs:
         return 0, 0
-    by_input = history.by_input
+    by_input: Sequence[Evidence] = history.by_input
     if input_bytes != UNKNOWN_INPUT and len(by_input) >= tuning.min_jobs:
-        jobs = nearest(configured_alike(by_input, configured_bytes, tuning.min_jobs), input_bytes, tuning.neighbours)
+        if history.configured_memory_varies:
+            by_input = configured_alike(by_input, configured_bytes, tuning.min_jobs)
+        jobs = nearest(by_input, input_bytes, tuning.neighbours)
     else:
         input_bytes = UNKNOWN_INPUT
         sized = [job for job in history.recent if job.need_bytes]
