@@ -39,7 +39,7 @@ def slurm(one_server):
 def galaxy(slurm, start_galaxy):
     galaxy = start_galaxy(
         [RULES / "slurm.yml"],
-        tools=["hog", "held", "held_once", "files_kept"],
+        tools=["hog", "held", "held_once", "files_kept", "short_of_time"],
         job_config={"runners": {**CLI_RUNNER, **SABOTEUR}},
         env={**slurm.env, **WITH_SITE_PLUGINS},
     )
@@ -119,7 +119,7 @@ def test_no_job_runs_twice_if_galaxy_dies_before_it_has_stored_the_schedulers_id
 
 @pytest.mark.slow
 def test_a_job_killed_at_its_time_limit_gets_more_time_and_no_more_memory(galaxy):
-    job = galaxy.run(script="[ $ATTEMPT != 1 ] || sleep 600")
+    job = galaxy.run("short_of_time", script="[ $ATTEMPT != 1 ] || sleep 600")
     assert (job.state, job.sizes_gb) == ("ok", [10, 10])
     assert [each.params["job_time"] for each in job.attempts] == ["1", "5"]
     assert record_of(galaxy, job).causes == [Cause.WALLTIME]

@@ -4,6 +4,8 @@ global:
 tools:
   default:
     mem: 10
+    context:
+      minutes: 30  # Jobs wait on the cluster while Galaxy restarts, however long that takes.
     resubmit:
       more_memory:
         condition: memory_limit_reached and memory_failures <= 3
@@ -13,6 +15,9 @@ tools:
         condition: walltime_reached and walltime_failures <= 1
         destination: tpv_dispatcher
         scale_time: 5
+  short_of_time:
+    context:
+      minutes: 1
   files_kept:
     params: {cleanup_job: never}
   held:
@@ -28,6 +33,6 @@ destinations:
       shell_plugin: LocalShell
       job_plugin: Slurm
       job_--mem: "{int(mem * 5)}"
-      job_time: "{retry.time_factor}"
+      job_time: "{int(minutes * retry.time_factor)}"
     env:
       GALAXY_MEMORY_MB: "{int(mem * 5)}"
