@@ -104,6 +104,7 @@ def test_a_runner_that_cannot_work_gets_a_warning(galaxy):
     assert wait_for(lambda: "Failures on the runner old never reach the handler" in galaxy.log, "the warning", 60)
 
 
+@pytest.mark.slow
 def test_observing_records_what_would_be_retried_and_changes_nothing(start_galaxy):
     galaxy = start_galaxy(
         TPV_FILES,

@@ -37,6 +37,7 @@ def test_on_galaxy_26_1_a_job_that_outgrows_every_destination_blocks_all_others(
     assert (stuck.state, other.state) == ("resubmitted", "new")
 
 
+@pytest.mark.slow
 @pytest.mark.logs_errors
 def test_if_a_part_of_galaxy_is_missing_we_say_so_and_galaxy_carries_on(start_galaxy):
     runners = {"older_galaxy": {"load": "older_galaxy:LacksAPart"}}

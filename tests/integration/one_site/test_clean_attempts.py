@@ -15,7 +15,7 @@ REFUSES_LEFTOVERS = "[ ! -e leftover ] && [ ! -e ../leftover ] && touch leftover
         "cleanup_onsuccess",
         "cleanup_never",
         "in_working_directory",
-        "external_metadata",
+        pytest.param("external_metadata", marks=pytest.mark.slow),
         "extended_metadata",
     ],
 )
@@ -27,6 +27,7 @@ def test_the_dataset_holds_the_last_attempt_only(galaxy, tool):
     assert job.info == "noise 2"
 
 
+@pytest.mark.slow
 def test_the_last_failure_is_explained_under_extended_metadata(galaxy):
     job = galaxy.run(
         "extended_metadata",
@@ -67,7 +68,7 @@ def test_data_that_an_output_links_to_is_never_truncated(galaxy, link):
         assert precious.read_text() == "years of work\n"
 
 
-@pytest.mark.parametrize("tool", ["discover", "discover_extended"])
+@pytest.mark.parametrize("tool", ["discover", pytest.param("discover_extended", marks=pytest.mark.slow)])
 def test_discovered_outputs_and_extra_files_are_the_last_attempts(galaxy, tool):
     job = galaxy.run(tool)
     assert job.state == "ok"
