@@ -38,9 +38,9 @@ def prepare(database: str) -> tuple[list, list[dict]]:
 
     from tpv_oom import rules
     from tpv_oom.checking.startup import THREAD_NAME
-    from tpv_oom.configs.job_config import OfflineApp
+    from tpv_oom.configs.offline_app import OfflineApp
     from tpv_oom.simulation.scenario import Scenario
-    from tpv_oom.simulation.stand_ins import Job, Tool
+    from tpv_oom.simulation.stand_ins import rule_arguments
 
     app = OfflineApp()
     app.config.watch_job_rules = "false"
@@ -51,7 +51,7 @@ def prepare(database: str) -> tuple[list, list[dict]]:
         if entry.abstract:
             continue
         scenario = Scenario(re.sub(r"\.\*", "1.0", pattern).replace("\\", ""), input_gb=0.4, tool_params=TOOL_PARAMS)
-        job = {"app": app, "job": Job(scenario), "tool": Tool(scenario), "user": None}
+        job = rule_arguments(app, scenario)
         job.update(tpv_configs=configs, job_wrapper=wrapper)
         try:
             rules.map_tool_to_destination(**job)  # Also fills the caches that both share.

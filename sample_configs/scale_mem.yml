@@ -17,7 +17,7 @@ tools:
   picard:
     mem: 8
     env:
-      _JAVA_OPTIONS: -Xmx{int(mem)}G
+      _JAVA_OPTIONS: -Xmx{int(mem * 1024 * 0.9)}M
 
 destinations:
   small_nodes:

@@ -10,7 +10,7 @@ from tpv_oom.cli import main
 from tpv_oom.configs.dispatchers import read_setup
 from tpv_oom.configs.entries import Entry
 from tpv_oom.configs.files import ConfigFile, Kind
-from tpv_oom.simulation.ladder import simulate
+from tpv_oom.simulation.ladder import Simulator
 from tpv_oom.simulation.scenario import Scenario
 
 DISPATCHER = {
@@ -73,7 +73,7 @@ def write(path, config):
 
 def climb(config, tool="tool", **scenario):
     setup = read_setup([ConfigFile(Kind.TPV, Entry("tpv.yml", config))])
-    return simulate(setup, Scenario(tool, **scenario))
+    return Simulator(setup).climb(Scenario(tool, **scenario))
 
 
 def sizes(ladder):

@@ -159,7 +159,7 @@ def test_a_path_from_galaxys_root_is_found(tmp_path, capsys):
         (static({"condition": "any_failure", "environment": "bgi"}), None, "error unknown-target", "env", "mean big?"),
         (static({"condition": "memory_limit_reached and attempt < 3"}), None, "error same-memory", "- cond", "small"),
         (static({"condition": "unknown_error"}), None, "warning unbounded", "- condition", "10 times"),
-        (static(rule(destination="big")), None, "error no-effect", "scale_mem", "only TPV's destinations"),
+        (static(rule(destination="big")), None, "error no-effect", "scale_mem", "a size that can be read"),
         (as_a_list(static({"condition": "oom"})), None, "error unknown-name", "- condition: oom", "`oom`"),
         (
             job_config(environments={"small": {"runner": "local", "resubmit": {"named": rule()}}}),

@@ -111,6 +111,8 @@ def test_a_mistake_in_the_layout_is_one_error_at_its_line(check, rest, code, lin
         ({"condition": "memory_limit_reached"}, "warning unbounded", "10 times"),
         ({"condition": "memory_limit_reached or attempt <= 3"}, "warning unbounded", "10 times"),
         ({"condition": "memory_limit_reached and walltime_failures < 3"}, "warning unbounded", "10 times"),
+        ({"condition": "memory_failures <= 3"}, "warning other-causes", "Name the cause"),
+        ({"min_step": 0.5}, "error bad-value", "1 or more"),
         ({"condition": None}, "warning unbounded", "10 times"),
         ({"scale_mem": 1}, "error bad-value", "above 1"),
         ({"scale_mem": 0.5}, "error bad-value", "above 1"),
@@ -143,6 +145,9 @@ def test_a_mistake_in_a_rule_is_found_and_nothing_else(check, keys, kind, words)
         {"scale_mem": "{factor}", "condition": "memory_limit_reached and attempt <= {tries}"},
         *({"max_mem": size} for size in (512, "16G", "16 GB", "16Gi", "1.5TB", "50%")),
         {"destination": None},
+        {"min_step": 1.25},
+        {"condition": "memory_limit_reached and attempt <= 100"},
+        {"condition": "(exit_code == 139 or exit_code > 200) and attempt <= 3"},
         {"condition": "memory_limit_reached and memory_failures <= 3\n"},
         {"condition": "attempt in [1, 2] and 7200 < seconds_running < 2 * 3600 + 1"},
         {"condition": "attempt < 3 and seconds_running / 60 > 77"},
@@ -260,12 +265,76 @@ def test_a_percentage_needs_a_destination_with_a_limit(check):
 
 
 @pytest.mark.parametrize(
-    ("option", "is_fixed"),
-    [("-Xmx8G -Xms1G", True), ("-Xmx{cores * 4}g", True), ("-Xmx{int(mem)}G -Xms1G", False), ("-Xmx{heap}G", False)],
+    ("option", "codes"),
+    [
+        ("-Xmx8G -Xms1G", ["fixed-heap"]),
+        ("-Xmx{cores * 4}g", ["fixed-heap"]),
+        ("-Xmx{size - 3}g", ["fixed-heap"]),
+        ("-Xmx{int(mem)}G -Xms1G", ["whole-heap"]),
+        ("-Xmx{round(mem * 1024)}m", ["whole-heap"]),
+        ("-Xmx{int(mem * 1024 * 0.9)}M", []),
+        ("-Xmx{mem - 1}G", []),
+        ("-Xmx{heap}G", []),
+    ],
 )
-def test_a_heap_that_does_not_follow_mem_is_a_risk(check, option, is_fixed):
+def test_a_heap_that_is_fixed_or_fills_the_request_is_a_risk(check, option, codes):
     for place in ({"env": {"JAVA": option}}, {"env": [{"name": "JAVA", "value": option}]}, {"params": {"a": option}}):
-        assert kinds(check(tpv_config(tools={"java": place}))) == ["warning fixed-heap"] * is_fixed
+        findings = check(tpv_config(tools={"java": place}, context={"size": 12}))
+        assert kinds(findings) == [f"warning {code}" for code in codes]
+
+
+@pytest.mark.parametrize(
+    ("destination", "codes"),
+    [
+        ({"params": {"native_specification": "--mem=28672"}, "max_accepted_mem": 125}, ["fixed-request"]),
+        ({"params": {"request_memory": "{slice * 2}G"}, "context": {"slice": 14}}, ["fixed-request"]),
+        ({"params": {"native_specification": "--mem=16G"}, "max_accepted_mem": 16}, []),
+        ({"params": {"native_specification": "--mem={helpers.size(mem)}G"}}, []),
+        ({"params": {"limits_memory": "{mem}Gi"}}, ["no-ceiling"]),
+        ({"params": {"limits_memory": "{mem}Gi"}, "max_accepted_mem": 60}, []),
+        ({"params": {"request_memory": "{mem * 1.25}G"}, "env": {"JAVA": "-Xmx{mem}G"}}, []),
+    ],
+)
+def test_a_destination_whose_request_cannot_follow_the_ladder_is_named(check, destination, codes):
+    findings = check(tpv_config(destinations={"pool": destination}))
+    assert [(each["code"], each["key"]) for each in findings] == [(code, "destinations.pool") for code in codes]
+
+
+def test_a_rule_that_refines_another_is_judged_as_merged(check):
+    tools = {"a": {"resubmit": {"more": {"max_mem": 20}}}, "b": {"resubmit": {"more": {"scale_mem": 3}}}}
+    assert check(tpv_config(tools=tools)) == []
+    assert kinds(check(tpv_config({"resubmit": {"more": rule(condition="oom")}}, tools))) == ["error unknown-name"]
+    [finding] = check(tpv_config(tools={"a": {"resubmit": {"more": {"scale_mem": 1}}}}))
+    assert (finding["code"], finding["key"]) == ("bad-value", "tools.a.resubmit.more.scale_mem")
+    assert kinds(check(tpv_config({"resubmit": {}}, {"b": tools["b"]}))) == ["warning unbounded"]
+
+
+def test_a_rule_under_default_is_sent_to_the_sites_own_default(check):
+    site = {"global": {"default_inherits": "_base"}, "tools": {"_base": {"abstract": True, "mem": 4}}}
+    [finding] = check(site, {"tools": {"default": {"resubmit": {"more": rule()}}}})
+    assert finding["fix"] == "Put the rule under `_base`."
+
+
+@pytest.mark.parametrize(
+    "recipe",
+    [
+        {"mem": "4 * int(job.destination_params['TIMES']) if job.destination_params else 4"},
+        {"rules": [{"if": "job.state == 'resubmitted'", "mem": "4 * int(job.destination_params['TIMES'])"}]},
+        {"rules": [{"if": "job.state == 'resubmitted'", "execute": "entity.mem = 8"}]},
+    ],
+)
+def test_a_recipe_is_known_under_any_name(check, recipe):
+    assert kinds(check(tpv_config(recipe))) == ["error scales-twice"]
+
+
+def test_a_recipes_counter_is_not_more_memory_whatever_its_name(check):
+    counter = {"MEM_FACTOR": "{2 * int((job.destination_params or dict()).get('MEM_FACTOR', 1))}"}
+    assert kinds(check(with_rule({"params": counter}, scale_mem=None))) == ["error same-memory"]
+
+
+def test_a_recipe_that_starts_at_one_gigabyte_is_a_risk(check):
+    slip = {**RECIPE, "mem": RECIPE["mem"].replace("else 5", "else 1")}
+    assert kinds(check(tpv_config(slip))) == ["warning first-size"]
 
 
 def test_mistakes_with_the_retry_object_are_errors(check):
@@ -294,6 +363,7 @@ def test_the_samples_have_no_error(capsys, sample):
 
 def test_the_shared_database_is_sound_but_defeats_the_recipe(check, reference_data):
     database = (reference_data / "tpv-shared-database" / "tools.yml").read_text()
-    [finding] = check(database, {"tools": {"default": RECIPE}})
+    [finding, heap] = check(database, {"tools": {"default": RECIPE}})
+    assert heap["code"] == "whole-heap"
     assert (finding["code"], Path(finding["file"]).name) == ("same-memory", "tpv1.yml")
     assert 850 < int(finding["message"].partition("retry ")[2].split()[0]) < 950

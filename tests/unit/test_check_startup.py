@@ -13,7 +13,7 @@ from tpv.rules import gateway as tpv_gateway
 
 from tpv_oom.checking import review
 from tpv_oom.checking.startup import THREAD_NAME, log_findings
-from tpv_oom.configs.job_config import OfflineApp
+from tpv_oom.configs.offline_app import OfflineApp
 from tpv_oom.rules import map_tool_to_destination
 
 UNBOUNDED = tpv_config({"resubmit": {"more": rule(condition="memory_limit_reached")}})
@@ -24,6 +24,7 @@ def server(tmp_path):
     def start(tpv, **dispatcher):
         files = [write(tmp_path / "tpv.yml", tpv)]
         app = OfflineApp()
+        del app.config.config_dict["job_config"]
         app.config.job_config_file = write(
             tmp_path / "job_conf.yml", job_config({"tpv_config_files": files, **dispatcher})
         )

@@ -68,7 +68,7 @@ def test_one_rule_with_both_factors_serves_two_ladders():
 
 @pytest.mark.parametrize(
     ("condition", "attempts"),
-    [(None, 10), ("any_failure", 10), ("attempt > 0", 10), ("memory_failures < 3", 10), ("attempt <= 14", 15)],
+    [(None, 10), ("any_failure", 10), ("attempt > 0", 10), ("memory_failures < 3", 10), ("attempt <= 100", 101)],
 )
 def test_only_a_rule_with_no_bound_stops_at_the_sites_limit(condition, attempts):
     assert len(climb(started({"condition": condition}), [Cause.OTHER] * 200).failures) == attempts
@@ -127,7 +127,7 @@ def test_any_ladder_ends_and_never_shrinks(seed):
         }
         for _ in range(chance.randint(1, 4))
     ]
-    record = climb(started(*rules), chance.choices(list(Cause), k=HIGHEST_BOUND + 1))
+    record = climb(started(*rules), chance.choices(list(Cause), k=HIGHEST_BOUND + 2))
     assert record.ending
-    assert len(record.failures) <= HIGHEST_BOUND
+    assert len(record.failures) <= HIGHEST_BOUND + 1
     assert sizes(record) == sorted(sizes(record))

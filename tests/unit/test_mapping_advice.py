@@ -6,14 +6,14 @@ import pytest
 from support.tpv_site import RECIPE, rule, tpv_config
 
 from tpv_oom.configs.entries import Entry
-from tpv_oom.configs.job_config import OfflineApp
+from tpv_oom.configs.offline_app import OfflineApp
 from tpv_oom.configs.tpv_loading import load_mapper
 from tpv_oom.core.causes import Cause
 from tpv_oom.core.record import Attempt, FailedAttempt, Plan, Record
 from tpv_oom.mapping.advice import Advice
 from tpv_oom.mapping.mapper import map_job, sizes_of
 from tpv_oom.simulation.scenario import Scenario
-from tpv_oom.simulation.stand_ins import Job, Tool
+from tpv_oom.simulation.stand_ins import rule_arguments
 
 
 @dataclass
@@ -30,14 +30,16 @@ class FixedAdvisor:
 def advised(config, mem_gb, tool="tool", record=None):
     scenario = Scenario(tool)
     stock = load_mapper([Entry("tpv.yml", config)])
-    arguments = {"app": OfflineApp(), "tool": Tool(scenario), "user": None, "job": Job(scenario)}
+    arguments = rule_arguments(OfflineApp(), scenario)
     return map_job(stock, record, FixedAdvisor(mem_gb), **arguments)
 
 
 def test_advice_sets_the_size_the_destination_and_derived_values():
     destination = advised(tpv_config({"params": {"request": "{mem}G"}}), 24)
     assert destination.params == {"request": "24G", "SCALING_FACTOR": "1"}
-    assert sizes_of(destination) == Attempt("large", 24, 1, sized_by="history: 5 was wrong", configured_mem_gb=5)
+    assert sizes_of(destination) == Attempt(
+        "large", 24, 1, sized_by="history: 5 was wrong", configured_mem_gb=5, tpv_mem_gb=24
+    )
 
 
 @pytest.mark.parametrize(

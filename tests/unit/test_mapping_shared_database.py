@@ -9,7 +9,7 @@ from support.tpv_site import SHARED_TOOL_PARAMS, rule, tool_id_for
 
 from tpv_oom.configs.entries import Entry
 from tpv_oom.configs.files import read_config_file
-from tpv_oom.configs.job_config import OfflineApp
+from tpv_oom.configs.offline_app import OfflineApp
 from tpv_oom.configs.tpv_loading import load_mapper
 from tpv_oom.core.causes import Cause
 from tpv_oom.core.conditions import Facts
@@ -19,7 +19,7 @@ from tpv_oom.core.settings import Settings
 from tpv_oom.mapping.attempts import attempt_or_wait, begin_attempt
 from tpv_oom.mapping.mapper import map_job
 from tpv_oom.simulation.scenario import Scenario
-from tpv_oom.simulation.stand_ins import Job, Tool
+from tpv_oom.simulation.stand_ins import rule_arguments
 
 CEILING_GB = 250
 SITE = {
@@ -58,7 +58,7 @@ def test_first_attempts_equal_stock_tpvs_and_second_ones_double(reference_data):
     for pattern in patterns:
         scenario = Scenario(tool_id_for(pattern), input_gb=0.4, tool_params=SHARED_TOOL_PARAMS)
         assert stock.lookup_tool_regex(pattern).match(scenario.tool_id)
-        arguments = {"app": app, "tool": Tool(scenario), "user": None, "job": Job(scenario)}
+        arguments = rule_arguments(app, scenario)
         theirs = mapped_or_refused(stock.map_to_destination, arguments)
         ours = mapped_or_refused(partial(map_job, stock, None, None), arguments)
         if isinstance(theirs, str):

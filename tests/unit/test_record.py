@@ -59,7 +59,7 @@ def test_a_damaged_record_is_named_as_such(stored):
 
 def test_a_later_version_asks_for_an_upgrade():
     with pytest.raises(InputError, match="Upgrade tpv-oom"):
-        read_record({PARAMETER: '{"version":2}'})
+        read_record({PARAMETER: '{"version":3}'})
 
 
 @pytest.mark.parametrize("seed", range(50))

@@ -22,7 +22,7 @@ from support.history import (
 
 from tpv_oom.commands import progress
 from tpv_oom.core.causes import Cause
-from tpv_oom.core.record import PARAMETER, Attempt, FailedAttempt, Plan, Record, Stop, with_record
+from tpv_oom.core.record import PARAMETER, Attempt, Ending, FailedAttempt, Plan, Record, Stop, with_record
 from tpv_oom.database import scan
 
 
@@ -289,3 +289,16 @@ def test_a_plot_of_no_failures_is_still_a_picture(tpv_oom, history):
 def test_without_matplotlib_the_extra_is_named(tpv_oom, history, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     assert "`plot` extra" in report(tpv_oom, history, "--plot", "losses.png").err
+
+
+def test_a_job_whose_last_allowed_attempt_ran_at_the_ceiling_was_lost_there(tpv_oom, history):
+    failures = (failure(4), FailedAttempt(Attempt("slurm", 8, sized_by="scale_mem, at the ceiling"), Cause.MEMORY))
+    history.add(Job(state="error", params=with_record({}, Record(failures, ending=Ending(Stop.NO_RULE)))))
+    total = report(tpv_oom, history, "--json").json["total"]
+    assert (total["lost_at_ceiling"], total["lost_below_ceiling"]) == (1, 0)
+
+
+def test_a_job_with_no_record_is_told_with_its_request(tpv_oom, history):
+    history.add(Job(params={"native_specification": "--mem=28672", "tpv_mem": "8"}))
+    [attempt] = report(tpv_oom, history, "--job", "1", "--json").json["attempts"]
+    assert (attempt["mem"], attempt["request"]) == (28, "--mem=28672")

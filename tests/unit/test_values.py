@@ -35,3 +35,11 @@ def test_settings_can_be_text_as_in_an_xml_job_config():
 def test_a_bad_setting_names_the_fix(written, message):
     with pytest.raises(InputError, match=message):
         parse_settings(written)
+
+
+@pytest.mark.parametrize(
+    ("written", "patterns"),
+    [("x{1,3}", ("x{1,3}",)), ("a[,b]c, (d,|e){2,}, f", ("a[,b]c", "(d,|e){2,}", "f")), (["a,b"], ("a,b",))],
+)
+def test_a_comma_within_a_pattern_does_not_split_it(written, patterns):
+    assert parse_settings({"learn": written}).learn == patterns

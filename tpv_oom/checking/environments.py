@@ -10,6 +10,7 @@ from tpv_oom.checking.order import check_order, takes_memory_failures
 from tpv_oom.configs.dispatchers import OUR_RULES, STOCK_RULES, USUAL_NAME, Setup
 from tpv_oom.configs.entries import Entry, nearest
 from tpv_oom.configs.job_config import JobConfig
+from tpv_oom.mapping.mapper import sizes_of
 
 StaticRules = Mapping[str, Sequence[WrittenRule]]
 """By environment."""
@@ -35,11 +36,11 @@ def check_static_rules(job_config: JobConfig, static_rules: StaticRules) -> Iter
     yield from _check_shapes(job_config)
     yield from check_order(static_rules.values())
     for name, rules in static_rules.items():
-        has_known_memory = "tpv_mem" in job_config.environments[name].params
+        has_known_memory = sizes_of(job_config.environments[name], job_config.parsed).mem_gb is not None
         for rule in rules:
             stays = rule.values.get(rule.target.key, name) == name
-            if rule.has("scale_mem") and not has_known_memory:
-                message = f"scale_mem cannot multiply the memory of {name}, as only TPV's destinations have a mem."
+            if rule.has("scale_mem") and not (has_known_memory and _is_for_tpv(rule, job_config)):
+                message = f"scale_mem needs a size that can be read from {name}, and a retry that goes to TPV."
                 fix = "Move the rule to a TPV file, or remove scale_mem and send the job to a larger environment."
                 yield error("no-effect", rule.entry["scale_mem"], message, fix)
             elif stays and rule.is_for_memory and takes_memory_failures(rule, rules):
@@ -94,6 +95,10 @@ def can_repeat(rule: WrittenRule, home: str, job_config: JobConfig, static_rules
                 seen.add(environment.id)
                 pending += [(onward, environment.id) for onward in static_rules.get(environment.id, ())]
     return False
+
+
+def _is_for_tpv(rule: WrittenRule, job_config: JobConfig) -> bool:
+    return any(each.runner == "dynamic" for each in job_config.parsed.destinations.get(rule.target.value, ()))
 
 
 def _check_scaling(rule: WrittenRule, target: str, setup: Setup) -> Iterator[Finding]:

@@ -7,10 +7,11 @@ from collections.abc import Callable, Collection, Iterator
 from functools import cache
 
 from tpv_oom.checking.findings import ERROR, WARNING, Finding, error, finding, warning
-from tpv_oom.checking.growth import can_grow, uses_the_recipe
+from tpv_oom.checking.growth import can_grow, uses_a_recipe
 from tpv_oom.checking.one_rule import WrittenRule
 from tpv_oom.checking.order import check_order, takes_memory_failures
 from tpv_oom.checking.rule_sets import Case, RuleSets
+from tpv_oom.configs.tpv_loading import ENTITY_SECTIONS
 from tpv_oom.mapping.limits import destination_limit_gb
 
 ToolNames = Collection[str | None]
@@ -34,15 +35,20 @@ def check_ladders(sets: RuleSets, comes_back: Callable[[WrittenRule], bool], is_
         yield _same_memory(rule, tools, sets)
     for rule, tools in _affected(sets, _scales_twice).items():
         message = (
-            f"scale_mem and the SCALING_FACTOR recipe would both scale the memory of {_count(tools)}: twice over, "
-            "as the recipe also doubles on each retry that is not for memory, and max_mem does not hold it."
+            f"scale_mem and the site's own recipe would both scale the memory of {_count(tools)}: twice over, "
+            "as the recipe also acts on each retry that is not for memory, and max_mem does not hold it."
         )
-        fix = "Remove the recipe: write mem as its first size, and delete the SCALING_FACTOR parameter."
+        fix = "Remove the recipe: write mem as its first size, and delete the parameter or rule that raises it."
         yield error("scales-twice", rule.entry["scale_mem"], message, fix)
     if is_whole and not any(each.mem or _sets_mem_by_rule(each) for each in sets.destinations):
         for rule, tools in _affected(sets, _has_nothing_to_scale).items():
             message = f"There is no mem for scale_mem to multiply for {_count(tools)}, unless a tool declares ram_min."
-            yield warning("no-memory", rule.entry["scale_mem"], message, "Give the default tool a mem.")
+            yield warning(
+                "no-memory",
+                rule.entry["scale_mem"],
+                message,
+                f"Give the tool {sets.mapper.default_inherits or 'default'} a mem.",
+            )
 
 
 def _affected(sets: RuleSets, test: Callable[[WrittenRule, Case], bool]) -> dict[WrittenRule, ToolNames]:
@@ -55,7 +61,7 @@ def _affected(sets: RuleSets, test: Callable[[WrittenRule, Case], bool]) -> dict
 
 
 def _scales_twice(rule: WrittenRule, case: Case) -> bool:
-    return rule.has("scale_mem") and any(map(uses_the_recipe, case.layers))
+    return rule.has("scale_mem") and any(map(uses_a_recipe, case.layers))
 
 
 def _has_nothing_to_scale(rule: WrittenRule, case: Case) -> bool:
@@ -69,8 +75,8 @@ def _sets_mem_by_rule(entity: object) -> bool:
 def _same_memory(rule: WrittenRule, tools: ToolNames, sets: RuleSets) -> Finding:
     message = f"{rule.name} would retry {_count(tools)} with the same memory"
     fix = "Add scale_mem: 2 to the rule, with rules_module: tpv_oom.rules."
-    if any(uses_the_recipe(tool) for tool in sets.config.tools.values()):
-        message += ", as a tool's own mem replaces the SCALING_FACTOR recipe"
+    if any(uses_a_recipe(tool) for tool in sets.config.tools.values()):
+        message += ", as a tool's own mem replaces the recipe"
         fix = "Replace the recipe by scale_mem: 2 in the rule, with rules_module: tpv_oom.rules."
     return error("same-memory", rule.entry, f"{message}.", fix)
 
@@ -86,15 +92,21 @@ def _count(tools: ToolNames) -> str:
 def _check_reach(sets: RuleSets, is_whole: bool) -> Iterator[Finding]:
     """Rules under an entity that no job ever gets."""
     in_use = {rule for case in sets.cases for rule in case.rules}
+    sections = {section: getattr(sets.config, section) for section in ENTITY_SECTIONS}
+    parents = {(section, each.inherits) for section, entities in sections.items() for each in entities.values()}
+    default = sets.mapper.default_inherits
     for rule in sets.rules:
         section, name = sets.owner_of(rule)
-        entities = getattr(sets.config, section)
-        if name == sets.mapper.default_inherits or any(each.inherits == name for each in entities.values()):
+        entities = sections[section]
+        if name == default or (section, name) in parents:
             continue
         if name == "default" and section != "destinations":
             message = "No job inherits from `default`, as global.default_inherits does not name it, so none is retried."
             fix = "Add `global: {default_inherits: default}`, here or in an earlier file."
-            yield finding(ERROR if is_whole else WARNING, "not-inherited", rule.entry, message, fix)
+            if default:
+                message = f"No job inherits from `default`, as this site's default is `{default}`, so none is retried."
+                fix = f"Put the rule under `{default}`."
+            yield finding(ERROR if is_whole or default else WARNING, "not-inherited", rule.entry, message, fix)
         elif rule not in in_use and getattr(entities.get(name), "abstract", False):
             message = f"`{name}` is abstract and nothing inherits from it, so this rule applies to no job."
             yield warning("not-inherited", rule.entry, message, f"Add `inherits: {name}` where it should apply.")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cache
 
 from pydantic import BaseModel
 from tpv.core.entities import Destination, GlobalConfig, Rule, Tool, TPVConfig
@@ -33,7 +34,8 @@ def holders(file: Entry) -> Iterator[Entry]:
             yield from (rule for rule in entity["rules"] if rule.is_mapping)
 
 
-def read_layout(file: Entry) -> Layout:
+def read_layout(file: Entry, default_name: str) -> Layout:
+    """`default_name` is that of the tool from which all inherit."""
     layout = Layout()
     for holder in holders(file):
         _read_resubmit(holder["resubmit"], layout)
@@ -42,7 +44,7 @@ def read_layout(file: Entry) -> Layout:
     lines_in_use = {item.line for rule in layout.rules for item in rule}
     for stray in _misplaced(file):
         if lines_in_use.isdisjoint(each.line for each in stray.descendants()):
-            layout.findings.append(_wrong_level(stray, stray.keys[len(file.keys) :]))
+            layout.findings.append(_wrong_level(stray, stray.keys[len(file.keys) :], default_name))
     layout.findings += _misspelt(file, _keys_of(TPVConfig))
     layout.findings += _misspelt(file["global"], _keys_of(GlobalConfig))
     return layout
@@ -80,8 +82,12 @@ def _stray_keys(holder: Entry, keys: Keys) -> Iterator[Finding]:
 def _misplaced(file: Entry) -> Iterator[Entry]:
     in_place = {holder["resubmit"].keys for holder in holders(file)}
     for entry in file.descendants():
-        if entry.key == "resubmit" and _has_rules(entry) and all(entry.keys[: len(keys)] != keys for keys in in_place):
+        if entry.key == "resubmit" and _has_rules(entry) and in_place.isdisjoint(_with_those_above(entry.keys)):
             yield entry
+
+
+def _with_those_above(keys: Keys) -> Iterator[Keys]:
+    return (keys[:depth] for depth in range(len(keys) + 1))
 
 
 def _is_taken_for_an_entity(entity: Entry) -> bool:
@@ -97,7 +103,7 @@ def _is_a_rule(entry: Entry) -> bool:
     return entry.is_mapping and not {"destination", "environment", *_KEYS_OF_RULES_ONLY}.isdisjoint(entry.value)
 
 
-def _wrong_level(stray: Entry, keys: Keys) -> Finding:
+def _wrong_level(stray: Entry, keys: Keys, default_name: str) -> Finding:
     if len(keys) == 2 and keys[0] in ENTITY_SECTIONS:
         kind = keys[0].removesuffix("s")
         message = f"resubmit is indented too little: TPV takes it for a {kind} of that name, and retries no job by it."
@@ -105,7 +111,7 @@ def _wrong_level(stray: Entry, keys: Keys) -> Finding:
     where = f"under {keys[-2]}" if len(keys) > 1 else "at the top of the file"
     message = f"TPV does not look for resubmit {where}, so no job is retried by these rules."
     return error(
-        "wrong-level", stray, message, "Put it directly under a tool, such as tools: default:, level with mem."
+        "wrong-level", stray, message, f"Put it directly under a tool, such as tools: {default_name}:, level with mem."
     )
 
 
@@ -122,5 +128,6 @@ def _misspelt_key(item: Entry, known: set[str]) -> Iterator[Finding]:
         )
 
 
+@cache
 def _keys_of(model: type[BaseModel]) -> set[str]:
     return {field.alias or name for name, field in model.model_fields.items()}

@@ -6,16 +6,16 @@ import ast
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import partial
+from functools import lru_cache, partial
 
 from tpv_oom.checking.expressions import check_expression
 from tpv_oom.checking.f_strings import FString, read_f_string
 from tpv_oom.checking.findings import ERROR, WARNING, Finding, error, finding, problem_and_fix, warning
 from tpv_oom.checking.situations import Situations, holds
 from tpv_oom.configs.entries import Entry, nearest
-from tpv_oom.core.conditions import Variables, is_unbounded, names_in
+from tpv_oom.core.conditions import COUNT_NAMES, Variables, is_unbounded, names_in
 from tpv_oom.core.errors import InputError
-from tpv_oom.core.rules import GALAXY_KEYS, OUR_KEYS, parse_factor
+from tpv_oom.core.rules import GALAXY_KEYS, OUR_KEYS, parse_factor, parse_min_step
 from tpv_oom.core.sizes import as_number, parse_ceiling
 from tpv_oom.diagnosis import compile_memory_regex
 
@@ -24,6 +24,7 @@ _PARSERS: dict[str, Callable[[str], object]] = {
     "scale_mem": partial(parse_factor, "scale_mem"),
     "scale_time": partial(parse_factor, "scale_time"),
     "max_mem": parse_ceiling,
+    "min_step": parse_min_step,
 }
 _OTHER_WORDS = {"if": "condition", "when": "condition", "target": "destination", "factor": "scale_mem"}
 _PYTHON_ESCAPE = re.compile(r"[\x00-\x08]")
@@ -38,6 +39,12 @@ class WrittenRule:
     findings: list[Finding] = field(default_factory=list)
     situations: list[Variables] | None = None
     """Failures in which the condition holds. None if it cannot be evaluated here."""
+    inherited_keys: frozenset[str] = frozenset()
+    """Those that it has from the rule that it refines."""
+
+    @property
+    def is_conditionless(self) -> bool:
+        return "condition" not in self.entry.value
 
     @property
     def name(self) -> str:
@@ -62,6 +69,13 @@ class WrittenRule:
     def is_unbounded(self) -> bool:
         return any(is_unbounded(self.condition, each, holds) for each in self.situations or ())
 
+    @property
+    def has_a_counted_cause(self) -> bool:
+        """Whether the condition bounds the failures of some cause by their own count, as in `memory_failures <= 3`."""
+        counts = names_in(self.condition or "").intersection(COUNT_NAMES.values())
+        counted = (each for each in self.situations or () if each["attempt"] == 1 and any(map(each.get, counts)))
+        return any(not is_unbounded(self.condition, each, holds) for each in counted)
+
     def has(self, key: str) -> bool:
         return self.entry[key].value not in (None, "")
 
@@ -75,9 +89,10 @@ def read_rule(entry: Entry, is_in_tpv: bool, variables: frozenset[str] = frozens
         elif item.value is not None and not isinstance(item.value, (dict, list)):
             rule.findings += _check_value(rule, item, variables)
     rule.findings += _check_condition(rule)
-    if rule.has("max_mem") and not rule.has("scale_mem") and not rule.findings:
-        message = "max_mem limits only the steps of scale_mem, which this rule lacks, so it has no effect."
-        rule.findings.append(error("no-effect", entry["max_mem"], message, "Add scale_mem: 2, or remove max_mem."))
+    for key in ("max_mem", "min_step"):
+        if rule.has(key) and not rule.has("scale_mem") and not rule.findings:
+            message = f"{key} limits only the steps of scale_mem, which this rule lacks, so it has no effect."
+            rule.findings.append(error("no-effect", entry[key], message, f"Add scale_mem: 2, or remove {key}."))
     return rule
 
 
@@ -144,12 +159,17 @@ def _check_condition(rule: WrittenRule) -> Iterator[Finding]:
     if rule.condition and (faults := list(check_expression(entry, rule.condition))):
         yield from faults
         return
-    situations = Situations([rule.condition])
-    rule.situations = situations.where(rule.condition)
-    if not rule.situations and situations.is_complete:
+    rule.situations, is_complete = _situations_of(rule.condition)
+    if not rule.situations and is_complete:
         message = f"The condition {rule.condition!r} can never be true, so the rule never applies."
         fix = "A failure has one cause, and attempt starts at 1. Join causes with `or`, and check the comparisons."
         yield error("never-true", entry, message, fix)
+
+
+@lru_cache(maxsize=64)
+def _situations_of(condition: str | None) -> tuple[list[Variables], bool]:
+    situations = Situations([condition])
+    return situations.where(condition), situations.is_complete
 
 
 def _check_names_around_fields(entry: Entry) -> Iterator[Finding]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 
 from tpv_oom.checking.findings import Finding, error, warning
 from tpv_oom.checking.one_rule import WrittenRule
@@ -14,9 +15,10 @@ RuleList = Sequence[WrittenRule]
 def check_order(rule_lists: Iterable[RuleList]) -> Iterator[Finding]:
     hidden: dict[WrittenRule, WrittenRule] = {}
     reached: set[WrittenRule] = set()
+    situations_for = cache(Situations)
     for rules in dict.fromkeys(map(tuple, rule_lists)):
         usable = [rule for rule in rules if rule.situations and not rule.findings]
-        situations = Situations([rule.condition for rule in usable])
+        situations = situations_for(tuple(rule.condition for rule in usable))
         left = situations.all
         for position, rule in enumerate(usable):
             rest = [each for each in left if not holds(rule.condition, each)]

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,9 +13,13 @@ from tpv.core.mapper import EntityToDestinationMapper
 
 from tpv_oom.checking.one_rule import WrittenRule
 from tpv_oom.configs.entries import Entry, plain_copy
+from tpv_oom.configs.tool_patterns import PatternIndex, example_id
 from tpv_oom.configs.tpv_loading import passing_mapper
+from tpv_oom.mapping.refinement import merge_rules
 
-_MARK = "tpv_oom_rule_number"
+_MARK = "tpv_oom_rule_"
+
+ReadRule = Callable[[Entry], WrittenRule]
 
 
 @dataclass(frozen=True)
@@ -32,11 +35,26 @@ class Case:
 
 
 class RuleSets:
-    def __init__(self, files: Sequence[Entry], rules: Sequence[WrittenRule], mapper: EntityToDestinationMapper) -> None:
+    def __init__(
+        self, files: Sequence[Entry], written: Sequence[WrittenRule], read: ReadRule, mapper: EntityToDestinationMapper
+    ) -> None:
         self.files = files
-        self.rules = rules
         self.mapper = mapper
         self.config = self.mapper.config
+        self._written = written
+        self._read = read
+        self._by_numbers: dict[tuple[int, ...], WrittenRule] = {}
+
+    @cached_property
+    def rules(self) -> list[WrittenRule]:
+        """Each rule as it is written; but one that refines another, as it is once merged."""
+        assert self.cases
+        merged = {numbers: rule for numbers, rule in self._by_numbers.items() if len(numbers) > 1}
+        refining = {number for numbers in merged for number in numbers if self._written[number].is_conditionless}
+        alone = [
+            rule for number, rule in enumerate(self._written) if number not in refining or (number,) in self._by_numbers
+        ]
+        return [*alone, *merged.values()]
 
     @cached_property
     def destinations(self) -> list[Destination]:
@@ -63,8 +81,10 @@ class RuleSets:
         ]
 
     def rules_of(self, *layers: Entity) -> tuple[WrittenRule, ...]:
-        merged = {name: rule for layer in layers for name, rule in layer.resubmit.items()}
-        return tuple(self.rules[int(rule[_MARK])] for rule in merged.values() if _MARK in rule)
+        merged: dict[str, dict[str, Any]] = {}
+        for layer in layers:
+            merged = merge_rules(merged, layer.resubmit, isinstance(layer, Destination))
+        return tuple(filter(None, map(self._rule_for, merged.values())))
 
     def owner_of(self, rule: WrittenRule) -> tuple[str, str]:
         """The section and the entity under which a rule is written."""
@@ -72,27 +92,38 @@ class RuleSets:
         section, name, *_ = rule.entry.keys[len(top.keys) :]
         return section, name
 
+    def _rule_for(self, merged: Mapping[str, Any]) -> WrittenRule | None:
+        """A merged rule has the place of the last rule that went into it."""
+        numbers = tuple(int(key.removeprefix(_MARK)) for key in merged if key.startswith(_MARK))
+        if numbers and numbers not in self._by_numbers:
+            rule = last = self._written[numbers[-1]]
+            if len(numbers) > 1:
+                values = {key: value for key, value in merged.items() if not key.startswith(_MARK)}
+                rule = self._read(last.entry.holding(values))
+                rule.inherited_keys = frozenset(values.keys() - last.entry.value.keys())
+            self._by_numbers[numbers] = rule
+        return self._by_numbers.get(numbers)
+
     def _tools(self) -> Iterator[tuple[str | None, Tool]]:
         default = self._default(self.config.tools)
         base = [default] if default else []
         yield None, default or Tool()
         concrete = {name: tool for name, tool in self.config.tools.items() if not tool.abstract and tool is not default}
-        patterns = {name: re.compile(name) for name in concrete}
+        index = PatternIndex(concrete)
         for name in concrete:
             # Every entry that matches a tool's id applies to it, so a wide pattern reaches the narrow ones.
-            tool_id = re.sub(r"\.[*+]", "x", name).replace("\\", "").strip("^$")
-            matches = [tool for other, tool in concrete.items() if other == name or patterns[other].match(tool_id)]
-            yield name, self.mapper.inherit_entities([*base, *matches])
+            matches = index.matching(example) if (example := example_id(name)) else [name]
+            yield name, self.mapper.inherit_entities([*base, *map(concrete.get, matches)])
 
     def _default(self, section: dict[str, Any]) -> Any:
         return section.get(self.mapper.default_inherits)
 
 
 @contextmanager
-def rule_sets(files: Sequence[Entry], rules: Sequence[WrittenRule]) -> Iterator[RuleSets]:
+def rule_sets(files: Sequence[Entry], rules: Sequence[WrittenRule], read: ReadRule) -> Iterator[RuleSets]:
     """Raises TpvRefuses."""
     with passing_mapper([_marked(file, rules) for file in files]) as mapper:
-        yield RuleSets(files, rules, mapper)
+        yield RuleSets(files, rules, read, mapper)
 
 
 def _marked(file: Entry, rules: Sequence[WrittenRule]) -> Entry:
@@ -101,7 +132,7 @@ def _marked(file: Entry, rules: Sequence[WrittenRule]) -> Entry:
     numbers = {rule.entry.keys: number for number, rule in enumerate(rules) if rule.entry.is_within(file)}
     for entry in list(copy.descendants()) if numbers else ():
         if entry.keys in numbers and entry.is_mapping:
-            entry.value[_MARK] = numbers[entry.keys]
+            entry.value[f"{_MARK}{numbers[entry.keys]}"] = 1
     return copy
 
 

@@ -14,7 +14,7 @@ from types import CodeType
 from tpv_oom.core.causes import Cause
 from tpv_oom.core.conditions import COUNT_NAMES, HIGHEST_BOUND, Facts, Variables, names_in, variables
 
-FIRST_MEMORY_FAILURE = variables(Facts(attempt=1), [Cause.MEMORY])
+FIRST_MEMORY_FAILURE = variables(Facts(attempt=1, exit_code=137), [Cause.MEMORY])
 NAMES = tuple(FIRST_MEMORY_FAILURE)
 
 _MOST_SITUATIONS = 50_000
@@ -54,13 +54,15 @@ def _compiled(condition: str) -> CodeType:
 def _failures(names: set[str], compared: dict[str, set[float]]) -> Iterator[Variables]:
     def whole_numbers(name: str, always: Sequence[int]) -> list[int]:
         near = {math.floor(value) + step for value in compared[name] for step in (-1, 0, 1)}
-        return sorted(number for number in near.union(always) if always[0] <= number < HIGHEST_BOUND)
+        return sorted(number for number in near.union(always) if always[0] <= number <= HIGHEST_BOUND)
 
     def durations(name: str) -> list[float]:
         near = {value + step for value in compared[name] for step in (-0.001, 0, 0.001)}
         return sorted(seconds for seconds in {0, 1e9, *near} if seconds >= 0) if name in names else [0]
 
     attempts = whole_numbers("attempt", (1, 2, 3, 4, HIGHEST_BOUND - 1))
+    near_codes = {math.floor(value) + step for value in compared["exit_code"] for step in (-1, 0, 1)}
+    exit_codes = [None, *(sorted({0, 1, *near_codes}) if "exit_code" in names else ())]
     states = [None, *(state for state in _RUNNER_STATES if state in names)]
     counted = [name for name in COUNT_NAMES.values() if name in names]
     all_counts = list(itertools.product(*(whole_numbers(name, (0, 1, 2, 3)) for name in counted)))
@@ -70,9 +72,9 @@ def _failures(names: set[str], compared: dict[str, set[float]]) -> Iterator[Vari
         known = {**variables(Facts(attempt), [cause]), **({state: True} if state else {})}
         for numbers in all_counts:
             failure = {**known, **dict(zip(counted, numbers, strict=True))}
-            if failure[COUNT_NAMES[cause]] and sum(failure[name] for name in COUNT_NAMES.values()) <= attempt:
-                for seconds in itertools.product(*map(durations, _DURATIONS)):
-                    yield {**failure, **dict(zip(_DURATIONS, seconds, strict=True))}
+            if failure[COUNT_NAMES[cause]] and sum(failure[name] or 0 for name in COUNT_NAMES.values()) <= attempt:
+                for exit_code, *seconds in itertools.product(exit_codes, *map(durations, _DURATIONS)):
+                    yield {**failure, "exit_code": exit_code, **dict(zip(_DURATIONS, seconds, strict=True))}
 
 
 def _compared_values(trees: Sequence[ast.AST]) -> dict[str, set[float]]:

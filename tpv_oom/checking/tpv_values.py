@@ -1,4 +1,4 @@
-"""Values in TPV files that should follow the ladder: Java's heap, and uses of the `retry` object."""
+"""Uses of the `retry` object in TPV files."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from tpv_oom.checking.f_strings import read_f_string
-from tpv_oom.checking.findings import ERROR, WARNING, Finding, error, finding, warning
+from tpv_oom.checking.findings import ERROR, WARNING, Finding, error, finding
 from tpv_oom.checking.layout import holders
 from tpv_oom.checking.one_rule import WrittenRule
 from tpv_oom.configs.dispatchers import OUR_RULES, STOCK_RULES, Dispatcher
@@ -16,7 +16,6 @@ from tpv_oom.configs.entries import Entry, nearest
 from tpv_oom.core.retry import FIRST_ATTEMPT
 from tpv_oom.mapping.mapper import stands_in_for_retry
 
-_FIXED_HEAP = re.compile(r"-Xmx(?:\d+|\{(?:int|round|cores|[\d\s*+/.()-])+\})[kmgt]?", re.IGNORECASE)
 _CODE_KEYS = re.compile(r"(min_|max_)?(mem|cores|gpus)|if|execute|rank")
 _TEXT_KEYS = ("env", "params", "resubmit", "tags", "fail", "destination_name_override")
 _TPV_VARIABLES = ("app", "tool", "user", "job", "entity", "helpers", "input_size", "mem", "cores", "gpus", "retry")
@@ -29,9 +28,6 @@ def variables_of(files: Sequence[Entry]) -> frozenset[str]:
 
 def check_values(dispatcher: Dispatcher, rules: Sequence[WrittenRule], is_whole: bool) -> Iterator[Finding]:
     all_holders = [holder for file in dispatcher.files for holder in holders(file)]
-    if any(rule.has("scale_mem") or rule.is_for_memory for rule in rules):
-        yield from _check_heaps(all_holders)
-
     defined = [entry for file in dispatcher.files if (entry := file["global"]["context"]["retry"]).value is not None]
     if defined and not stands_in_for_retry(defined[-1].value):
         return  # The site's own variable of that name, which we leave alone.
@@ -48,16 +44,6 @@ def check_values(dispatcher: Dispatcher, rules: Sequence[WrittenRule], is_whole:
             message = "Nothing reads retry.time_factor, so scale_time gives the job no more time."
             fix = "Use it in the time limit under params, as in --time={int(60 * retry.time_factor)}."
             yield finding(ERROR if is_whole else WARNING, "no-effect", rule.entry["scale_time"], message, fix)
-
-
-def _check_heaps(all_holders: Sequence[Entry]) -> Iterator[Finding]:
-    for holder in all_holders:
-        if holder.keys[-2] == "destinations" and isinstance(holder["mem"].value, (int, float)):
-            continue  # Every job here has the same memory, so its heap can be fixed too.
-        for entry in (*holder["env"].descendants(), *holder["params"].descendants()):
-            if isinstance(entry.value, str) and (match := _FIXED_HEAP.search(entry.value)):
-                message = f"{match[0]} does not follow mem, so Java's heap stays the same on every retry."
-                yield warning("fixed-heap", entry, message, "Write -Xmx{int(mem * 1024)}M.")
 
 
 def _check_uses(uses: list[tuple[Entry, str | None]], dispatcher: Dispatcher, has_stand_in: bool) -> Iterator[Finding]:

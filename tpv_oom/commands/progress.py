@@ -3,10 +3,23 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Iterable
+from typing import TextIO, TypeVar
+
+from tqdm import tqdm
 
 from tpv_oom.commands.wording import counted
 
 _JOBS_PER_LOG_LINE = 50_000
+
+
+_Item = TypeVar("_Item")
+
+
+def progress(items: Iterable[_Item], unit: str, total: int | None, stream: TextIO) -> Iterable[_Item]:
+    """Shows a bar once the work has taken two seconds. A log gets an update every ten."""
+    interval = 0.1 if stream.isatty() else 10
+    return tqdm(items, total=total, unit=f" {unit}", file=stream, delay=2, mininterval=interval, leave=False)
 
 
 class ProgressLine:

@@ -78,6 +78,8 @@ def _attempt(number: int, given: Attempt, outcome: str, seconds: float | None, p
     yield ""
     yield f"Attempt {number}: {outcome}" + (f" after {_duration(seconds)}" if seconds is not None else "")
     sizes = gb(given.mem_gb) if given.mem_gb else "unknown memory"
+    if given.request:
+        sizes += f" ({given.request})"
     if given.cores:
         sizes += f", {format_number(given.cores)} core{'s' * (given.cores != 1)}"
     yield f"  given:     {sizes}" + (f", on {given.destination}" if given.destination else "")
@@ -118,6 +120,7 @@ def _conclusion(job: StoredJob) -> str:
 def _given(attempt: Attempt) -> dict[str, object]:
     return {
         "mem": attempt.mem_gb,
+        "request": attempt.request,
         "cores": attempt.cores,
         "destination": attempt.destination,
         "sized_by": attempt.sized_by,

@@ -9,6 +9,7 @@ example:
 
   ok: Attempt 3 succeeds.
 
+--all tries every tool that the configs name, and flags the ladders that need a look.
 With neither --need nor --causes, every attempt runs out of memory.
 The exit status is 0 however the ladder ends, 1 if it met a fault in the rules, and 2 if it could not run.
 """
@@ -17,30 +18,31 @@ from __future__ import annotations
 
 import argparse
 import json
+import sys
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from tpv_oom.commands.output import print_json, print_table, printable
+from tpv_oom.commands.output import print_json
+from tpv_oom.commands.progress import progress
+from tpv_oom.commands.simulate_tables import print_ladder, print_site
 from tpv_oom.configs.files import read_config_file
 from tpv_oom.configs.quiet import quiet_galaxy
 from tpv_oom.core.errors import InputError
-from tpv_oom.core.sizes import as_number, format_number, parse_ceiling, tidy
+from tpv_oom.core.sizes import as_number, parse_ceiling, tidy
 from tpv_oom.simulation.scenario import FAILURES, Scenario
-
-if TYPE_CHECKING:
-    from tpv_oom.simulation.ladder import Ladder
-
-_RESULTS = {"memory": "out of memory", "gpu_memory": "out of GPU memory", "walltime": "out of time", "other": "failed"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("files", nargs="+", metavar="FILE", help="TPV files in load order, or a job config or galaxy.yml")
-    add("--tool", required=True, metavar="ID", help="the tool's full id")
+    which = parser.add_mutually_exclusive_group(required=True)
+    which.add_argument("--tool", metavar="ID", help="the tool's full id")
+    which.add_argument("--all", action="store_true", help="try every tool that the configs name")
     add("--need", metavar="GB", help="an attempt with less than this runs out of memory; 18 or 500MB")
     add("--causes", default="", metavar="LIST", help=f"how the first attempts fail, from: {','.join(FAILURES)}")
     add("--reported", metavar="GB", help="the size that each memory failure's message says it asked for")
     add("--seconds", default="0", metavar="N", help="how long each attempt runs")
+    add("--exit-code", type=int, metavar="N", help="the exit code of each failure; unknown if left out")
     add("--user", metavar="EMAIL", help="the job's user; anonymous if left out")
     add("--role", action="append", default=[], metavar="NAME", help="a role of the user; may be repeated")
     add("--history-tag", action="append", default=[], metavar="NAME", help="a tag of the history; may be repeated")
@@ -54,16 +56,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     scenario = _scenario(args)
     files = [read_config_file(source) for source in args.files]
+    terminal = sys.stderr
     with quiet_galaxy():
         from tpv_oom.configs.dispatchers import read_setup
-        from tpv_oom.simulation.ladder import simulate
+        from tpv_oom.simulation.ladder import Simulator
+        from tpv_oom.simulation.whole_site import named_tools, simulate_all
 
-        ladder = simulate(read_setup(files), scenario)
+        simulator = Simulator(read_setup(files))
+        if args.all:
+            tools = named_tools(simulator)
+            ladders = list(progress(simulate_all(simulator, scenario, tools), "tools", len(tools), terminal))
+        else:
+            ladders = [simulator.climb(scenario)]
     if args.json:
-        print_json(json.loads(json.dumps(asdict(ladder), default=str)))  # YAML has dates, and JSON has none.
+        entries = json.loads(json.dumps(list(map(asdict, ladders)), default=str))  # YAML has dates, and JSON has none.
+        print_json({"tools": entries} if args.all else {k: v for k, v in entries[0].items() if k != "flags"})
+    elif args.all:
+        print_site(ladders)
     else:
-        _print_ladder(ladder)
-    return 1 if ladder.errors else 0
+        print_ladder(ladders[0])
+    return 1 if any(ladder.errors for ladder in ladders) else 0
 
 
 def _scenario(args: argparse.Namespace) -> Scenario:
@@ -72,14 +84,15 @@ def _scenario(args: argparse.Namespace) -> Scenario:
         raise InputError(f"--causes: {unknown[0]!r} is not a cause. Choose from {', '.join(FAILURES)}.")
     if (seconds := as_number(args.seconds)) is None or seconds < 0:
         raise InputError(f"--seconds: {args.seconds!r} is not a duration. Write seconds, such as 3600.")
-    if not args.tool.strip():
+    if not args.all and not args.tool.strip():
         raise InputError("--tool: it is empty. Give the tool's id.")
     return Scenario(
-        tool_id=args.tool.strip(),
+        tool_id=(args.tool or "").strip(),
         need_gb=_gb("--need", args.need),
         failures=failures,
         reported_gb=_gb("--reported", args.reported),
         seconds=seconds,
+        exit_code=args.exit_code,
         tool_type=args.tool_type,
         tool_params=_tool_params(args.param),
         user_email=args.user,
@@ -118,35 +131,3 @@ def _tool_params(pairs: list[str]) -> dict[str, Any]:
         except ValueError:
             holder[last] = text
     return params
-
-
-def _print_ladder(ladder: Ladder) -> None:
-    steps = ladder.attempts
-    numbers = {
-        "attempt": [str(step.attempt) for step in steps],
-        "memory": [_shown(step.mem, " GB") for step in steps],
-        "cores": [_shown(step.cores) for step in steps],
-    }
-    if any(step.gpus for step in steps):
-        numbers["gpus"] = [_shown(step.gpus) for step in steps]
-    if any(step.time_factor != 1 for step in steps):
-        numbers["time"] = [_shown(step.time_factor, "x") for step in steps]
-    if any(step.delay_seconds for step in steps):
-        numbers["delay"] = [_shown(step.delay_seconds, " s") for step in steps]
-    words = {
-        "destination": [str(step.destination) for step in steps],
-        "result": [_RESULTS.get(step.result, step.result) for step in steps],
-    }
-    if steps:
-        print_table([*numbers, *words], zip(*numbers.values(), *words.values(), strict=True), range(len(numbers)))
-        print()
-    print(printable(f"{ladder.outcome}: {ladder.reason}"))
-    for error in ladder.errors:
-        if error not in ladder.reason:
-            print(printable(f"error: {error}"))
-    for note in ladder.notes:
-        print(printable(f"note: {note}"))
-
-
-def _shown(number: float | None, unit: str = "") -> str:
-    return "-" if number is None else format_number(number) + unit

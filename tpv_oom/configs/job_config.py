@@ -5,18 +5,14 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
-from types import SimpleNamespace
 from typing import Any
 
-from galaxy.jobs import JobConfiguration, JobDestination
-from galaxy.util import asbool
-from sqlalchemy import create_engine
-from tpv.commands.test import mock_galaxy
+from galaxy.jobs import JobDestination
 
 from tpv_oom.configs.entries import Entry, plain_copy
 from tpv_oom.configs.files import ConfigFile, Kind, read_config_file
 from tpv_oom.configs.job_xml import read_job_xml
+from tpv_oom.configs.offline_app import OfflineApp
 from tpv_oom.core.errors import InputError
 
 HANDLER_LOAD = "galaxy_plugins.tpv_oom:ResubmitHandler"
@@ -62,44 +58,12 @@ class JobConfig:
         return (entry["params"] if entry["params"].is_mapping else entry).holding(environment.params)
 
 
-class OfflineApp(mock_galaxy.App):  # type: ignore[misc]
-    """TPV's stand-in for Galaxy, with settings of our choice."""
-
-    def __init__(self, settings: Mapping[str, Any] | None = None) -> None:
-        self.model = _EmptyDatabase()
-        super().__init__()
-        settings = self.config.config_dict = dict(settings or {})
-        self.config.default_job_resubmission_condition = settings.get("default_job_resubmission_condition")
-        self.config.track_jobs_in_database = asbool(settings.get("track_jobs_in_database", True))
-        self.job_metrics = _Inert()  # Its plugins open files that only the server has.
-        self.tool_data_tables = SimpleNamespace(get=lambda name, default=None: _Inert())
-
-
-class _EmptyDatabase:
-    def __init__(self) -> None:
-        self.engine = create_engine("sqlite://")
-
-    @cached_property
-    def context(self) -> Any:
-        """Galaxy's tables are slow to make, and few rules ask for them."""
-        return mock_galaxy.App(create_model=True).model.context
-
-
-class _Inert:
-    """Every method does nothing and finds nothing."""
-
-    def __getattr__(self, name: str) -> Any:
-        return lambda *arguments, **options: None
-
-
 def read_job_config(file: ConfigFile) -> JobConfig:
     section = file.top["galaxy"] if file.kind is Kind.GALAXY_YAML else Entry(file.top.file)
     app = OfflineApp(section.value if section.is_mapping else None)
-    app.config.resolve_path = str
     written, unread = _as_written(_named_file(section) if file.kind is Kind.GALAXY_YAML else file, app.config)
-    app.config.config_dict["job_config"] = plain_copy(written.value)
     try:
-        app.job_config = JobConfiguration(app)
+        app.load_job_config(plain_copy(written.value))
     except Exception as error:
         raise InputError(_why_refused(written, error.__context__ or error)) from error
     job_config = JobConfig(app.job_config, written, section, unread)

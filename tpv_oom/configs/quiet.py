@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import gc
+import importlib
 import importlib.util
 import io
 import logging
+import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from types import SimpleNamespace
 
 from tpv_oom.core.errors import InputError
 
@@ -22,6 +26,21 @@ def quiet_galaxy() -> Iterator[None]:
     try:
         with warnings.catch_warnings(), redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
             warnings.simplefilter("ignore")
+            _import_tpv_quickly()
             yield
     finally:
         logging.disable(level)
+
+
+def _import_tpv_quickly() -> None:
+    """TPV imports all of Galaxy's application for one annotation, which takes longer than all else that we need."""
+    if "galaxy.app" in sys.modules or "tpv.core.mapper" in sys.modules:
+        return
+    sys.modules["galaxy.app"] = SimpleNamespace(UniverseApplication=object)  # type: ignore[assignment]
+    gc.disable()
+    try:
+        importlib.import_module("tpv.core.mapper")
+    finally:
+        del sys.modules["galaxy.app"]
+        gc.freeze()
+        gc.enable()

@@ -16,6 +16,7 @@ from tpv.core.resource_pool import InMemoryAllocationStore
 
 from tpv_oom.configs.entries import Entry, Keys, nearest, plain_copy
 from tpv_oom.core.errors import InputError
+from tpv_oom.mapping.refinement import refine_rules_in_tpv
 
 ENTITY_SECTIONS = ("tools", "users", "roles", "destinations")
 _IN_A_RULE = 4
@@ -54,6 +55,7 @@ def passing_mapper(files: Sequence[Entry]) -> Iterator[EntityToDestinationMapper
 
 
 def _load(files: Sequence[Entry], loaders: list[TPVConfigLoader]) -> EntityToDestinationMapper:
+    refine_rules_in_tpv()
     loader = None
     numbers = itertools.count(1)
     for file in files:

@@ -8,15 +8,15 @@ from dataclasses import dataclass
 
 from tpv_oom.core.causes import Cause
 
-Variables = Mapping[str, bool | float]
-Evaluate = Callable[[str, dict[str, bool | float]], object]
+Variables = Mapping[str, bool | float | None]
+Evaluate = Callable[[str, dict[str, bool | float | None]], object]
 """Galaxy's `safe_eval`, passed in so that conditions have Galaxy's syntax and the core imports none of Galaxy."""
 
 COUNT_NAMES = {cause: f"{cause.value}_failures" for cause in Cause}
-OUR_NAMES = frozenset({"gpu_memory_limit_reached", *COUNT_NAMES.values()})
+OUR_NAMES = frozenset({"gpu_memory_limit_reached", "exit_code", *COUNT_NAMES.values()})
 
 HIGHEST_BOUND = 100
-"""A condition that still holds at this attempt counts as having no bound. No job runs more often."""
+"""A condition that still holds after this attempt counts as having no bound. No job is retried more often."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,7 @@ class Facts:
     tool_timelimit_reached: bool = False
     seconds_running: float = 0
     seconds_since_queued: float = 0
+    exit_code: int | None = None
 
 
 def variables(facts: Facts, causes: Sequence[Cause]) -> Variables:
@@ -48,9 +49,19 @@ def is_unbounded(condition: str | None, now: Variables, evaluate: Evaluate) -> b
     """Whether a condition that holds now would still hold after many more failures of the same kind."""
     counts = ["attempt", *(name for name in COUNT_NAMES.values() if now[name])]
     try:
-        return condition is None or bool(evaluate(condition, {**now, **dict.fromkeys(counts, HIGHEST_BOUND)}))
+        return holds(condition, {**now, **dict.fromkeys(counts, HIGHEST_BOUND + 1)}, evaluate)
     except Exception:
         return True
+
+
+def holds(condition: str | None, now: Variables, evaluate: Evaluate) -> bool:
+    """Whether the condition is true. One that orders an unknown exit code, as in `exit_code > 128`, is not."""
+    try:
+        return condition is None or bool(evaluate(condition, dict(now)))
+    except TypeError as error:
+        if now["exit_code"] is None and "exit_code" in names_in(condition or "") and "NoneType" in str(error):
+            return False
+        raise
 
 
 def names_in(expression: str) -> set[str]:

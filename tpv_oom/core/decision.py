@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tpv_oom.core.causes import Cause
-from tpv_oom.core.conditions import HIGHEST_BOUND, Evaluate, Facts, Variables, is_unbounded, variables
+from tpv_oom.core.conditions import HIGHEST_BOUND, Evaluate, Facts, Variables, holds, is_unbounded, variables
 from tpv_oom.core.errors import InputError
 from tpv_oom.core.record import Attempt, Ending, FailedAttempt, Plan, Record, Stop
 from tpv_oom.core.rules import Rule, parse_rule
 from tpv_oom.core.settings import Settings
-from tpv_oom.core.sizes import as_number, exceeds, tidy
+from tpv_oom.core.sizes import as_number, denoised, exceeds, format_gb
 
 # Past this, a delay is a mistake in its expression, and the job would in effect be lost.
 LONGEST_DELAY_SECONDS = 30 * 24 * 3600
@@ -53,14 +53,14 @@ def decide(
     try_mapping: TryMapping,
 ) -> Decision:
     record = replace(record, failures=(*record.failures, failure), current=None, ending=None)
-    known = variables(facts, record.causes)
+    known = variables(replace(facts, exit_code=failure.exit_code), record.causes)
     problems: list[str] = []
     rule = _first_matching_rule(record, known, evaluate, problems)
     delay_seconds = _delay_seconds(rule, known, evaluate, problems) if rule else 0
     decision = Decision(record, rule, problems=tuple(problems))
     if rule is None:
         return decision.stopped(Stop.NO_RULE)
-    limit = settings.max_attempts if is_unbounded(rule.condition, known, evaluate) else HIGHEST_BOUND
+    limit = settings.max_attempts if is_unbounded(rule.condition, known, evaluate) else HIGHEST_BOUND + 1
     if max(facts.attempt, len(record.failures)) >= limit:
         return decision.stopped(Stop.MAX_ATTEMPTS, f"This server stops after {limit} attempts.")
 
@@ -78,12 +78,27 @@ def decide(
 
 
 def require_growth(record: Record, attempt: Attempt) -> None:
-    """Refuse a step of `scale_mem` whose target ignored it, as `tpv.rules` and static environments do."""
-    if record.plan and record.plan.must_grow and attempt.fingerprint == record.failures[-1].given.fingerprint:
+    """Raise CannotRetry for a retry that needs more memory and would not get it."""
+    last, must_grow = record.failures[-1], record.plan is not None and record.plan.must_grow
+    is_unchanged = attempt.fingerprint == last.given.fingerprint
+    if must_grow and is_unchanged:  # Its target ignored the step, as `tpv.rules` and static environments do.
         raise CannotRetry(
             Stop.UNMAPPABLE,
             "The retry would get no more memory: scale_mem needs a mem: value and rules_module: tpv_oom.rules.",
         )
+    if not (must_grow or last.cause is Cause.MEMORY) or not attempt.mem_gb:
+        return
+    # Without a request to read, any change could be what brings more memory: another queue, for one.
+    if (is_unchanged or (attempt.request and last.given.request)) and not asks_for_more(record, attempt):
+        raise CannotRetry(Stop.NO_MORE_MEMORY, f"A retry would ask for {format_gb(attempt.mem_gb)}, which is no more.")
+
+
+def asks_for_more(record: Record, attempt: Attempt) -> bool:
+    """Whether `attempt` has more memory than the last attempt, and than any that ran out of it."""
+    return all(
+        exceeds(attempt.mem_gb or 0, each.mem_gb or 0) and not (attempt.request and attempt.request == each.request)
+        for each in _too_small(record)
+    )
 
 
 def next_size_gb(failed_gb: float, factor: float, needed_gb: float | None, max_jump: float) -> float:
@@ -91,14 +106,14 @@ def next_size_gb(failed_gb: float, factor: float, needed_gb: float | None, max_j
     size_gb = failed_gb * factor
     while needed_gb and size_gb <= needed_gb and not exceeds(size_gb * factor, failed_gb * max_jump):
         size_gb *= factor
-    return tidy(size_gb)
+    return denoised(size_gb)
 
 
 def _first_matching_rule(record: Record, known: Variables, evaluate: Evaluate, problems: list[str]) -> Rule | None:
     for raw in record.rules:
         try:
             rule = parse_rule(raw)
-            if rule.condition is None or evaluate(rule.condition, dict(known)):
+            if holds(rule.condition, known, evaluate):
                 return rule
         except Exception as error:
             reason = error if isinstance(error, InputError) else f"its condition raised {error!r}."
@@ -126,21 +141,25 @@ def _plan(record: Record, rule: Rule, settings: Settings) -> Plan:
     plan = Plan(
         target=rule.target or failure.given.same_place,
         must_grow=scale_mem is not None,
-        time_factor=tidy(earlier.time_factor * (scale_time or 1)),
+        time_factor=denoised(earlier.time_factor * (scale_time or 1)),
         message=rule.message or earlier.message,
     )
-    if not record.failed_sizes_gb:
+    if not record.base_sizes_gb:
         return plan
-    last_gb = record.failed_sizes_gb[-1]
+    last_gb = record.base_sizes_gb[-1]
     if scale_mem is None:
         was_sized = any(attempt.sized_by for attempt in record.attempts)
-        return replace(plan, mem_gb=last_gb if was_sized else None)
+        return replace(plan, mem_gb=denoised(last_gb) if was_sized else None)
     size_gb = next_size_gb(max(last_gb, too_small_gb(record)), scale_mem, failure.needed_gb, settings.max_jump)
     # If history lowered the request, its mistake costs one attempt and no more.
-    return replace(plan, mem_gb=max(size_gb, failure.given.configured_mem_gb or 0), max_mem=rule.max_mem)
+    size_gb = max(size_gb, denoised(failure.given.configured_mem_gb or 0))
+    return replace(plan, mem_gb=size_gb, max_mem=rule.max_mem, scale_mem=scale_mem, min_step=rule.min_step)
 
 
 def too_small_gb(record: Record) -> float:
-    """The size that a step of `scale_mem` must exceed: the last one, and any at which memory ran out."""
-    short = [failure.given.mem_gb or 0 for failure in record.failures if failure.cause is Cause.MEMORY]
-    return max([0, *short, *record.failed_sizes_gb[-1:]])
+    """The value of TPV's `mem` that a step of `scale_mem` must exceed."""
+    return max([0, *(each.base_gb or 0 for each in _too_small(record)), *record.base_sizes_gb[-1:]])
+
+
+def _too_small(record: Record) -> list[Attempt]:
+    return [each.given for each in record.failures if each.cause is Cause.MEMORY or each is record.failures[-1]]

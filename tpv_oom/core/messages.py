@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-
 from tpv_oom.core.causes import Cause
 from tpv_oom.core.decision import Decision
 from tpv_oom.core.record import Attempt, Record, Stop
-from tpv_oom.core.sizes import format_number
+from tpv_oom.core.sizes import format_gb, format_number
 
 INFO_CHARS = 255
 """Galaxy keeps no more of a dataset's info."""
@@ -22,7 +20,7 @@ _WHAT_HAPPENED = {
 
 def while_waiting(decision: Decision) -> str:
     record, failure = decision.record, decision.record.failures[-1]
-    had = f" with {_gb([failure.given.mem_gb])}" if failure.cause is Cause.MEMORY and failure.given.mem_gb else ""
+    had = f" with {format_gb(failure.given.mem_gb)}" if failure.cause is Cause.MEMORY and failure.given.mem_gb else ""
     happened = f"{_WHAT_HAPPENED[failure.cause]}{had} on attempt {len(record.failures)}."
     return _sentences(happened, f"It will run again{_what_next(decision)}.", rule_message(record))
 
@@ -36,7 +34,7 @@ def after_last_failure(record: Record) -> str | None:
         return None
     headline = f"{_WHAT_HAPPENED[last.cause]} after {count} attempt{'s' if count > 1 else ''}"
     if last.cause is Cause.MEMORY and len(record.failed_sizes_gb) == count:
-        headline += f" ({_gb(record.failed_sizes_gb)})"
+        headline += f" ({format_gb(*record.failed_sizes_gb)})"
     elif last.cause is Cause.GPU_MEMORY:
         headline += f" (on {', '.join(str(attempt.destination) for attempt in record.attempts)})"
     return _sentences(f"{headline}.", record.ending.detail)
@@ -79,12 +77,8 @@ def _what_next(decision: Decision) -> str:
 
 
 def _where(attempt: Attempt) -> str:
-    size = f" with {_gb([attempt.mem_gb])}" if attempt.mem_gb else ""
+    size = f" with {format_gb(attempt.mem_gb)}" if attempt.mem_gb else ""
     return size + (f" on {attempt.destination}" if attempt.destination else "")
-
-
-def _gb(sizes_gb: Iterable[float]) -> str:
-    return ", ".join(map(format_number, sizes_gb)) + " GB"
 
 
 def _sentences(*sentences: str | None) -> str:

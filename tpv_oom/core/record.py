@@ -17,7 +17,11 @@ from tpv_oom.core.rules import RawRule
 from tpv_oom.core.sizes import Ceiling
 
 PARAMETER = "tpv_oom_record"
-VERSION = 1
+VERSION = 2
+"""Version 2 only adds fields and reasons to stop, so a record of version 1 is read in the same way."""
+
+AT_THE_CEILING = ", at the ceiling"
+"""Ends the `sized_by` of an attempt that had the most that its job may have."""
 
 # The record quotes users' output. Should it ever reach a shell or a submit file, nothing in it expands.
 _INERT = {ord(character): f"\\u{ord(character):04x}" for character in "$`'"}
@@ -30,6 +34,7 @@ class Stop(str, Enum):
 
     NO_RULE = "no_rule"
     CEILING = "ceiling"
+    NO_MORE_MEMORY = "no_more_memory"
     UNMAPPABLE = "unmappable"
     MAX_ATTEMPTS = "max_attempts"
     MAX_WAIT = "max_wait"
@@ -44,6 +49,7 @@ class Attempt:
 
     destination: str | None = None
     mem_gb: float | None = None
+    """What the scheduler was asked for; TPV's `mem` where no request can be read."""
     cores: float | None = None
     gpus: float | None = None
     sized_by: str | None = None
@@ -54,6 +60,19 @@ class Attempt:
     """The environment to which a rule with no target sends the job. None for the tool's own."""
     fingerprint: str | None = None
     """A digest of the whole destination, which shows whether a retry would change anything."""
+    request: str | None = None
+    """The words that asked for `mem_gb`, such as `--mem=4096`."""
+    tpv_mem_gb: float | None = None
+    """TPV's `mem`, as the int or float that the site's templates saw."""
+
+    @property
+    def base_gb(self) -> float | None:
+        """The size in the terms of TPV's `mem`, which is what `scale_mem` multiplies and history learns."""
+        return self.tpv_mem_gb or self.mem_gb
+
+    @property
+    def is_at_ceiling(self) -> bool:
+        return (self.sized_by or "").endswith(AT_THE_CEILING)
 
 
 @dataclass(frozen=True)
@@ -87,6 +106,9 @@ class Plan:
     """Rules that read `job.destination_params` must find these each time that they map the retry."""
     cleaned: bool = False
     """The failed attempt's files are gone."""
+    scale_mem: float = 2
+    """The step by which to go on, if `mem_gb` would not make the request larger."""
+    min_step: float = 1
 
 
 @dataclass(frozen=True)
@@ -119,6 +141,11 @@ class Record:
         return [failure.given.mem_gb for failure in self.failures if failure.given.mem_gb]
 
     @property
+    def base_sizes_gb(self) -> list[float]:
+        """The same in the terms of TPV's `mem`."""
+        return [size_gb for failure in self.failures if (size_gb := failure.given.base_gb)]
+
+    @property
     def is_waiting(self) -> bool:
         return self.plan is not None and self.current is None and self.ending is None
 
@@ -138,7 +165,7 @@ def read_record(params: Mapping[str, Any] | None) -> Record | None:
         return None
     try:
         stored = json.loads(params[PARAMETER])
-        if stored["version"] != VERSION:
+        if stored["version"] not in (1, VERSION):
             raise InputError(f"its {PARAMETER} has version {stored['version']!r}, not {VERSION}. Upgrade tpv-oom.")
         return _build(
             Record,

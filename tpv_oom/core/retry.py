@@ -45,6 +45,6 @@ def retry_of(record: Record | None, mem_gb: float | None = None) -> Retry:
 
 def memory_factor(record: Record | None, mem_gb: float | None) -> float:
     """`mem_gb` over the first attempt's memory."""
-    if record is None or not mem_gb or not record.failed_sizes_gb:
+    if record is None or not mem_gb or not record.base_sizes_gb:
         return 1
-    return tidy(round(mem_gb / record.failed_sizes_gb[0], 9))
+    return tidy(round(mem_gb / record.base_sizes_gb[0], 9))

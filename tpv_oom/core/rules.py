@@ -10,7 +10,7 @@ from tpv_oom.core.errors import InputError
 from tpv_oom.core.sizes import Ceiling, as_number, parse_ceiling
 
 GALAXY_KEYS = ("condition", "destination", "environment", "handler", "delay")
-OUR_KEYS = ("scale_mem", "max_mem", "scale_time", "memory_regex", "message")
+OUR_KEYS = ("scale_mem", "max_mem", "min_step", "scale_time", "memory_regex", "message")
 
 RawRule = Mapping[str, object]
 
@@ -23,6 +23,7 @@ class Rule:
     delay: str | None = None
     scale_mem: float | None = None
     max_mem: Ceiling | None = None
+    min_step: float = 1
     scale_time: float | None = None
     message: str | None = None
 
@@ -37,6 +38,7 @@ def parse_rule(raw: RawRule) -> Rule:
         delay=_text(raw, "delay"),
         scale_mem=parse_factor("scale_mem", raw.get("scale_mem")),
         max_mem=None if max_mem is None else parse_ceiling(max_mem),
+        min_step=parse_min_step(raw.get("min_step")),
         scale_time=parse_factor("scale_time", raw.get("scale_time")),
         message=_text(raw, "message"),
     )
@@ -49,6 +51,13 @@ def parse_factor(key: str, value: object) -> float | None:
     if factor is None or factor <= 1:
         raise InputError(f"{key}: {value!r} would not give the job more. Write a number above 1, such as 2.")
     return factor
+
+
+def parse_min_step(value: object) -> float:
+    step = 1 if value is None or value == "" else as_number(value)
+    if step is None or step < 1:
+        raise InputError(f"min_step: {value!r} is not a factor. Write a number of 1 or more, such as 1.25.")
+    return step
 
 
 def galaxy_understands(raw: RawRule) -> bool:

@@ -86,7 +86,9 @@ def _texts(value: object) -> tuple[str, ...]:
 def _tool_patterns(value: object) -> tuple[str, ...]:
     if (truth := _TRUTH.get(str(value).strip().lower())) is not None:
         return (".*",) if truth else ()
-    patterns = _texts(value)
+    # A comma within brackets, as in x{1,3}, is part of the pattern.
+    items = re.findall(r"(?:\\.|\{[^}]*\}|\[[^\]]*\]|\([^)]*\)|[^,])+", value) if isinstance(value, str) else value
+    patterns = _texts(items)
     for pattern in patterns:
         try:
             re.compile(pattern)

@@ -53,6 +53,11 @@ def tidy(number: float) -> float:
     return int(number) if float(number).is_integer() else number
 
 
+def denoised(number: float) -> float:
+    """The number without floating point's noise: 11.4 for 3 * 3.8."""
+    return tidy(float(f"{number:.12g}"))
+
+
 def format_number(number: float) -> str:
     return f"{number:.6f}".rstrip("0").rstrip(".")
 
@@ -60,3 +65,8 @@ def format_number(number: float) -> str:
 def exceeds(size_gb: float, other_gb: float) -> bool:
     """Larger by more than floating point's noise."""
     return size_gb > other_gb * (1 + 1e-9)
+
+
+def format_gb(*sizes_gb: float) -> str:
+    """Sizes for people to read, as in `5, 7.81 GB`."""
+    return ", ".join(format_number(round(size_gb, 2 if size_gb >= 1 else 4) or size_gb) for size_gb in sizes_gb) + " GB"

@@ -12,6 +12,7 @@ from sqlalchemy import Engine, Float, cast, select
 
 from tpv_oom.core.errors import InputError
 from tpv_oom.core.record import PARAMETER, Attempt, Record, read_record
+from tpv_oom.core.request import read_request, with_request
 from tpv_oom.core.sizes import as_number
 from tpv_oom.database.inputs import INPUT_BYTES_BY_JOB
 from tpv_oom.database.stored_job import StoredJob
@@ -69,8 +70,9 @@ def _stored_job(row: Sequence[Any], metrics: Mapping[str, float], input_bytes: i
     last = record.current or (None if record.failures else Attempt(destination))
     if last and not last.mem_gb:
         noted_gb = as_number(params.get("tpv_mem"))
-        allocated_gb = metrics.get(_ALLOCATED_MB, 0) / 1024
-        last = replace(last, mem_gb=(noted_gb if _is_amount(noted_gb) else None) or allocated_gb or None)
+        last = replace(last, mem_gb=(noted_gb if _is_amount(noted_gb) else None) or None)
+        last = with_request(last, read_request(params))
+        last = replace(last, mem_gb=last.mem_gb or metrics.get(_ALLOCATED_MB, 0) / 1024 or None)
     return StoredJob(
         id=job_id,
         tool_id=tool_id or "",
@@ -98,7 +100,7 @@ def _checked(record: Record) -> Record:
     """`read_record` checks only the shape, and one NaN would spoil every total."""
     amounts: list[object] = []
     for attempt in record.attempts:
-        amounts += (attempt.mem_gb, attempt.configured_mem_gb, attempt.cores)
+        amounts += (attempt.mem_gb, attempt.tpv_mem_gb, attempt.configured_mem_gb, attempt.cores)
     for failure in record.failures:
         amounts += (failure.peak_bytes, failure.needed_gb)
     if not all(amount is None or _is_amount(amount) for amount in amounts) or not all(

@@ -36,8 +36,8 @@ class Savings:
             return
         self.trial.add(observation, observation.configured_bytes)
         first = job.first_attempt
-        if first.mem_gb and first.configured_mem_gb:
-            self._add_sized(job, observation, first.mem_gb, first.configured_mem_gb)
+        if first.base_gb and first.configured_mem_gb:
+            self._add_sized(job, observation, first.base_gb, first.configured_mem_gb)
 
     def _add_sized(self, job: StoredJob, seen: Observation, given_gb: float, configured_gb: float) -> None:
         was_raised, was_lowered = exceeds(given_gb, configured_gb), exceeds(configured_gb, given_gb)

@@ -45,9 +45,9 @@ class StoredJob:
         if self.damage or not self.speaks_for_tool:
             return None
         shortages = self.memory_failures
-        failed_gb = max((failure.given.mem_gb or 0 for failure in shortages), default=0)
+        failed_gb = max((failure.given.base_gb or 0 for failure in shortages), default=0)
         if self.state == OK:
-            enough_gb = self.last_attempt.mem_gb if self.last_attempt else None
+            enough_gb = self.last_attempt.base_gb if self.last_attempt else None
             peak_bytes, runtime_s = self.peak_bytes, self.runtime_s
             if not (peak_bytes or enough_gb):
                 return None
@@ -65,7 +65,7 @@ class StoredJob:
             failed_bytes=to_bytes(failed_gb),
             runtime_s=runtime_s,
             user=user_key(self.user_id),
-            configured_bytes=to_bytes(first.configured_mem_gb or first.mem_gb),
+            configured_bytes=to_bytes(first.configured_mem_gb or first.base_gb),
         )
 
 

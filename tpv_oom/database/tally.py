@@ -35,7 +35,7 @@ class Counts:
         self.other_failures += len(record.failures) - len(job.memory_failures)
         self.failed_gb_hours += sum(map(gb_hours, record.failures))
         self.failures_of_unknown_size += len(record.failures) - len(record.failed_sizes_gb)
-        if record.ending and record.ending.stop is Stop.CEILING:
+        if _was_lost_at_ceiling(record):
             self.lost_at_ceiling += 1
         elif job.state == OK:
             self.rescued += job.last_attempt is not None
@@ -70,3 +70,9 @@ class Tally:
 def _would_retry(record: Record) -> bool:
     # Observe-only mode leaves the detail empty where no rule would have retried.
     return bool(record.ending and record.ending.stop is Stop.OBSERVE_ONLY and record.ending.detail)
+
+
+def _was_lost_at_ceiling(record: Record) -> bool:
+    if not record.ending or record.ending.stop is Stop.CEILING:
+        return record.ending is not None
+    return record.causes[-1] is Cause.MEMORY and any(attempt.is_at_ceiling for attempt in record.attempts)

@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 _CANCELLED = (Job.states.DELETING, Job.states.DELETED)
 # The breaker counts ladders that the tool lost, not those that the site cut short.
-_LOST = (Stop.NO_RULE, Stop.CEILING, Stop.UNMAPPABLE, Stop.MAX_ATTEMPTS)
+_LOST = (Stop.NO_RULE, Stop.CEILING, Stop.NO_MORE_MEMORY, Stop.UNMAPPABLE, Stop.MAX_ATTEMPTS)
 
 
 def on_failure(site: Site, app: Any, runner: Any, job_state: Any) -> None:

@@ -15,6 +15,7 @@ from tpv_oom.handler.runner import ResubmitHandler
 from tpv_oom.handler.runner_hooks import hook_runner
 from tpv_oom.handler.site import Site
 from tpv_oom.handler.wrapper import AttemptWrapper
+from tpv_oom.mapping.refinement import refine_rules_in_tpv
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +33,7 @@ def install(app: Any, settings: Settings) -> Callable[[], None]:
     queue.job_wrapper = partial(AttemptWrapper, site, queue)
     if not settings.observe_only:
         hook_recovery(queue)
+        refine_rules_in_tpv()
     for runner in runners.values():
         hook_runner(site, runner)
     log.info(

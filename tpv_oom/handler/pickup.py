@@ -15,6 +15,7 @@ from tpv_oom.core.record import PARAMETER, Plan, Record, Stop, without_record
 from tpv_oom.handler import job_rows
 from tpv_oom.handler.site import BREAKER_IS_OPEN
 from tpv_oom.mapping.attempts import attempt_at, begin_attempt, refusal
+from tpv_oom.mapping.resubmitted import as_resubmitted
 
 if TYPE_CHECKING:
     from tpv_oom.handler.wrapper import AttemptWrapper
@@ -87,9 +88,8 @@ class PickupMapper(JobRunnerMapper):  # type: ignore[misc]
             if not plan.cleaned:
                 record = wrapper.clear_failed_attempt()
                 job_rows.save_record(wrapper, record)
-            job_rows.restore_params(wrapper, record)
-            destination = map_afresh(wrapper, plan.target)
-            require_growth(record, attempt_at(destination, same_place=None))
+            destination = map_afresh(wrapper, record)
+            require_growth(record, attempt_at(destination, self.job_config))
         except JobNotReadyException:
             self._wait(record, plan)
         except CannotRetry as error:
@@ -127,10 +127,12 @@ class PickupMapper(JobRunnerMapper):  # type: ignore[misc]
         raise JobMappingException(self.job_wrapper.abandon_retry(stop, detail))
 
 
-def map_afresh(wrapper: AttemptWrapper, target: str | None) -> JobDestination:
+def map_afresh(wrapper: AttemptWrapper, record: Record) -> JobDestination:
     """Evaluate an environment, through any chain of dynamic ones. None stands for the tool's own."""
-    job_config = wrapper.app.job_config
+    job_config, target = wrapper.app.job_config, record.plan and record.plan.target
     if target is not None and target not in job_config.destinations:
         raise JobMappingException(f"a rule sends it to {target!r}, which is not an environment of the job config.")
     mapper = JobRunnerMapper(wrapper, wrapper.queue.dispatcher.url_to_destination, job_config)
-    return mapper.cache_job_destination(None if target is None else job_config.get_destination(target))
+    environment = job_config.get_destination(target) if target else wrapper.tool.get_job_destination()
+    with as_resubmitted(wrapper.get_job(), record, environment):
+        return mapper.cache_job_destination(environment)

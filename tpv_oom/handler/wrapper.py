@@ -58,7 +58,7 @@ class AttemptWrapper(JobWrapper):  # type: ignore[misc]
     def try_mapping(self, record: Record) -> Attempt | None:
         running, self.attempt_record = self.attempt_record, record
         try:
-            return attempt_or_wait(lambda: map_afresh(self, record.plan.target if record.plan else None))
+            return attempt_or_wait(lambda: map_afresh(self, record), self.app.job_config)
         finally:
             self.attempt_record = running
 

@@ -14,6 +14,7 @@ from tpv.core.mapper import EntityToDestinationMapper
 from tpv_oom.core.decision import CannotRetry
 from tpv_oom.core.record import Attempt, Plan, Record, Stop
 from tpv_oom.core.rules import RawRule
+from tpv_oom.core.sizes import tidy
 from tpv_oom.mapping.mapper import FACTOR_PARAMETER, AtCeiling, sizes_of
 from tpv_oom.mapping.side_effects import has_side_effects, own_rules
 
@@ -35,20 +36,20 @@ def begin_attempt(
             rules = own_rules(rules, tool.id, mappers)
         elif destination.resubmit == job_config.default_resubmits:
             rules = []
-    return replace(record, current=attempt_at(destination, same_place), rules=tuple(rules), ending=None)
+    return replace(record, current=attempt_at(destination, job_config, same_place), rules=tuple(rules), ending=None)
 
 
-def attempt_at(destination: JobDestination, same_place: str | None) -> Attempt:
+def attempt_at(destination: JobDestination, job_config: Any, same_place: str | None = None) -> Attempt:
     params = sorted((str(name), repr(value)) for name, value in destination.params.items() if name != FACTOR_PARAMETER)
-    sizes = sizes_of(destination)
-    whole = repr((destination.id, destination.runner, params, destination.env, sizes.mem_gb))
+    sizes = sizes_of(destination, job_config)
+    whole = repr((destination.id, destination.runner, params, destination.env, sizes.base_gb and tidy(sizes.base_gb)))
     return replace(sizes, same_place=same_place, fingerprint=hashlib.sha256(whole.encode()).hexdigest()[:12])
 
 
-def attempt_or_wait(map_retry: Callable[[], JobDestination]) -> Attempt | None:
+def attempt_or_wait(map_retry: Callable[[], JobDestination], job_config: Any) -> Attempt | None:
     """None if the retry is not ready. Raises CannotRetry if it has nowhere to go."""
     try:
-        return attempt_at(map_retry(), same_place=None)
+        return attempt_at(map_retry(), job_config)
     except JobNotReadyException:
         return None
     except (JobMappingException, JobMappingConfigurationException) as error:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -10,19 +11,38 @@ from typing import Any, cast
 from galaxy.jobs.mapper import JobMappingException
 from tpv.core.entities import Destination, Entity, TryNextDestinationOrFail, TryNextDestinationOrWait
 
-from tpv_oom.core.sizes import as_number, exceeds, tidy
+from tpv_oom.core.record import Attempt
+from tpv_oom.core.sizes import as_number, denoised, exceeds
 from tpv_oom.mapping.limits import destination_limit_gb
+from tpv_oom.mapping.whole_numbers import NEW_FRACTION
 
-_Offer = tuple[Destination, float]
-"""A destination, and the GB that it would give."""
+# A request that ignores `mem` is tried at this many larger sizes. The later ones are at least double the one before.
+_MOST_SKIPS = 18
+_EXACT_SKIPS = 8
+
+
+@dataclass(frozen=True)
+class Offer:
+    """What a destination would do with the job."""
+
+    destination: Destination
+    given_gb: float
+    """A destination's own `mem`, `max_mem` and rules apply last, so this can differ from the `mem` asked for."""
+    attempt: Attempt | None
+    """None while the destination is busy."""
+    has_new_fraction: bool = False
 
 
 @dataclass(frozen=True)
 class Fit:
-    request_gb: float
-    given_gb: float
-    """A destination's own `mem`, `max_mem` and rules apply last, so this can differ from the request."""
-    destinations: list[Destination]
+    mem_gb: float
+    """The `mem` to ask for."""
+    offers: list[Offer]
+    """Best first. All but the last are busy."""
+
+    @property
+    def given_gb(self) -> float:
+        return self.offers[0].given_gb
 
 
 @dataclass
@@ -32,61 +52,101 @@ class Search:
     """The destinations that would take the job, memory aside."""
     rank: Callable[[Entity, dict[str, Any]], list[Destination]]
     context_for: Callable[[float], dict[str, Any]]
+    describe: Callable[[Destination], Attempt]
     above_gb: float
     most_gb: float
+    asks_for_more: Callable[[Attempt], bool] = lambda attempt: True
     refusal: str | None = None
     """What a destination's `fail` rule said, if one spoke."""
+    repeated: Attempt | None = None
+    """An attempt that had more `mem`, and still asked its scheduler for no more."""
+    _whole_only: bool = False
 
-    def best_fit(self, wanted_gb: float) -> Fit | None:
-        """The size wanted; or else the least above it that is accepted; or else the most below it."""
+    @property
+    def top_gb(self) -> float:
+        """The most that the job can have anywhere."""
+        return min(self.most_gb, max((destination_limit_gb(each) or math.inf for each in self.candidates), default=0))
+
+    def best_fit(self, wanted_gb: float, step: float = 2) -> Fit | None:
+        """The size wanted, or the least above it that is accepted and asks for more; or else the most below it."""
+        fit = self._best_fit(wanted_gb, step)
+        if fit and fit.offers[-1].has_new_fraction:
+            self._whole_only, self.most_gb = True, self._down(self.most_gb, whole=True)
+            return self._best_fit(math.ceil(wanted_gb), step)
+        return fit
+
+    def _best_fit(self, wanted_gb: float, step: float) -> Fit | None:
         target_gb = min(wanted_gb, self.most_gb)
         best: Fit | None = None
-        for request_gb in self._requests_gb(target_gb):
-            request_gb, offers = self._offers_near(tidy(request_gb))
-            offers = [(each, given) for each, given in offers if self._is_allowed(given)]
-            if enough := [(each, given) for each, given in offers if not exceeds(target_gb, given)]:
-                return Fit(request_gb, enough[0][1], [each for each, _ in enough])
-            most_given = max((given for _, given in offers), default=0)
-            if most_given > (best.given_gb if best else 0):
-                best = Fit(request_gb, most_given, [each for each, given in offers if given == most_given])
+        for size_gb in self._sizes_gb(target_gb, step):
+            mem_gb, offers = self._offers_near(denoised(size_gb))
+            enough = []
+            for offer in filter(self._is_allowed, offers):
+                if not exceeds(target_gb, offer.given_gb):
+                    enough.append(offer)
+                    if offer.attempt:
+                        break
+                elif offer.given_gb > (best.given_gb if best else 0):
+                    best = Fit(mem_gb, [offer])
+            if enough:
+                return Fit(mem_gb, enough)
         return best
 
-    def _requests_gb(self, target_gb: float) -> Iterator[float]:
-        """Which destinations match changes only at their limits."""
+    def _sizes_gb(self, target_gb: float, step: float) -> Iterator[float]:
+        """The sizes to try, in order. Which destinations match changes only at their limits."""
         yield target_gb
-        floors = {each.min_accepted_mem for each in self.candidates if each.min_accepted_mem}
-        yield from sorted(size for size in floors if target_gb < size <= self.most_gb)
-        tops = {each.max_accepted_mem for each in self.candidates if each.max_accepted_mem}
-        yield from sorted((size for size in tops if size < target_gb), reverse=True)
+        tops = {self._down(limit, self._whole_only) for each in self.candidates for limit in self._limits_of(each)}
+        larger = {each.min_accepted_mem for each in self.candidates if each.min_accepted_mem}
+        if self.repeated:
+            size_gb = target_gb
+            for skip in range(_MOST_SKIPS):
+                larger.add(size_gb := size_gb * (step if skip < _EXACT_SKIPS else max(step, 2)))
+            larger = {min(each, self._down(self.top_gb, self._whole_only)) for each in larger} | tops
+        rounded = {math.ceil(denoised(each)) for each in larger} if self._whole_only else larger
+        yield from sorted(each for each in rounded if target_gb < each <= self.most_gb)
+        yield from sorted((each for each in tops if self.above_gb < each < target_gb), reverse=True)
 
-    def _is_allowed(self, given_gb: float) -> bool:
-        return exceeds(given_gb, self.above_gb) and not exceeds(given_gb, self.most_gb)
+    def _limits_of(self, destination: Destination) -> Iterator[float]:
+        limits = (destination.max_accepted_mem, as_number(destination.max_mem) if self._whole_only else None)
+        return filter(None, limits)
 
-    def _offers_near(self, size_gb: float) -> tuple[float, list[_Offer]]:
+    @staticmethod
+    def _down(size_gb: float, whole: bool) -> float:
+        return math.floor(size_gb) if whole and math.isfinite(size_gb) else size_gb
+
+    def _is_allowed(self, offer: Offer) -> bool:
+        if not exceeds(offer.given_gb, self.above_gb) or exceeds(offer.given_gb, self.most_gb):
+            return False
+        if offer.attempt and not self.asks_for_more(offer.attempt):
+            self.repeated = offer.attempt
+            return False
+        return not (self._whole_only and offer.has_new_fraction and offer.given_gb % 1)
+
+    def _offers_near(self, size_gb: float) -> tuple[float, Iterator[Offer]]:
         """Ask for less where the destination adds a margin, as in `mem: mem * 1.1`, or each step would add it again."""
         offers = self._offers(size_gb)
-        if offers and exceeds(given_gb := offers[0][1], size_gb):
-            for request_gb in (size_gb * size_gb / given_gb, 2 * size_gb - given_gb):
-                lowered = self._offers(tidy(request_gb)) if request_gb > 0 else []
-                if lowered and math.isclose(lowered[0][1], size_gb):
-                    return tidy(request_gb), lowered
-        return size_gb, offers
+        if (first := next(offers, None)) is None:
+            return size_gb, offers
+        if exceeds(first.given_gb, size_gb):
+            for mem_gb in map(denoised, (size_gb * size_gb / first.given_gb, 2 * size_gb - first.given_gb)):
+                lowered = self._offers(mem_gb) if mem_gb > 0 else iter(())
+                if (offer := next(lowered, None)) and math.isclose(offer.given_gb, size_gb):
+                    return mem_gb, itertools.chain([offer], lowered)
+        return size_gb, itertools.chain([first], offers)
 
-    def _offers(self, request_gb: float) -> list[_Offer]:
-        request = self.entity.model_copy(update={"mem": request_gb})
-        context = {**self.context_for(request_gb), "entity": request, "self": request}
-        offers = []
-        for destination in self.rank(request, context) or ():
+    def _offers(self, mem_gb: float) -> Iterator[Offer]:
+        sized = self.entity.model_copy(update={"mem": mem_gb})
+        context = {**self.context_for(mem_gb), "entity": sized, "self": sized}
+        for destination in self.rank(sized, context):
             try:
-                given_gb = as_number(destination.combine(cast(Destination, request)).evaluate(dict(context)).mem)
+                evaluated = destination.combine(cast(Destination, sized)).evaluate(trial := dict(context))
             except TryNextDestinationOrWait:
                 # Waiting for a busy destination is better than settling for less.
-                given_gb = min(request_gb, destination_limit_gb(destination) or math.inf)
+                yield Offer(destination, min(mem_gb, destination_limit_gb(destination) or math.inf), None)
             except TryNextDestinationOrFail:
                 continue
             except JobMappingException as error:
                 self.refusal = str(error.failure_message)
-                continue
-            if given_gb:
-                offers.append((destination, given_gb))
-        return offers
+            else:
+                if given_gb := as_number(evaluated.mem):
+                    yield Offer(destination, given_gb, self.describe(evaluated), NEW_FRACTION in trial)

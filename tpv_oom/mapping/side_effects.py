@@ -8,6 +8,7 @@ from typing import Any
 from tpv.core.mapper import EntityToDestinationMapper
 
 from tpv_oom.core.rules import RawRule
+from tpv_oom.mapping.refinement import merge_rules
 
 _TOOL_TYPES = frozenset(
     {
@@ -48,12 +49,15 @@ def _declared_rules(mapper: EntityToDestinationMapper, tool_id: str) -> Iterable
         while ancestor in tools and ancestor not in ancestors:
             ancestors.append(ancestor)
             ancestor = tools[ancestor].inherits
-        inherited = _all_rules(tools[mapper.default_inherits]) if mapper.default_inherits in ancestors else []
-        yield from (rule for rule in _all_rules(entity) if rule not in inherited)
+        default = tools.get(mapper.default_inherits)
+        inherited = [rule for _, rule in _all_rules(default)] if mapper.default_inherits in ancestors else []
+        for name, rule in _all_rules(entity):
+            if rule not in inherited:
+                yield merge_rules(default.resubmit if default else {}, {name: rule})[name]
 
 
-def _all_rules(entity: Any) -> list[RawRule]:
-    return [rule for holder in (entity, *entity.rules.values()) for rule in holder.resubmit.values()]
+def _all_rules(entity: Any) -> list[tuple[str, RawRule]]:
+    return [named for holder in (entity, *entity.rules.values()) for named in holder.resubmit.items()]
 
 
 def _is_same(written: RawRule, evaluated: RawRule) -> bool:

@@ -12,8 +12,10 @@ from tpv.rules.gateway import lock_and_load_mapper
 
 from tpv_oom.checking.startup import log_findings
 from tpv_oom.mapping.mapper import map_job
+from tpv_oom.mapping.refinement import refine_rules_in_tpv
 
 log = logging.getLogger(__name__)
+refine_rules_in_tpv()
 
 _SEEN_ATTRIBUTE = "tpv_oom_has_seen"
 

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from galaxy.jobs import JobDestination
 from galaxy.jobs.mapper import JobMappingException, JobNotReadyException
 from galaxy.jobs.runners.state_handlers._safe_eval import safe_eval
+from galaxy.model import Job, JobStateHistory
+from tpv.core.mapper import EntityToDestinationMapper
 
 from tpv_oom.configs.dispatchers import Setup
 from tpv_oom.core import messages
@@ -19,8 +21,10 @@ from tpv_oom.core.errors import InputError
 from tpv_oom.core.record import Attempt, FailedAttempt, Record, Stop
 from tpv_oom.core.settings import Settings, parse_settings
 from tpv_oom.mapping.attempts import attempt_or_wait, begin_attempt
+from tpv_oom.mapping.mapper import IgnoresMem
 from tpv_oom.mapping.side_effects import has_side_effects
-from tpv_oom.simulation.routing import FaultyRules, Router
+from tpv_oom.simulation.flags import FLAGS, Rung, flags_of
+from tpv_oom.simulation.routing import FaultyRules, Router, Site
 from tpv_oom.simulation.scenario import Scenario
 
 OK, FAILED = "ok", "failed"
@@ -30,6 +34,7 @@ OK, FAILED = "ok", "failed"
 class Step:
     attempt: int
     mem: float | None
+    request: str | None
     cores: float | None
     gpus: float | None
     destination: str | None
@@ -53,19 +58,34 @@ class Ladder:
     errors: list[str] = field(default_factory=list)
     """Faults in the rules."""
     notes: list[str] = field(default_factory=list)
+    flags: list[str] = field(default_factory=list)
 
 
-def simulate(setup: Setup, scenario: Scenario) -> Ladder:
-    return _Climb(setup, scenario).run()
+class Simulator:
+    """Loads a site's rules once, for any number of ladders."""
+
+    def __init__(self, setup: Setup) -> None:
+        self.setup = setup
+        self._site = Site(setup)
+        self._notes: list[str] = []
+        self._settings = _settings(setup, self._notes)
+
+    def load_all(self) -> list[EntityToDestinationMapper]:
+        return [self._site.mapper(dispatcher) for dispatcher in self.setup.dispatchers.values()]
+
+    def climb(self, scenario: Scenario) -> Ladder:
+        return _Climb(self._site, self._settings, scenario, self._notes).run()
 
 
 class _Climb:
-    def __init__(self, setup: Setup, scenario: Scenario) -> None:
-        self._scenario = scenario
-        self._router = Router(setup, scenario)
+    def __init__(self, site: Site, settings: Settings, scenario: Scenario, notes: list[str]) -> None:
+        self._site, self._settings, self._scenario = site, settings, scenario
+        self._router = Router(site, scenario)
+        self._router.notes += notes
         self._ladder = Ladder(scenario.tool_id, notes=self._router.notes)
-        self._settings = _settings(setup, self._ladder.notes)
-        self._was_refused = False
+        self._rungs: list[Rung] = []
+        self._on_trial: tuple[JobDestination, Attempt] | None = None
+        self._refusal: JobMappingException | None = None
 
     def run(self) -> Ladder:
         ladder = self._ladder
@@ -79,13 +99,17 @@ class _Climb:
             ladder.reason = f"Attempt {len(ladder.attempts) + 1} could not be scheduled: {error.failure_message}"
             ladder.errors.append(str(error.failure_message))
         ladder.errors = list(dict.fromkeys(ladder.errors))
+        stop = next((each for each in Stop if each.value == ladder.stop), None)
+        ladder.flags = flags_of(self._rungs, stop, ignores_mem=isinstance(self._refusal, IgnoresMem))
+        ladder.notes += (FLAGS[flag] for flag in ladder.flags)
         return ladder
 
     def _climb(self) -> None:
         router, scenario, record = self._router, self._scenario, None
         for number in itertools.count(1):
-            destination, sizes = router.map(record)
-            record = begin_attempt(record, destination, router.app.job_config, router.tool, router.mappers.values())
+            destination, sizes = self._on_trial or router.map(record)
+            self._on_trial, mappers = None, self._site.mappers.values()
+            record = begin_attempt(record, destination, router.app.job_config, router.tool, mappers)
             failure = scenario.failure_of(number, sizes.mem_gb)
             self._add_step(record, destination, sizes, failure[0].value if failure else OK)
             if failure is None:
@@ -94,7 +118,10 @@ class _Climb:
             cause, facts = failure
             needed_gb = scenario.reported_gb if cause is Cause.MEMORY else None
             failed = FailedAttempt(record.attempts[-1], cause, needed_gb=needed_gb, seconds=scenario.seconds)
-            params = router.job.destination_params = dict(destination.params)
+            failed, params = replace(failed, exit_code=scenario.exit_code), dict(destination.params)
+            for state in (Job.states.QUEUED, Job.states.RUNNING):
+                router.job.state = state.value
+                router.job.state_history.append(JobStateHistory(router.job))
             decision = decide(record, failed, facts, params, self._settings, safe_eval, self._try_mapping)
             self._ladder.errors += decision.problems
             record = decision.record
@@ -105,19 +132,21 @@ class _Climb:
     def _try_mapping(self, record: Record) -> Attempt | None:
         def map_retry() -> JobDestination:
             try:
-                return self._router.map(record)[0]
+                self._on_trial = self._router.map(record)
+                return self._on_trial[0]
             except JobMappingException as error:
-                self._was_refused = True
+                self._refusal = error
                 if isinstance(error, FaultyRules):
                     self._ladder.errors.append(str(error.failure_message))
                 raise
 
-        return attempt_or_wait(map_retry)
+        return attempt_or_wait(map_retry, self._router.app.job_config)
 
     def _add_step(self, record: Record, destination: JobDestination, sizes: Attempt, result: str) -> None:
         step = Step(
             attempt=len(record.attempts),
             mem=sizes.mem_gb,
+            request=sizes.request,
             cores=sizes.cores,
             gpus=sizes.gpus,
             destination=destination.id,
@@ -128,6 +157,7 @@ class _Climb:
             env=list(destination.env or ()),
         )
         self._ladder.attempts.append(step)
+        self._rungs.append(Rung(sizes, result == Cause.MEMORY.value, (step.params, step.env)))
         if sizes.mem_gb is None and self._scenario.need_gb is not None and result != OK:
             self._ladder.notes.append(f"Attempt {step.attempt} has no known memory, so it counts as too small.")
 
@@ -136,7 +166,7 @@ class _Climb:
         ladder, stop = self._ladder, record.ending.stop
         ladder.stop = stop.value
         ladder.reason = messages.after_last_failure(record) or "Failed after 1 attempt."
-        if stop is Stop.UNMAPPABLE and not self._was_refused:  # The target took the job, and ignored scale_mem.
+        if stop is Stop.UNMAPPABLE and not self._refusal:  # The target took the job, and ignored scale_mem.
             ladder.errors.append(record.ending.detail)
         elif stop is Stop.NO_RULE and record.rules:
             ladder.reason += " No rule's condition holds for this failure."

@@ -24,6 +24,7 @@ class Scenario:
     reported_gb: float | None = None
     """What each memory failure's message says that it asked for."""
     seconds: float = 0
+    exit_code: int | None = None
     tool_type: str = "default"
     tool_params: Mapping[str, Any] = field(default_factory=dict)
     user_email: str | None = None

@@ -1,0 +1,32 @@
+"""How the time of `tpv-oom check` grows with the number of tools: 10,000 against 1,000, in one run."""
+
+import tempfile
+import time
+from pathlib import Path
+
+import yaml
+
+from tpv_oom.checking.review import review
+from tpv_oom.configs.dispatchers import read_setup
+from tpv_oom.configs.files import read_config_file
+
+RULE = {"condition": "memory_limit_reached and attempt <= 3", "destination": "tpv_dispatcher", "scale_mem": 2}
+
+
+def seconds_for(count, folder):
+    tools = {"default": {"mem": 4, "resubmit": {"more": RULE}}}
+    for number in range(count):
+        own_rule = {"resubmit": {"more": {"scale_mem": 3}}} if number % 10 == 0 else {}
+        tools[f"toolshed.example.org/repos/owner/repo{number}/tool{number}/.*"] = {"mem": 8, **own_rule}
+    config = {"global": {"default_inherits": "default"}, "tools": tools, "destinations": {"a": {"runner": "local"}}}
+    path = folder / f"{count}.yml"
+    path.write_text(yaml.safe_dump(config))
+    started = time.process_time()
+    assert review(read_setup([read_config_file(str(path))])) == []
+    return time.process_time() - started
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as name:
+        few, many = (seconds_for(count, Path(name)) for count in (1000, 10_000))
+    print(f"1,000 tools: {few:.1f} s; 10,000 tools: {many:.1f} s; ratio {many / few:.1f}")

@@ -1,0 +1,186 @@
+"""Ladders under the kinds of rules that large sites write."""
+
+import random
+import re
+from itertools import pairwise
+
+import pytest
+from support.tpv_site import climb, rule, sizes, tpv_config
+
+THREE = "memory_limit_reached and attempt <= 3"
+
+
+def site(params=None, default=None, env=None, limits=None, **keys):
+    destination = {"params": params or {}, "env": env or {}, **(limits or {})}
+    rules = {"more": rule(**{"condition": THREE, **keys})}
+    return tpv_config({"resubmit": rules, **(default or {})}, destinations={"nodes": destination})
+
+
+def slurm(template):
+    return {"native_specification": template}
+
+
+def values(ladder, name):
+    return [step.params[name] for step in ladder.attempts]
+
+
+def test_a_request_that_ignores_mem_is_sent_once_and_told_as_it_is():
+    ladder = climb(site(slurm("--mem=28672")))
+    assert (sizes(ladder), ladder.stop, ladder.flags) == ([28], "ceiling", ["repeated-request"])
+    assert ladder.reason.startswith("Ran out of memory after 1 attempt (28 GB). nodes would give it 28 GB")
+
+
+def test_a_job_leaves_a_fixed_slice_for_the_first_size_that_is_larger():
+    destinations = {
+        "slice": {"params": slurm("--mem=28G"), "scheduling": {"prefer": ["near"]}},
+        "shared": {"params": slurm("--mem={mem}G"), "max_accepted_mem": 100},
+    }
+    ladder = climb(tpv_config({"scheduling": {"prefer": ["near"]}}, destinations=destinations))
+    assert sizes(ladder) == [28, 40, 80, 100]
+
+
+def test_steps_that_a_request_rounds_away_are_skipped():
+    assert sizes(climb(site(slurm("--mem={int(mem)}G"), {"mem": 1}, scale_mem=1.25))) == [1, 2, 3, 4]
+    assert sizes(climb(site(slurm("--mem={64 if mem <= 64 else 512}G")))) == [64, 512]
+
+
+def test_a_margin_in_the_request_is_told_and_does_not_grow():
+    assert sizes(climb(site(slurm("--mem={mem + 1}G")))) == [6, 11, 21, 41]
+
+
+@pytest.mark.parametrize("params", [slurm("--mem={mem}G"), {}])
+def test_a_rule_that_scales_nothing_does_not_repeat_a_size_that_ran_out(params):
+    config = site(params, condition="attempt <= 3", scale_mem=None)
+    assert (sizes(climb(config)), climb(config).stop) == ([5], "no_more_memory")
+    assert sizes(climb(config, failures=("other", "walltime"))) == [5, 5, 5]
+
+
+def test_another_queue_may_be_what_brings_more_memory():
+    assert len(climb(site(slurm("--partition=size{retry.attempt}"), scale_mem=None)).attempts) == 4
+
+
+def test_rules_see_a_resubmitted_job():
+    seen = (
+        "{job.state} {job.destination_id} {job.job_runner_name} {job_wrapper.get_job().state} "
+        "{sum(each.state == 'resubmitted' for each in job.state_history)}"
+    )
+    assert values(climb(site({"seen": seen}), need_gb=20), "seen") == [
+        "new None None new 0",
+        "resubmitted tpv_dispatcher dynamic resubmitted 1",
+        "resubmitted tpv_dispatcher dynamic resubmitted 2",
+    ]
+
+
+def test_a_site_that_doubles_a_resubmitted_job_once_stops_there():
+    doubling = {"rules": [{"if": "job.state == 'resubmitted'", "execute": "entity.mem = f'({entity.mem}) * 2'"}]}
+    ladder = climb(site({"request_memory": "{mem}G"}, doubling, scale_mem=None))
+    assert (sizes(ladder), ladder.stop) == ([5, 10], "no_more_memory")
+
+
+def test_the_stand_ins_are_galaxys_own_classes():
+    seen = (
+        "{tool.is_datatype_converter} {bool(tool.requires_galaxy_python_environment)} {user.extra_preferences['a']} "
+        "{app.model.context.query(app.model.Job.id).count()} {app.config.is_admin_user(user)} "
+        "{app.config.enable_quotas}"
+    )
+    ladder = climb(site({"seen": seen}), "CONVERTER_a_to_b", need_gb=1, user_email="ann@example.org")
+    assert values(ladder, "seen") == ["True False None 0 False False"]
+
+
+@pytest.mark.parametrize(
+    ("own", "expected"),
+    [
+        ({"scale_mem": 3}, [5, 15, 45, 135]),
+        ({"max_mem": 12}, [5, 10, 12]),
+        ({"delay": 900}, [5, 10, 20, 40]),
+        ({"condition": "attempt <= 1", "scale_mem": 4}, [5, 20]),
+    ],
+)
+@pytest.mark.parametrize("holder", ["default", "parent", "pattern", "destination"])
+def test_a_tools_rule_changes_only_the_keys_that_it_gives(own, expected, holder):
+    config = site(default={"resubmit": {}})
+    general = {"resubmit": {"more": rule(condition=THREE)}}
+    config["tools"].update(parent={"abstract": True}, **{"to.*": {}})
+    config["tools"]["tool"] = {"inherits": "parent", "resubmit": {"more": own}}
+    if holder == "destination":
+        config["destinations"]["nodes"].update(general)
+        expected = [5, 10, 20, 40] if "condition" in own else expected  # TPV lets a destination's rule win.
+    else:
+        config["tools"]["to.*" if holder == "pattern" else holder].update(general)
+    assert sizes(climb(config)) == expected
+    if "condition" not in own:
+        assert sizes(climb(config, failures=("other",))) == [5]
+
+
+def test_a_tool_with_side_effects_can_refine_the_default_rule_into_its_own():
+    config = site()
+    config["tools"]["upload1"] = {"resubmit": {"more": {"max_mem": 10}}}
+    assert sizes(climb(config, "upload1")) == [5, 10]
+
+
+@pytest.mark.parametrize(
+    ("template", "first", "keys", "expected"),
+    [
+        ("-Xmx{mem}G", 5, {"scale_mem": 1.5}, ["-Xmx5G", "-Xmx8G", "-Xmx12G", "-Xmx18G"]),
+        ("{mem * 1024}", 5, {"scale_mem": 1.5}, ["5120", "8192", "12288", "18432"]),
+        ("{int(mem * 1024)}", 5, {"scale_mem": 1.5}, ["5120", "7680", "11520", "17280"]),
+        ("{mem}G", 5, {"max_mem": 12.5}, ["5G", "10G", "12G"]),
+        ("{mem}G", 3.8, {"scale_mem": 3}, ["3.8G", "11.4G", "34.2G", "102.6G"]),
+        ("{mem * 0.7}G", 1, {"scale_mem": 3, "max_mem": 3}, ["0.7G", "2.1G"]),
+        ("{mem}G", "2 * 2.5", {"scale_mem": 1.5, "max_mem": 8}, ["5.0G", "7.5G", "8G"]),
+        ("python:3.10 {mem}", 5, {"max_mem": 10}, ["python:3.10 5", "python:3.10 10"]),
+    ],
+)
+def test_a_number_keeps_the_form_that_worked(template, first, keys, expected):
+    assert values(climb(site({"size": template}, {"mem": first}, **keys)), "size") == expected
+
+
+def test_a_time_limit_stays_whole():
+    config = site({"time": "{45 * retry.time_factor}"}, condition="attempt <= 2", scale_mem=None, scale_time=1.5)
+    assert values(climb(config, failures=("walltime",) * 2), "time") == ["45", "68", "102"]
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_on_any_site_requests_grow_and_whole_numbers_stay_whole(seed):
+    draw = random.Random(seed)
+    templates = [
+        "--mem={mem}G",
+        "--mem={int(mem)}G",
+        "--mem={mem * 1024}",
+        "--mem=16G",
+        "-c 4 --mem-per-cpu={mem // 4 + 1}G",
+    ]
+    destinations = {
+        f"d{number}": {
+            "params": slurm(draw.choice(templates)),
+            "env": {"HEAP": "-Xmx{mem}G"},
+            draw.choice(["max_accepted_mem", "max_mem"]): draw.choice([7.5, 16, 40.5, 200]),
+        }
+        for number in range(draw.randint(1, 3))
+    }
+    more = rule(condition="attempt <= 30", scale_mem=draw.choice([1.1, 1.5, 2, 2.7]))
+    ladder = climb(tpv_config({"mem": draw.randint(1, 7), "resubmit": {"more": more}}, destinations=destinations))
+    assert ladder.errors == []
+    assert all(before < after for before, after in pairwise(sizes(ladder)))
+    assert not any(re.search(r"\d\.\d", f"{step.request} {step.env}") for step in ladder.attempts)
+
+
+@pytest.mark.parametrize(
+    ("first", "min_step", "expected", "flags"),
+    [
+        (500, None, [500, 512], ["small-step"]),
+        (500, 1.25, [500], ["starts-at-ceiling"]),
+        (400, 1.25, [400, 512], []),
+        (961, None, [961], ["starts-at-ceiling"]),
+    ],
+)
+def test_min_step_spares_a_last_attempt_with_too_little_more(first, min_step, expected, flags):
+    ladder = climb(site(default={"mem": first}, max_mem=512, min_step=min_step))
+    assert (sizes(ladder), ladder.stop, ladder.flags) == (expected, "ceiling", flags)
+
+
+@pytest.mark.parametrize(("exit_code", "attempts"), [(139, 3), (1, 1), (None, 1)])
+@pytest.mark.parametrize("test", ["exit_code == 139", "exit_code > 128"])
+def test_a_rule_can_grow_memory_on_an_exit_code(test, exit_code, attempts):
+    ladder = climb(site(condition=f"{test} and attempt <= 3"), failures=("other",) * 2, exit_code=exit_code)
+    assert (sizes(ladder), ladder.errors) == ([5, 10, 20][:attempts], [])

@@ -1,0 +1,68 @@
+"""`tpv-oom simulate --all`, and the ids that stand for patterns."""
+
+import random
+import re
+
+import pytest
+from support.tpv_site import job_config, run_json, tpv_config, write
+
+from tpv_oom.cli import main
+from tpv_oom.configs.tool_patterns import PatternIndex, example_id
+
+SHED = "toolshed.example.org/repos"
+TOOLS = {
+    "base": {"abstract": True},
+    "java": {"env": {"JAVA": "-Xmx4g"}},
+    "broken": {"mem": "1 / 0"},
+    f"{SHED}/iuc/bwa/.*": {"mem": 64},
+}
+
+
+def test_every_named_tool_is_tried_and_a_broken_one_does_not_stop_the_run(tmp_path, capsys):
+    write(tmp_path / "tpv.yml", tpv_config(tools=TOOLS))
+    path = write(tmp_path / "job_conf.yml", job_config(tools=[{"id": "routed", "environment": "tpv_dispatcher"}]))
+    status, report = run_json(capsys, "simulate", "--all", path)
+    assert status == 1
+    assert {each["tool"]: (len(each["attempts"]), each["flags"]) for each in report["tools"]} == {
+        "default": (5, []),
+        "java": (5, ["fixed-heap"]),
+        "broken": (0, []),
+        f"{SHED}/iuc/bwa/tool/1.0": (1, ["starts-at-ceiling"]),
+        "routed": (5, []),
+    }
+    _, java, broken, *_ = report["tools"]
+    assert "ZeroDivisionError" in broken["reason"]
+    assert java == {**run_json(capsys, "simulate", "--tool", "java", path)[1], "flags": ["fixed-heap"]}
+
+
+def test_the_table_shows_requests_and_explains_flags(tmp_path, capsys):
+    destinations = {"nodes": {"max_accepted_mem": 11, "params": {"request_memory": "{mem}G"}}}
+    assert main(["simulate", "--all", write(tmp_path / "tpv.yml", tpv_config(destinations=destinations))]) == 0
+    lines = capsys.readouterr().out.splitlines()
+    assert " ".join(lines[1].split()) == "5 10 11 GB request_memory=11G ceiling small-step default"
+    assert lines[-1].startswith("small-step, 1 tool: ")
+
+
+def test_a_large_site_comes_back_in_order(tmp_path, capsys):
+    tools = {f"tool{number}$": {"mem": number} for number in range(1, 121)}
+    path = write(tmp_path / "tpv.yml", tpv_config({"abstract": True}, tools, {"any": {}}))
+    _, report = run_json(capsys, "simulate", "--all", "--need", "0", path)
+    assert [each["attempts"][0]["mem"] for each in report["tools"]] == list(range(1, 121))
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [r"^a\.b$", ".*data_manager.*", "(bwa|star)_v[0-9]+", r"x{2,3}\d?[^x]", f"{SHED}/a/b/c/1.0+galaxy1", "(?i)AB.+"],
+)
+def test_a_pattern_stands_for_an_id_that_it_matches(pattern):
+    assert re.match(pattern, example_id(pattern))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_index_finds_what_trying_every_pattern_finds(seed):
+    draw = random.Random(seed)
+    parts = ["a", "b", ".", ".*", "a?", "(a|b)", "[ab]", "^", "$", "|", r"\."]
+    patterns = list(dict.fromkeys("".join(draw.choices(parts, k=draw.randint(1, 4))) for _ in range(60)))
+    index = PatternIndex(patterns)
+    for text in ("".join(draw.choices("ab.", k=draw.randint(0, 4))) for _ in range(40)):
+        assert index.matching(text) == [pattern for pattern in patterns if re.match(pattern, text)]

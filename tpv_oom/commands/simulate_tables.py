@@ -1,0 +1,70 @@
+"""What `simulate` prints for people: one ladder, or a whole site's."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from tpv_oom.commands.output import print_table, printable
+from tpv_oom.commands.wording import counted
+from tpv_oom.core.sizes import format_gb, format_number
+from tpv_oom.simulation.flags import FLAGS
+
+if TYPE_CHECKING:
+    from tpv_oom.simulation.ladder import Ladder
+
+_RESULTS = {"memory": "out of memory", "gpu_memory": "out of GPU memory", "walltime": "out of time", "other": "failed"}
+
+
+def print_ladder(ladder: Ladder) -> None:
+    steps = ladder.attempts
+    numbers = {
+        "attempt": [str(step.attempt) for step in steps],
+        "memory": [format_gb(step.mem) if step.mem else "-" for step in steps],
+        "cores": [_shown(step.cores) for step in steps],
+    }
+    if any(step.gpus for step in steps):
+        numbers["gpus"] = [_shown(step.gpus) for step in steps]
+    if any(step.time_factor != 1 for step in steps):
+        numbers["time"] = [_shown(step.time_factor, "x") for step in steps]
+    if any(step.delay_seconds for step in steps):
+        numbers["delay"] = [_shown(step.delay_seconds, " s") for step in steps]
+    words = {
+        "destination": [str(step.destination) for step in steps],
+        "result": [_RESULTS.get(step.result, step.result) for step in steps],
+    }
+    if any(step.request for step in steps):
+        words = {"request": [step.request or "-" for step in steps], **words}
+    if steps:
+        print_table([*numbers, *words], zip(*numbers.values(), *words.values(), strict=True), range(len(numbers)))
+        print()
+    print(printable(f"{ladder.outcome}: {ladder.reason}"))
+    for error in ladder.errors:
+        if error not in ladder.reason:
+            print(printable(f"error: {error}"))
+    for note in ladder.notes:
+        print(printable(f"note: {note}"))
+
+
+def print_site(ladders: Sequence[Ladder]) -> None:
+    """A line for each tool, then the tools that could not be mapped, and what each flag means."""
+    mapped = [ladder for ladder in ladders if ladder.attempts]
+    print_table(("memory", "last request", "ends", "flags", "tool"), map(_row, mapped))
+    if faulty := [ladder for ladder in ladders if ladder.errors or not ladder.attempts]:
+        print()
+    for ladder in faulty:
+        print(printable(f"{ladder.tool}: {' '.join(ladder.errors) or ladder.reason}"))
+    print(f"\n{len(mapped):,} of {counted(len(ladders), 'tool')} mapped.")
+    for flag, count in Counter(flag for ladder in ladders for flag in ladder.flags).most_common():
+        print(f"{flag}, {counted(count, 'tool')}: {FLAGS[flag]}")
+
+
+def _row(ladder: Ladder) -> tuple[str, ...]:
+    sizes = " ".join(format_gb(step.mem).removesuffix(" GB") if step.mem else "-" for step in ladder.attempts)
+    request = ladder.attempts[-1].request or "-"
+    return f"{sizes} GB", request, ladder.stop or ladder.outcome, ",".join(ladder.flags) or "-", ladder.tool
+
+
+def _shown(number: float | None, unit: str = "") -> str:
+    return "-" if number is None else format_number(number) + unit
