@@ -25,7 +25,7 @@ from tpv.core.mapper import EntityToDestinationMapper
 
 from tpv_oom.commands.output import print_table
 from tpv_oom.core.settings import Settings
-from tpv_oom.database.advisor import HistoryAdvisor
+from tpv_oom.handler.advisor import HistoryAdvisor
 from tpv_oom.mapping.mapper import map_job, sizes_of
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))

@@ -16,7 +16,7 @@ import threading
 import time
 from types import SimpleNamespace
 
-from tpv_oom.configs.quiet import quiet_galaxy
+from tpv_oom.preflight.configs.quiet import quiet_galaxy
 
 GOAL = 1.05
 RULE = {"condition": "memory_limit_reached and attempt <= 3", "destination": "tpv_dispatcher", "scale_mem": 2}
@@ -37,10 +37,10 @@ def prepare(database: str) -> tuple[list, list[dict]]:
     from tpv.rules import gateway
 
     from tpv_oom import rules
-    from tpv_oom.checking.startup import THREAD_NAME
-    from tpv_oom.configs.offline_app import OfflineApp
-    from tpv_oom.simulation.scenario import Scenario
-    from tpv_oom.simulation.stand_ins import rule_arguments
+    from tpv_oom.handler.startup_check import THREAD_NAME
+    from tpv_oom.preflight.configs.offline_app import OfflineApp
+    from tpv_oom.preflight.simulation.scenario import Scenario
+    from tpv_oom.preflight.simulation.stand_ins import rule_arguments
 
     app = OfflineApp()
     app.config.watch_job_rules = "false"

@@ -7,11 +7,11 @@ import re
 import yaml
 
 from tpv_oom.cli import main
-from tpv_oom.configs.dispatchers import read_setup
-from tpv_oom.configs.entries import Entry
-from tpv_oom.configs.files import ConfigFile, Kind
-from tpv_oom.simulation.ladder import Simulator
-from tpv_oom.simulation.scenario import Scenario
+from tpv_oom.preflight.configs.dispatchers import read_setup
+from tpv_oom.preflight.configs.entries import Entry
+from tpv_oom.preflight.configs.files import ConfigFile, Kind
+from tpv_oom.preflight.simulation.ladder import Simulator
+from tpv_oom.preflight.simulation.scenario import Scenario
 
 DISPATCHER = {
     "runner": "dynamic",

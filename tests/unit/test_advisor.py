@@ -23,11 +23,11 @@ from support.history import (
 from tpv.commands.test import mock_galaxy
 
 from tpv_oom.core.settings import Settings
-from tpv_oom.database import advisor as advisor_module
-from tpv_oom.database import follower
-from tpv_oom.database.advisor import HistoryAdvisor
-from tpv_oom.database.follower import Follower
-from tpv_oom.database.site_learner import usable_gb
+from tpv_oom.handler import advisor as advisor_module
+from tpv_oom.handler.advisor import HistoryAdvisor
+from tpv_oom.history import follower
+from tpv_oom.history.follower import Follower
+from tpv_oom.history.site_learner import usable_gb
 
 
 @pytest.fixture(autouse=True)

@@ -10,8 +10,8 @@ import pytest
 from support.tpv_site import job_config, refusal, run_json, write
 
 from tpv_oom.cli import main
-from tpv_oom.configs.files import MAX_BYTES, MAX_DEPTH
 from tpv_oom.core.errors import InputError
+from tpv_oom.preflight.configs.files import MAX_BYTES, MAX_DEPTH
 
 CLEAN = """\
 global:

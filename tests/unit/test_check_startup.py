@@ -11,9 +11,9 @@ from tpv.commands.test import mock_galaxy
 from tpv.core.entities import Rule, Tool
 from tpv.rules import gateway as tpv_gateway
 
-from tpv_oom.checking import review
-from tpv_oom.checking.startup import THREAD_NAME, log_findings
-from tpv_oom.configs.offline_app import OfflineApp
+from tpv_oom.handler.startup_check import THREAD_NAME, log_findings
+from tpv_oom.preflight.checks import review
+from tpv_oom.preflight.configs.offline_app import OfflineApp
 from tpv_oom.rules import map_tool_to_destination
 
 UNBOUNDED = tpv_config({"resubmit": {"more": rule(condition="memory_limit_reached")}})
@@ -44,7 +44,7 @@ def warnings(caplog):
         for thread in threading.enumerate():
             if thread.name == THREAD_NAME:
                 thread.join()
-        ours = [each for each in caplog.records if each.name == "tpv_oom.checking.startup"]
+        ours = [each for each in caplog.records if each.name == "tpv_oom.handler.startup_check"]
         assert all(each.levelno == logging.WARNING for each in ours)
         return [each.getMessage() for each in ours]
 

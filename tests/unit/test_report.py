@@ -23,7 +23,7 @@ from support.history import (
 from tpv_oom.commands import progress
 from tpv_oom.core.causes import Cause
 from tpv_oom.core.record import PARAMETER, Attempt, Ending, FailedAttempt, Plan, Record, Stop, with_record
-from tpv_oom.database import scan
+from tpv_oom.history import scan
 
 
 def report(tpv_oom, history, *options):

@@ -17,10 +17,10 @@ import argparse
 import sys
 from dataclasses import asdict
 
-from tpv_oom.checking.findings import ERROR, Finding
 from tpv_oom.commands.output import print_json, printable
-from tpv_oom.configs.files import read_config_file
-from tpv_oom.configs.quiet import quiet_galaxy
+from tpv_oom.preflight.checks.findings import ERROR, Finding
+from tpv_oom.preflight.configs.files import read_config_file
+from tpv_oom.preflight.configs.quiet import quiet_galaxy
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,8 +33,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     files = [read_config_file(source) for source in args.files]
     with quiet_galaxy():
-        from tpv_oom.checking.review import review
-        from tpv_oom.configs.dispatchers import read_setup
+        from tpv_oom.preflight.checks.review import review
+        from tpv_oom.preflight.configs.dispatchers import read_setup
 
         setup = read_setup(files)
         findings = review(setup)

@@ -14,10 +14,10 @@ from sqlalchemy import Engine
 from tpv_oom.commands.progress import ProgressLine
 from tpv_oom.commands.wording import counted, warn
 from tpv_oom.core.errors import InputError
-from tpv_oom.database.connection import parse_url, read_only_engine
-from tpv_oom.database.galaxy_config import configured_database, usual_config_file
-from tpv_oom.database.scan import Selection, scan_jobs
-from tpv_oom.database.stored_job import StoredJob
+from tpv_oom.history.connection import parse_url, read_only_engine
+from tpv_oom.history.galaxy_config import configured_database, usual_config_file
+from tpv_oom.history.scan import Selection, scan_jobs
+from tpv_oom.history.stored_job import StoredJob
 
 _UNITS = {"h": timedelta(hours=1), "d": timedelta(days=1), "w": timedelta(weeks=1)}
 

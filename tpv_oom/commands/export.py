@@ -20,7 +20,7 @@ from itertools import chain, islice
 from tpv_oom.commands.database_options import add_database_options, selected_jobs
 from tpv_oom.commands.output import printable
 from tpv_oom.commands.wording import counted, print_any_text, warn
-from tpv_oom.database.stored_job import OK, StoredJob
+from tpv_oom.history.stored_job import OK, StoredJob
 from tpv_oom.learning.learner import tool_key
 from tpv_oom.learning.trace import TraceRow, write_trace
 

@@ -19,8 +19,8 @@ from tpv_oom.commands.database_options import add_database_options, open_databas
 from tpv_oom.commands.output import print_json
 from tpv_oom.commands.wording import print_any_text
 from tpv_oom.core.errors import InputError
-from tpv_oom.database.reader import read_jobs
-from tpv_oom.database.tally import Tally
+from tpv_oom.history.reader import read_jobs
+from tpv_oom.history.tally import Tally
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -9,7 +9,7 @@ from tpv_oom.commands.wording import counted, gb
 from tpv_oom.core.causes import Cause
 from tpv_oom.core.record import Attempt, FailedAttempt
 from tpv_oom.core.sizes import BYTES_PER_GB, format_number
-from tpv_oom.database.stored_job import ERROR_STATES, OK, StoredJob, gb_hours
+from tpv_oom.history.stored_job import ERROR_STATES, OK, StoredJob, gb_hours
 
 _FAILED_BY = {
     Cause.MEMORY: "ran out of memory",

@@ -11,8 +11,8 @@ from typing import Any
 
 from tpv_oom.commands.output import printable
 from tpv_oom.core.errors import InputError
-from tpv_oom.database.scan import short_name
-from tpv_oom.database.tally import Counts
+from tpv_oom.history.scan import short_name
+from tpv_oom.history.tally import Counts
 
 _FORMATS = (".png", ".svg", ".pdf")
 _MOST_TOOLS = 15

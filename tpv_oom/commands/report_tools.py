@@ -9,8 +9,8 @@ from dataclasses import asdict, fields
 from tpv_oom.commands.output import print_table, printable
 from tpv_oom.commands.wording import counted
 from tpv_oom.core.spreadsheet import safe_cell
-from tpv_oom.database.savings import Sized
-from tpv_oom.database.tally import Counts, Tally
+from tpv_oom.history.savings import Sized
+from tpv_oom.history.tally import Counts, Tally
 from tpv_oom.learning.scoring import Score, Trial
 
 _HEADINGS = {

@@ -25,11 +25,11 @@ from typing import Any
 from tpv_oom.commands.output import print_json
 from tpv_oom.commands.progress import progress
 from tpv_oom.commands.simulate_tables import print_ladder, print_site
-from tpv_oom.configs.files import read_config_file
-from tpv_oom.configs.quiet import quiet_galaxy
 from tpv_oom.core.errors import InputError
 from tpv_oom.core.sizes import as_number, parse_ceiling, tidy
-from tpv_oom.simulation.scenario import FAILURES, Scenario
+from tpv_oom.preflight.configs.files import read_config_file
+from tpv_oom.preflight.configs.quiet import quiet_galaxy
+from tpv_oom.preflight.simulation.scenario import FAILURES, Scenario
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -58,9 +58,9 @@ def run(args: argparse.Namespace) -> int:
     files = [read_config_file(source) for source in args.files]
     terminal = sys.stderr
     with quiet_galaxy():
-        from tpv_oom.configs.dispatchers import read_setup
-        from tpv_oom.simulation.ladder import Simulator
-        from tpv_oom.simulation.whole_site import named_tools, simulate_all
+        from tpv_oom.preflight.configs.dispatchers import read_setup
+        from tpv_oom.preflight.simulation.ladder import Simulator
+        from tpv_oom.preflight.simulation.whole_site import named_tools, simulate_all
 
         simulator = Simulator(read_setup(files))
         if args.all:

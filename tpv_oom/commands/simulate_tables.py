@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 from tpv_oom.commands.output import print_table, printable
 from tpv_oom.commands.wording import counted
 from tpv_oom.core.sizes import format_gb, format_number
-from tpv_oom.simulation.flags import FLAGS
+from tpv_oom.preflight.simulation.flags import FLAGS
 
 if TYPE_CHECKING:
-    from tpv_oom.simulation.ladder import Ladder
+    from tpv_oom.preflight.simulation.ladder import Ladder
 
 _RESULTS = {"memory": "out of memory", "gpu_memory": "out of GPU memory", "walltime": "out of time", "other": "failed"}
 

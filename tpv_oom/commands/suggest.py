@@ -18,8 +18,8 @@ from collections.abc import Iterator
 from tpv_oom.commands.database_options import add_database_options, selected_jobs
 from tpv_oom.commands.wording import counted, gb
 from tpv_oom.core.sizes import BYTES_PER_GB, format_number
-from tpv_oom.database.scan import has_versions
-from tpv_oom.database.suggestions import Suggestion, suggest
+from tpv_oom.history.scan import has_versions
+from tpv_oom.history.suggestions import Suggestion, suggest
 
 _HEADER = """\
 # Memory in GB, from this site's job history, by `tpv-oom suggest`. List this file last in tpv_config_files.

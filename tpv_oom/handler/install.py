@@ -7,13 +7,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from tpv_oom.checking.startup import log_findings
 from tpv_oom.core.settings import Settings
-from tpv_oom.database.advisor import HistoryAdvisor
+from tpv_oom.handler.advisor import HistoryAdvisor
 from tpv_oom.handler.claims import hook_recovery
 from tpv_oom.handler.runner import ResubmitHandler
 from tpv_oom.handler.runner_hooks import hook_runner
 from tpv_oom.handler.site import Site
+from tpv_oom.handler.startup_check import log_findings
 from tpv_oom.handler.wrapper import AttemptWrapper
 from tpv_oom.mapping.refinement import refine_rules_in_tpv
 

@@ -10,7 +10,7 @@ from galaxy.jobs.mapper import JobMappingException
 from tpv.core.explain import ExplainCollector, ExplainPhase
 from tpv.rules.gateway import lock_and_load_mapper
 
-from tpv_oom.checking.startup import log_findings
+from tpv_oom.handler.startup_check import log_findings
 from tpv_oom.mapping.mapper import map_job
 from tpv_oom.mapping.refinement import refine_rules_in_tpv
 

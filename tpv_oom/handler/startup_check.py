@@ -1,0 +1,67 @@
+"""Run the checks inside a Galaxy server, beside its work, and log what they find."""
+
+from __future__ import annotations
+
+import logging
+import os
+import threading
+from collections.abc import Iterable
+from typing import Any
+
+log = logging.getLogger(__name__)
+
+THREAD_NAME = "tpv-oom-check"
+_STATE_ATTRIBUTE = "tpv_oom_checks"
+
+
+def log_findings(app: Any) -> None:
+    """Check `app`'s job config and its TPV files in a thread. Returns at once, and never raises."""
+    try:
+        checks = vars(app).setdefault(_STATE_ATTRIBUTE, _Checks())
+        threading.Thread(target=checks.run, args=(app,), name=THREAD_NAME, daemon=True).start()
+    except Exception:
+        log.exception("tpv-oom could not start to check the resubmit rules")
+
+
+class _Checks:
+    """Remembers only what it has logged, and which files it read; the rules themselves are dropped after each run."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._logged: set[tuple[str, ...]] = set()
+        self._stamps: dict[str, tuple[int, int] | None] | None = None
+
+    def run(self, app: Any) -> None:
+        with self._lock:
+            try:
+                if self._stamps is None or self._stamps != _stamps(self._stamps):
+                    self._check(app)
+            except Exception as error:
+                if self._is_new(repr(error)):
+                    log.warning("tpv-oom could not check the resubmit rules; they apply all the same", exc_info=True)
+
+    def _check(self, app: Any) -> None:
+        # Imported here, so that it is this thread that waits.
+        from tpv_oom.preflight.checks.review import review
+        from tpv_oom.preflight.configs.dispatchers import local_paths, setup_of
+        from tpv_oom.preflight.configs.job_config import running_job_config
+
+        job_config = running_job_config(app)
+        self._stamps = _stamps(local_paths(job_config))
+        for each in review(setup_of(job_config, folders=())):
+            # Not by line or by a place in the message, which move with any edit above them.
+            if self._is_new(each.file, each.key, each.code, each.message.translate(_NO_DIGITS)):
+                log.warning("tpv-oom: %s: %s: %s Fix: %s", each.place, each.severity, each.message, each.fix)
+
+    def _is_new(self, *identity: str) -> bool:
+        is_new = identity not in self._logged
+        self._logged.add(identity)
+        return is_new
+
+
+_NO_DIGITS = str.maketrans("", "", "0123456789")
+
+
+def _stamps(paths: Iterable[str]) -> dict[str, tuple[int, int] | None]:
+    statuses = {path: os.stat(path) if os.path.exists(path) else None for path in paths}
+    return {path: (status.st_mtime_ns, status.st_size) if status else None for path, status in statuses.items()}

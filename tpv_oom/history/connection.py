@@ -1,0 +1,83 @@
+"""Open Galaxy's database so that it cannot be changed. No message quotes the URL: any part could be the password."""
+
+from __future__ import annotations
+
+import re
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from sqlalchemy import URL, Engine, StaticPool, create_engine, make_url
+from sqlalchemy.exc import ArgumentError, NoSuchModuleError, SQLAlchemyError
+
+from tpv_oom.core.errors import InputError
+from tpv_oom.history.faults import explain
+
+_WAIT_SECONDS = 30
+_FORMS = "Write postgresql://USER:PASSWORD@HOST/NAME or sqlite:////path/to/universe.sqlite."
+
+
+@contextmanager
+def read_only_engine(url: URL, source: str) -> Iterator[Engine]:
+    """`source` says where the URL came from. Database errors in the block become InputErrors that name it."""
+    path = sqlite_path(url)
+    if path and not re.search("@|password", str(path), re.IGNORECASE):
+        source = f"{source} ({path})"
+    engine = _sqlite_engine(path, source) if path else _postgres_engine(url, source)
+    try:
+        yield engine
+    except SQLAlchemyError as error:
+        raise InputError(f"{source}: {explain(error)}") from None
+    finally:
+        engine.dispose()
+
+
+def parse_url(text: str, source: str) -> URL:
+    text = re.sub(r"^postgres(?=[:+])", "postgresql", text.strip())
+    try:
+        url = make_url(text)
+    except (ArgumentError, ValueError):
+        raise InputError(f"{source}: this is not a database URL. {_FORMS}") from None
+    if url.get_backend_name() not in ("sqlite", "postgresql"):
+        raise InputError(f"{source}: only PostgreSQL and SQLite can be read. {_FORMS}")
+    if url.get_backend_name() == "sqlite":
+        if url.host or url.username or url.database in (None, "", ":memory:"):
+            raise InputError(f"{source}: this URL names no file. {_FORMS}")
+    elif "@" in f"{url.host}{url.database}" or re.search(r"[?&]password=", f"{url.username}{url.password}"):
+        # The rest of the password would be looked up as a host name.
+        raise InputError(f"{source}: an @ in this URL is out of place. In a password, write @ as %40.")
+    return url
+
+
+def sqlite_path(url: URL) -> Path | None:
+    if url.get_backend_name() != "sqlite" or not url.database:
+        return None
+    return Path(url.database.removeprefix("file:") if "uri" in url.query else url.database)
+
+
+def _sqlite_engine(path: Path, source: str) -> Engine:
+    if not path.is_file():
+        raise InputError(f"{source}: there is no such file. An absolute path takes four slashes: sqlite:////srv/x.")
+
+    def connect() -> sqlite3.Connection:
+        connection = sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True, timeout=_WAIT_SECONDS)
+        connection.text_factory = lambda raw: raw.decode(errors="replace")
+        return connection
+
+    return create_engine("sqlite://", creator=connect, poolclass=StaticPool)
+
+
+def _postgres_engine(url: URL, source: str) -> Engine:
+    if url.get_driver_name() not in ("psycopg2", "psycopg"):
+        raise InputError(f"{source}: this driver is not supported. Start the URL with postgresql://.")
+    url = url.update_query_dict({"connect_timeout": str(_WAIT_SECONDS), **url.query})  # type: ignore[dict-item]
+    try:
+        # This makes each transaction read-only. An option for the whole session would not pass through PgBouncer.
+        return create_engine(url, execution_options={"postgresql_readonly": True})
+    except (ImportError, NoSuchModuleError):
+        raise InputError(
+            f"{source}: the driver {url.get_driver_name()} is not installed. Run this in Galaxy's environment."
+        ) from None
+    except (ArgumentError, ValueError, TypeError):
+        raise InputError(f"{source}: the driver refuses this URL. {_FORMS}") from None

@@ -1,0 +1,94 @@
+"""Follow the jobs that end, giving each once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from datetime import datetime, timedelta, timezone
+from typing import Any
+
+from sqlalchemy import DateTime, Engine, literal, or_, select
+
+from tpv_oom.history.reader import PAGE_JOBS, read_jobs
+from tpv_oom.history.stored_job import ERROR_STATES, OK, StoredJob
+from tpv_oom.history.tables import job
+
+MOST_JOBS = 100_000
+"""A pass looks at no more than this many of the jobs that changed last."""
+
+# A job's time is set before its transaction commits, and by the clock of another host.
+_OVERLAP = timedelta(minutes=10)
+_ENDED = (OK, *ERROR_STATES)
+_JOBS_AT_A_TIME = 100
+_IDS_PER_BLOCK = 4096
+
+
+class Follower:
+    def __init__(self, engine: Engine, wants_tool: Callable[[str], bool]) -> None:
+        self._engine = engine
+        self._wants_tool = wants_tool
+        self._given = _IdSet()
+        self._since: datetime | None = None
+        self._awaiting_metrics: set[int] = set()
+
+    def newly_ended(self) -> Iterator[list[StoredJob]]:
+        """One pass, oldest first, in small batches that may be empty. After an error, the next pass fills in."""
+        started = datetime.now(timezone.utc).replace(tzinfo=None)
+        newest, ids = None, []
+        for rows in self._changed_newest_first():
+            newest = newest or datetime.fromisoformat(str(rows[0].update_time))
+            ids += [
+                job_id
+                for job_id, _, state, tool_id in rows
+                if state in _ENDED and job_id not in self._given and tool_id and self._wants_tool(tool_id)
+            ]
+            yield []
+        ids = [*self._awaiting_metrics.difference(ids), *reversed(ids)]
+        for start in range(0, len(ids), _JOBS_AT_A_TIME):
+            yield [each for each in read_jobs(self._engine, ids[start : start + _JOBS_AT_A_TIME]) if self._take(each)]
+        if newest:
+            # One row from the future must not hide the present.
+            self._since = min(newest, started) - _OVERLAP
+
+    def _take(self, ended: StoredJob) -> bool:
+        # Galaxy can commit a job's final state before its metrics.
+        if self._since and ended.runtime_s is None and ended.id not in self._awaiting_metrics:
+            self._awaiting_metrics.add(ended.id)
+            return False
+        self._awaiting_metrics.discard(ended.id)
+        self._given.add(ended.id)
+        return True
+
+    def _changed_newest_first(self) -> Iterator[Sequence[Any]]:
+        # With the state in the query, SQLite would take that index and sort the whole table.
+        first_page = query = (
+            select(job.c.id, job.c.update_time, job.c.state, job.c.tool_id)
+            .where(job.c.update_time >= literal(self._since or datetime(1970, 1, 1), DateTime))
+            .order_by(job.c.update_time.desc(), job.c.id.desc())
+            .limit(PAGE_JOBS)
+        )
+        for _ in range(MOST_JOBS // PAGE_JOBS):
+            with self._engine.connect() as connection:
+                rows = connection.execute(query).all()
+            if rows:
+                yield rows
+            if len(rows) < PAGE_JOBS:
+                return
+            last = rows[-1]
+            query = first_page.where(
+                job.c.update_time <= last.update_time, or_(job.c.update_time < last.update_time, job.c.id < last.id)
+            )
+
+
+class _IdSet:
+    """One bit per job, so that it need never forget one: Galaxy may touch a job's row long after its end."""
+
+    def __init__(self) -> None:
+        self._blocks: dict[int, int] = {}
+
+    def add(self, job_id: int) -> None:
+        block, bit = divmod(job_id, _IDS_PER_BLOCK)
+        self._blocks[block] = self._blocks.get(block, 0) | 1 << bit
+
+    def __contains__(self, job_id: int) -> bool:
+        block, bit = divmod(job_id, _IDS_PER_BLOCK)
+        return bool(self._blocks.get(block, 0) >> bit & 1)

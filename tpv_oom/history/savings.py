@@ -1,0 +1,62 @@
+"""What learning has saved on the jobs that it sized, and what it would have saved on all."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tpv_oom.core.sizes import BYTES_PER_GB, exceeds
+from tpv_oom.history.site_learner import SiteLearner
+from tpv_oom.history.stored_job import StoredJob, gb_hours, to_bytes
+from tpv_oom.learning.learner import Observation
+from tpv_oom.learning.scoring import Score, Trial
+
+
+@dataclass(slots=True)
+class Sized:
+    """The jobs whose first attempt was sized from history. docs/reporting.md defines each figure."""
+
+    raised: int = 0
+    lowered: int = 0
+    failures_avoided: int = 0
+    failures_caused: int = 0
+    scored_jobs: int = 0
+    saved_gb_hours: float = 0.0
+
+
+class Savings:
+    """Feed it jobs oldest first."""
+
+    def __init__(self) -> None:
+        self.sized = Sized()
+        self.trial = Trial(learner=SiteLearner())
+
+    def add(self, job: StoredJob) -> None:
+        observation = job.observation()
+        if observation is None:
+            return
+        self.trial.add(observation, observation.configured_bytes)
+        first = job.first_attempt
+        if first.base_gb and first.configured_mem_gb:
+            self._add_sized(job, observation, first.base_gb, first.configured_mem_gb)
+
+    def _add_sized(self, job: StoredJob, seen: Observation, given_gb: float, configured_gb: float) -> None:
+        was_raised, was_lowered = exceeds(given_gb, configured_gb), exceeds(configured_gb, given_gb)
+        self.sized.raised += was_raised
+        self.sized.lowered += was_lowered
+        configured_bytes = to_bytes(configured_gb) or 0
+        # Without a peak, nothing shows whether a raised job needed the raise.
+        if not seen.enough_bytes or (was_raised and not seen.peak_bytes and not seen.failed_bytes):
+            return
+        peak_bytes = seen.peak_bytes or 0
+        need_bytes = min(peak_bytes, seen.enough_bytes) if peak_bytes > (seen.failed_bytes or 0) else seen.enough_bytes
+        fits_configured = need_bytes <= configured_bytes
+        self.sized.failures_avoided += was_raised and not seen.failed_bytes and not fits_configured
+        self.sized.failures_caused += was_lowered and bool(seen.failed_bytes) and fits_configured
+        if seen.runtime_s is None:
+            return
+        otherwise = Score()
+        otherwise.add(configured_bytes, need_bytes, seen.runtime_s)
+        unused_gb_hours = (seen.enough_bytes - need_bytes) / BYTES_PER_GB * seen.runtime_s / 3600
+        failed_gb_hours = sum(map(gb_hours, job.memory_failures))
+        self.sized.scored_jobs += 1
+        self.sized.saved_gb_hours += otherwise.wasted_gb_hours - unused_gb_hours - failed_gb_hours

@@ -1,0 +1,35 @@
+"""The learner as a Galaxy site uses it: its bytes become `mem:` values that the site's templates can take."""
+
+from __future__ import annotations
+
+import math
+
+from tpv_oom.core.sizes import BYTES_PER_GB, tidy
+from tpv_oom.history.stored_job import to_gb
+from tpv_oom.learning.learner import Learner, Prediction
+
+
+def usable_gb(request_bytes: int, configured_gb: float | None) -> float:
+    """Round up to whole GB where a fraction could hurt: `-Xmx{mem}G` fails on 2.5, and `-Xmx{int(mem)}G` on 0.5."""
+    # The inner rounding undoes the trip through bytes, so that 15.2 GB stays 15.2.
+    size_gb = math.ceil(round(request_bytes / BYTES_PER_GB * 10_000, 3)) / 10_000
+    if not configured_gb or configured_gb % 1 == 0:
+        return math.ceil(size_gb)
+    if configured_gb > 1 and size_gb < configured_gb:
+        return min(math.ceil(size_gb), configured_gb)
+    return tidy(size_gb)
+
+
+class SiteLearner(Learner):
+    """Predicts what a job would really be given, so that the report's estimate and the live advice agree."""
+
+    def predict(
+        self, tool: str, input_bytes: int | None, configured_bytes: int, user: str | None = None
+    ) -> Prediction | None:
+        prediction = super().predict(tool, input_bytes, configured_bytes, user)
+        if prediction is None:
+            return None
+        request_bytes = round(usable_gb(prediction.request_bytes, to_gb(configured_bytes)) * BYTES_PER_GB)
+        if request_bytes == configured_bytes:
+            return None
+        return Prediction(request_bytes, prediction.jobs, prediction.reason)

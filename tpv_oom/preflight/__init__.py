@@ -1,0 +1,1 @@
+"""Read a site's configs, check them and simulate them, without a server."""

@@ -1,0 +1,81 @@
+"""Whether TPV expressions give a retry more memory by themselves, as the SCALING_FACTOR recipe does."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+from tpv_oom.core.request import read_request
+from tpv_oom.preflight.checks.findings import Finding, warning
+from tpv_oom.preflight.checks.layout import holders
+from tpv_oom.preflight.configs.entries import Entry
+
+_OTHER_LADDERS = "time_factor|walltime_failures|gpu_memory_failures|other_failures"
+_GALAXYS_OWN = r"destination_params|job\.state"
+_READS_EARLIER_ATTEMPTS = re.compile(
+    rf"\bretry\b(?!\W{{1,3}}(?:{_OTHER_LADDERS}))|{_GALAXYS_OWN}|destination_id|state_history|job_wrapper\."
+)
+_SETS_MEMORY = re.compile(r"mem|xmx", re.IGNORECASE)
+
+
+def can_grow(entity: Any) -> bool:
+    """In doubt, yes: an error must be certain."""
+    rules = getattr(entity, "rules", {}).values()
+    return (
+        any(map(_reads_earlier_attempts, _sizing_expressions(entity)))
+        or any(_reads_earlier_attempts(rule.if_condition) and _changes_the_job(rule) for rule in rules)
+        or any(map(can_grow, rules))
+    )
+
+
+def uses_a_recipe(entity: Any) -> bool:
+    """Whether its `mem` follows what Galaxy keeps of the attempt before, under whatever parameter's name."""
+    sizes = [entity.mem, entity.min_mem, entity.cores if "cores" in str(entity.mem) else None]
+    for rule in getattr(entity, "rules", {}).values():
+        if rule.mem or rule.min_mem or "entity.mem" in str(rule.execute):
+            sizes += (rule.if_condition, rule.mem, rule.min_mem, rule.execute)
+    return any(re.search(_GALAXYS_OWN, str(each)) for each in sizes)
+
+
+def check_first_sizes(files: Sequence[Entry]) -> Iterator[Finding]:
+    """In `4 * factor if job.destination_params else 1`, the 1 is the whole size and not the factor."""
+    for entry in (holder["mem"] for file in files for holder in holders(file)):
+        if "destination_params" in str(entry.value) and _has_a_factor_for_a_size(str(entry.value)):
+            message = "The first attempt gets 1 GB: the `else 1` stands for the whole size, not for the factor."
+            yield warning("first-size", entry, message, "Write the first size after `else`, as in `else 4`.")
+
+
+def _has_a_factor_for_a_size(code: str) -> bool:
+    with suppress(SyntaxError, ValueError, IndexError):
+        match ast.parse(code).body[-1]:
+            case ast.Expr(ast.IfExp(_, ast.BinOp(left, ast.Mult(), right), ast.Constant(1))) | ast.Expr(
+                ast.IfExp(_, ast.Constant(1), ast.BinOp(left, ast.Mult(), right))
+            ):
+                return not any(isinstance(each, ast.Constant) and each.value == 1 for each in (left, right))
+    return False
+
+
+def _sizing_expressions(entity: Any) -> Iterator[object]:
+    yield from (entity.mem, entity.min_mem, entity.rank, getattr(entity, "execute", None))
+    yield from (getattr(entity, name) for name in ("cores", "gpus") if entity.mem is None or name in str(entity.mem))
+    settings = [f"{name} {value}" for name, value in (entity.params or {}).items() if not _is_a_counter(name, value)]
+    settings += [" ".join(map(str, variable.values())) for variable in entity.env or ()]
+    yield from filter(_SETS_MEMORY.search, settings)
+
+
+def _is_a_counter(name: str, value: object) -> bool:
+    """A recipe's own parameter reads itself, and no scheduler reads it."""
+    return "destination_params" in str(value) and str(name) in str(value) and not read_request({name: 1})
+
+
+def _changes_the_job(rule: Any) -> bool:
+    return any(
+        (rule.mem, rule.min_mem, rule.cores, rule.execute, rule.params, rule.env, rule.context, *rule.tpv_tags.tags)
+    )
+
+
+def _reads_earlier_attempts(expression: object) -> bool:
+    return bool(_READS_EARLIER_ATTEMPTS.search(str(expression)))

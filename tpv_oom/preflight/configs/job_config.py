@@ -1,0 +1,122 @@
+"""A job config as Galaxy understands it, beside the file as it was written."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from galaxy.jobs import JobDestination
+
+from tpv_oom.core.errors import InputError
+from tpv_oom.preflight.configs.entries import Entry, plain_copy
+from tpv_oom.preflight.configs.files import ConfigFile, Kind, read_config_file
+from tpv_oom.preflight.configs.job_xml import read_job_xml
+from tpv_oom.preflight.configs.offline_app import OfflineApp
+
+HANDLER_LOAD = "galaxy_plugins.tpv_oom:ResubmitHandler"
+_HANDLER_LOADS = (HANDLER_LOAD, "galaxy_plugins.tpv_oom", "tpv_oom.handler.runner:ResubmitHandler")
+_DEFAULT_FILES = ("job_conf.yml", "job_conf.xml")
+
+
+@dataclass(frozen=True)
+class JobConfig:
+    parsed: Any
+    """Galaxy's JobConfiguration. All values come from this; `written` gives their lines."""
+    written: Entry
+    galaxy_section: Entry
+    """That of galaxy.yml. Empty if only the job config is known."""
+    unread_attributes: list[Entry] = field(default_factory=list)
+
+    @property
+    def environments(self) -> dict[str, JobDestination]:
+        return {each.id: each for group in self.parsed.destinations.values() for each in group}
+
+    @property
+    def runners(self) -> dict[str, Mapping[str, Any]]:
+        return {runner["id"]: runner for runner in self.parsed.runner_plugins}
+
+    @property
+    def handler_id(self) -> str | None:
+        """The id under which our handler is listed among the runners."""
+        return next((name for name, runner in self.runners.items() if runner.get("load") in _HANDLER_LOADS), None)
+
+    def handler_settings(self) -> Entry:
+        runner = self.written["runners"][self.handler_id]
+        values = self.runners[self.handler_id].get("kwds", {}) if self.handler_id else {}
+        return (runner["kwds"] if runner["kwds"].is_mapping else runner).holding(values)
+
+    def environment_entry(self, name: str | None) -> Entry:
+        listed = self.written["execution"]["environments"]
+        if isinstance(listed.value, list):
+            return next((each for each in reversed(list(listed)) if each["id"].value == name), listed)
+        return listed[name]
+
+    def params_entry(self, environment: JobDestination) -> Entry:
+        entry = self.environment_entry(environment.id)
+        return (entry["params"] if entry["params"].is_mapping else entry).holding(environment.params)
+
+
+def read_job_config(file: ConfigFile) -> JobConfig:
+    section = file.top["galaxy"] if file.kind is Kind.GALAXY_YAML else Entry(file.top.file)
+    app = OfflineApp(section.value if section.is_mapping else None)
+    written, unread = _as_written(_named_file(section) if file.kind is Kind.GALAXY_YAML else file, app.config)
+    try:
+        app.load_job_config(plain_copy(written.value))
+    except Exception as error:
+        raise InputError(_why_refused(written, error.__context__ or error)) from error
+    job_config = JobConfig(app.job_config, written, section, unread)
+    for name, environment in job_config.environments.items():
+        if not isinstance(environment.params, Mapping):
+            place = job_config.environment_entry(name)["params"]
+            raise InputError(f"{place}: Galaxy needs params to have keys. Write them as `name: value`, with no dashes.")
+    return job_config
+
+
+def running_job_config(app: Any) -> JobConfig:
+    """A server's own job config. Where its file cannot be read again, findings go without lines."""
+    config = app.config
+    is_inline = "job_config" in config.config_dict
+    galaxy_file = str(getattr(config, "config_file", None) or "galaxy.yml")
+    path = galaxy_file if is_inline else str(config.job_config_file)
+    try:
+        file = read_config_file(path, Kind.GALAXY_YAML if is_inline else Kind.JOB_YAML)
+        if is_inline:
+            return JobConfig(app.job_config, file.top["galaxy"]["job_config"], file.top["galaxy"])
+        written, unread = _as_written(file, config)
+        return JobConfig(app.job_config, written, Entry(galaxy_file), unread)
+    except InputError:
+        return JobConfig(app.job_config, Entry(path), Entry(galaxy_file))
+
+
+def _named_file(section: Entry) -> ConfigFile:
+    """The job config that galaxy.yml holds, names or has beside it."""
+    if section.is_mapping and "job_config" in section.value:
+        return ConfigFile(Kind.JOB_YAML, section["job_config"])
+    folder = os.path.join(os.path.dirname(section.file), str(section["config_dir"].value or ""))
+    named = section["job_config_file"]
+    names = [str(named.value)] if named.value else _DEFAULT_FILES
+    paths = [os.path.join(base, name) for base in (folder, os.path.join(folder, os.pardir)) for name in names]
+    if not (path := next(filter(os.path.exists, paths), None)):
+        raise InputError(f"{named}: there is no job config at {paths[0]}. Set job_config_file, or give its path.")
+    return read_config_file(os.path.normpath(path), Kind.JOB_YAML)
+
+
+def _as_written(file: ConfigFile, galaxy_config: Any) -> tuple[Entry, list[Entry]]:
+    return read_job_xml(file.top.file, galaxy_config) if file.kind is Kind.JOB_XML else (file.top, [])
+
+
+def _why_refused(written: Entry, error: BaseException) -> str:
+    """Galaxy's own error has no line, and for these common slips no meaning."""
+    execution = written["execution"]
+    runners, environments = written["runners"], execution["environments"]
+    if not runners.is_mapping:
+        return f"{runners}: Galaxy would not start, as `runners` is missing, empty or a list. Name a runner under it."
+    sections = [each for each in written if each.key in ("execution", "handling", "resources", "tools", "limits")]
+    parts = [*sections, *runners, *execution, *environments, *written["handling"], *written["resources"]]
+    if empty := next((each for each in parts if each.value is None and each.key != "default"), None):
+        return f"{empty}: Galaxy would not start, as `{empty.key}` is empty. Fill it in or remove it."
+    if "default" in str(error):
+        return f"{execution['default']}: Galaxy would not start: {error}. Set execution.default to an environment."
+    return f"{written}: Galaxy would not start with this job config ({error!r}). Compare it with job_conf.sample.yml."

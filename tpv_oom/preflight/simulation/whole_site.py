@@ -1,0 +1,52 @@
+"""Climb the ladder of every tool that a site's configs name."""
+
+from __future__ import annotations
+
+import multiprocessing
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+
+from tpv_oom.core.errors import InputError
+from tpv_oom.preflight.configs.tool_patterns import example_id
+from tpv_oom.preflight.simulation.ladder import Ladder, Simulator
+from tpv_oom.preflight.simulation.quick_copies import quick_copies
+from tpv_oom.preflight.simulation.scenario import Scenario
+
+_TOOLS_PER_WORKER = 50
+_MOST_WORKERS = 8
+
+_work: tuple[Simulator, Scenario]
+"""Workers inherit it when they are forked, as a loaded TPV config cannot be pickled."""
+
+
+def named_tools(simulator: Simulator) -> dict[str, bool]:
+    """An id for each tool that is named, and whether one could be made; if not, the key is the pattern itself."""
+    patterns = [name for each in simulator.load_all() for name, tool in each.config.tools.items() if not tool.abstract]
+    tools = {(example := example_id(pattern)) or pattern: example is not None for pattern in patterns}
+    if job_config := simulator.setup.job_config:
+        tools.update((str(each["id"].value), True) for each in job_config.written["tools"] if each["id"].value)
+    return tools
+
+
+def simulate_all(simulator: Simulator, scenario: Scenario, tools: dict[str, bool]) -> Iterator[Ladder]:
+    """The ladders, in the order of `tools`, on as many cores as there is work for."""
+    global _work
+    _work = simulator, scenario
+    workers = min(os.cpu_count() or 1, len(tools) // _TOOLS_PER_WORKER, _MOST_WORKERS)
+    if workers < 2:
+        yield from map(_climb, tools.items())
+        return
+    with multiprocessing.get_context("fork").Pool(workers) as pool:
+        yield from pool.imap(_climb, tools.items(), chunksize=10)
+
+
+def _climb(tool: tuple[str, bool]) -> Ladder:
+    (simulator, scenario), (tool_id, is_an_id) = _work, tool
+    try:
+        if not is_an_id:
+            raise InputError("No id could be made from this pattern. Try one with --tool.")
+        with quick_copies():
+            return simulator.climb(replace(scenario, tool_id=tool_id))
+    except InputError as error:
+        return Ladder(tool_id, stop="unmappable", reason=str(error), errors=[str(error)])
