@@ -4,110 +4,85 @@ from __future__ import annotations
 
 import difflib
 import re
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, Field, StringConstraints, ValidationError, field_validator
 
 from tpv_oom.core.conditions import HIGHEST_BOUND
 from tpv_oom.core.errors import InputError
-from tpv_oom.core.sizes import as_number
 
-_TRUTH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 # Galaxy passes its own keys for a runner on to the runner.
 _GALAXY_KEYS = ("id", "load", "workers", "type")
+_FOR_ALL_OR_NONE = {**dict.fromkeys(("true", "yes", "on", "1"), ".*"), **dict.fromkeys(("false", "no", "off", "0"), "")}
 
 
-@dataclass(frozen=True)
-class Settings:
-    """docs/operating.md explains each."""
+def _listed(value: Any) -> Any:
+    """Split text at its commas, but not at one within brackets, as in x{1,3}. Blank items are dropped."""
+    items = re.findall(r"(?:\\.|\{[^}]*\}|\[[^\]]*\]|\([^)]*\)|[^,])+", value) if isinstance(value, str) else value
+    return [item for item in items if str(item).strip()] if isinstance(items, (list, tuple)) else items
 
-    observe_only: bool = False
-    stop_file: str | None = None
-    diagnose: bool = True
-    signs_files: tuple[str, ...] = ()
-    max_attempts: int = 10
-    max_jump: float = 16
-    max_wait_seconds: float = 3 * 24 * 3600
-    breaker_jobs: int = 20
-    breaker_seconds: float = 3600
-    learn: tuple[str, ...] = ()
-    """Patterns for tool ids, matched as TPV matches them."""
-    learn_lower: bool = False
-    learn_refresh_seconds: float = 30
+
+_Switch = Annotated[bool, Field(description="true or false")]
+_Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+_Texts = Annotated[tuple[_Text, ...], BeforeValidator(_listed)]
+# To pydantic, true is the number 1; as text it is no number.
+_Number = Annotated[float, BeforeValidator(str), Field(allow_inf_nan=False)]
+_Whole = Annotated[int, BeforeValidator(str)]
+
+
+class Settings(BaseModel, frozen=True, extra="forbid"):
+    """docs/operating.md explains each. A description says what to write, after a value that will not do."""
+
+    observe_only: _Switch = False
+    stop_file: _Text | None = Field(default=None, description="a path")
+    diagnose: _Switch = True
+    signs_files: _Texts = Field(default=(), description="a list of paths")
+    max_attempts: _Whole = Field(
+        default=10, ge=1, le=HIGHEST_BOUND, description=f"a whole number from 1 to {HIGHEST_BOUND}"
+    )
+    max_jump: _Number = Field(default=16, ge=1, description="a number of 1 or more")
+    max_wait_seconds: _Number = Field(default=3 * 24 * 3600, ge=1, description="a number of 1 or more")
+    breaker_jobs: _Whole = Field(default=20, ge=0, description="a whole number of 0 or more")
+    breaker_seconds: _Number = Field(default=3600, ge=1, description="a number of 1 or more")
+    learn: _Texts = Field(default=(), description="true, or regular expressions for tool ids")
+    learn_lower: _Switch = False
+    learn_failure_rate: _Number = Field(
+        default=0.05, gt=0, le=0.5, description="a share above 0 and up to 0.5, such as 0.05"
+    )
+    learn_refresh_seconds: _Number = Field(default=30, ge=0.1, description="a number of 0.1 or more")
+
+    @field_validator("learn", mode="before")
+    @classmethod
+    def _switch_as_pattern(cls, value: Any) -> Any:
+        return _FOR_ALL_OR_NONE.get(str(value).lower(), value)
+
+    @field_validator("learn")
+    @classmethod
+    def _patterns_compile(cls, patterns: tuple[str, ...]) -> tuple[str, ...]:
+        for pattern in patterns:
+            try:
+                re.compile(pattern)
+            except re.error as error:
+                raise ValueError(f"{pattern}: {error}") from None
+        return patterns
 
 
 def parse_settings(raw: Mapping[str, object]) -> Settings:
-    """Values may be text, as in an XML job config. Raises InputError, whose message starts with the key."""
-    values = {}
-    for key, value in raw.items():
-        if key in _GALAXY_KEYS or value is None:
-            continue
-        if key not in _READERS:
-            nearest = difflib.get_close_matches(str(key), _READERS, n=1)
-            fix = f"Did you mean {nearest[0]}?" if nearest else f"Use one of: {', '.join(_READERS)}."
-            raise InputError(f"{key}: tpv-oom has no such setting. {fix}")
-        try:
-            values[key] = _READERS[key](value)
-        except ValueError as error:
-            raise InputError(f"{key}: {value!r} will not do. Write {error}.") from None
-    return Settings(**values)
-
-
-def _switch(value: object) -> bool:
-    if (truth := _TRUTH.get(str(value).strip().lower())) is None:
-        raise ValueError("true or false")
-    return truth
-
-
-def _number(lowest: float, highest: float | None = None, whole: bool = False) -> Callable[[object], float]:
-    def read(value: object) -> float:
-        number = as_number(value)
-        if number is None or not lowest <= number <= (highest or number) or (whole and number % 1):
-            span = f"from {lowest} to {highest}" if highest else f"of {lowest} or more"
-            raise ValueError(f"a {'whole ' if whole else ''}number {span}")
-        return number
-
-    return read
-
-
-def _text(value: object) -> str:
-    if not isinstance(value, str) or not value.strip():
-        raise ValueError("a path")
-    return value.strip()
-
-
-def _texts(value: object) -> tuple[str, ...]:
-    items = value.split(",") if isinstance(value, str) else value
-    if not isinstance(items, (list, tuple)) or not all(isinstance(item, str) for item in items):
-        raise ValueError("a list of texts")
-    return tuple(item.strip() for item in items if item.strip())
-
-
-def _tool_patterns(value: object) -> tuple[str, ...]:
-    if (truth := _TRUTH.get(str(value).strip().lower())) is not None:
-        return (".*",) if truth else ()
-    # A comma within brackets, as in x{1,3}, is part of the pattern.
-    items = re.findall(r"(?:\\.|\{[^}]*\}|\[[^\]]*\]|\([^)]*\)|[^,])+", value) if isinstance(value, str) else value
-    patterns = _texts(items)
-    for pattern in patterns:
-        try:
-            re.compile(pattern)
-        except re.error as error:
-            raise ValueError(f"true, or regular expressions for tool ids ({pattern}: {error})") from None
-    return patterns
-
-
-_READERS: dict[str, Callable[[object], Any]] = {
-    "observe_only": _switch,
-    "stop_file": _text,
-    "diagnose": _switch,
-    "signs_files": _texts,
-    "max_attempts": _number(1, HIGHEST_BOUND, whole=True),
-    "max_jump": _number(1),
-    "max_wait_seconds": _number(1),
-    "breaker_jobs": _number(0, whole=True),
-    "breaker_seconds": _number(1),
-    "learn": _tool_patterns,
-    "learn_lower": _switch,
-    "learn_refresh_seconds": _number(0.1),
-}
+    """Read the runner's keys, whose values may be text. Raises InputError, whose message starts with the key."""
+    given = {
+        str(key): value.strip() if isinstance(value, str) else value
+        for key, value in raw.items()
+        if key not in _GALAXY_KEYS and value is not None
+    }
+    try:
+        return Settings.model_validate(given)
+    except ValidationError as error:
+        fault = error.errors()[0]
+    key, known = str(fault["loc"][0]), Settings.model_fields
+    if key in known:
+        why = f" ({reason})" if (reason := fault.get("ctx", {}).get("error")) else ""
+        raise InputError(f"{key}: {given[key]!r} will not do. Write {known[key].description}{why}.")
+    nearest = difflib.get_close_matches(key, known, n=1)
+    fix = f"Did you mean {nearest[0]}?" if nearest else f"Use one of: {', '.join(known)}."
+    raise InputError(f"{key}: tpv-oom has no such setting. {fix}")
