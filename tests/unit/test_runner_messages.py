@@ -4,7 +4,7 @@ from galaxy.jobs.runners import slurm
 
 from tpv_oom.core.causes import Cause
 from tpv_oom.diagnosis import Failure, diagnose, load_signs
-from tpv_oom.handler.evidence import is_a_guess
+from tpv_oom.handler.host.evidence import is_a_guess
 
 WARNED_AND_CANCELLED = (
     "slurmstepd: error: Exceeded step memory limit at some point.\n"

@@ -1,17 +1,25 @@
 """Keep a broken tool from climbing the ladder once for each element of a collection.
 
 The jobs of a collection fail side by side, so counting lost ladders alone would act when all had climbed. Once enough
-jobs have failed a retry, those go ahead as scouts and the rest wait for their result.
+jobs have failed a retry, those are let through and the rest wait for their result.
 """
 
 from __future__ import annotations
 
 import threading
 from collections import OrderedDict
-from collections.abc import Hashable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 _MOST_KEYS = 10_000
+
+
+class BreakerKey(NamedTuple):
+    tool_id: str
+    user_id: int | None
+    session_id: int | None = None
+    """Only for a user who is not logged in."""
 
 
 @dataclass
@@ -19,9 +27,10 @@ class _Streak:
     """What has happened to one user's retries of one tool since the last rescue."""
 
     last_news: float
-    scouts: set[int] = field(default_factory=set)
+    let_through: set[int] = field(default_factory=set)
     lost: int = 0
     follows_a_rescue: bool = False
+    is_holding: bool = False
 
 
 class Breaker:
@@ -30,48 +39,67 @@ class Breaker:
     def __init__(self, jobs: int, seconds: float) -> None:
         self._jobs = jobs
         self._seconds = seconds
-        self._streaks: OrderedDict[Hashable, _Streak] = OrderedDict()
-        self._lock = threading.Lock()
+        self._streaks: OrderedDict[BreakerKey, _Streak] = OrderedDict()
+        self._lock = threading.RLock()
 
-    def is_open(self, key: Hashable, now: float) -> bool:
+    def is_open(self, key: BreakerKey, now: float) -> bool:
         with self._lock:
             streak = self._recent(key, now)
             return streak is not None and 0 < self._jobs <= streak.lost
 
-    def must_wait(self, key: Hashable, job_id: int, now: float) -> bool:
+    def open_until(self, now: float) -> dict[BreakerKey, float]:
+        """Return the time at which each open breaker closes, if no news comes."""
+        with self._lock:
+            lost = ((key, streak) for key, streak in self._streaks.items() if streak.lost)
+            return {key: streak.last_news + self._seconds for key, streak in lost if self.is_open(key, now)}
+
+    def lets_through(self, key: BreakerKey, job_id: int, now: float) -> bool:
+        """Tell whether a retry may start. While others are held, it takes a free place or waits too."""
         with self._lock:
             streak = self._recent(key, now)
-            if streak is None or streak.follows_a_rescue or job_id in streak.scouts:
-                return False
-            return 0 < self._jobs <= streak.lost + len(streak.scouts)
+            return streak is None or streak.follows_a_rescue or not streak.is_holding or self._admit(streak, job_id)
 
-    def retry_failed(self, key: Hashable, job_id: int, now: float) -> None:
-        """The job goes on to a further step."""
+    def jobs_let_through(self, key: BreakerKey, now: float) -> set[int]:
         with self._lock:
-            streak = self._recent(key, now) or _Streak(now)
-            if job_id in streak.scouts or streak.lost + len(streak.scouts) < self._jobs:
-                streak.scouts.add(job_id)
+            return set(streak.let_through) if (streak := self._recent(key, now)) else set()
+
+    def free_places(self, key: BreakerKey, job_ids: Iterable[int], now: float) -> None:
+        """Stop waiting for jobs that will give no result."""
+        with self._lock:
+            if streak := self._recent(key, now):
+                streak.let_through.difference_update(job_ids)
+
+    def retry_failed(self, key: BreakerKey, job_id: int, now: float) -> None:
+        """Note a job that goes on to a further step."""
+        with self._lock:
+            if self._admit(streak := self._recent(key, now) or _Streak(now), job_id):
                 self._store(key, streak, now)
 
-    def ladder_lost(self, key: Hashable, job_id: int, now: float) -> bool:
-        """Returns whether this opened the breaker."""
+    def ladder_lost(self, key: BreakerKey, job_id: int, now: float) -> bool:
+        """Note a job that failed all its retries, and tell whether this opened the breaker."""
         with self._lock:
             streak = self._recent(key, now) or _Streak(now)
-            streak.scouts.discard(job_id)
+            streak.let_through.discard(job_id)
             streak.lost += 1
             self._store(key, streak, now)
             return streak.lost == self._jobs
 
-    def rescued(self, key: Hashable, now: float) -> None:
+    def rescued(self, key: BreakerKey, now: float) -> None:
         with self._lock:
             self._store(key, _Streak(now, follows_a_rescue=True), now)
 
-    def _recent(self, key: Hashable, now: float) -> _Streak | None:
+    def _admit(self, streak: _Streak, job_id: int) -> bool:
+        if streak.lost + len(streak.let_through) < self._jobs:
+            streak.let_through.add(job_id)
+        return job_id in streak.let_through
+
+    def _recent(self, key: BreakerKey, now: float) -> _Streak | None:
         streak = self._streaks.get(key)
         return streak if streak and now - streak.last_news < self._seconds else None
 
-    def _store(self, key: Hashable, streak: _Streak, now: float) -> None:
+    def _store(self, key: BreakerKey, streak: _Streak, now: float) -> None:
         streak.last_news = now
+        streak.is_holding |= 0 < self._jobs <= streak.lost + len(streak.let_through)
         self._streaks[key] = streak
         self._streaks.move_to_end(key)
         if len(self._streaks) > _MOST_KEYS:

@@ -16,6 +16,8 @@ _WHAT_HAPPENED = {
     Cause.WALLTIME: "Ran out of time",
     Cause.OTHER: "Failed",
 }
+_NO_LARGER_SIZE = (Stop.NO_RULE, Stop.CEILING, Stop.NO_MORE_MEMORY, Stop.MAX_ATTEMPTS)
+_WHAT_TO_DO = "Try a smaller input or lighter settings, or ask your administrator for more memory."
 
 
 def while_waiting(decision: Decision) -> str:
@@ -26,7 +28,7 @@ def while_waiting(decision: Decision) -> str:
 
 
 def after_last_failure(record: Record) -> str | None:
-    """None where Galaxy's own message says it all."""
+    """Return why the job failed for good, or None where Galaxy's own message says it all."""
     if not record.ending or record.ending.stop is Stop.OBSERVE_ONLY:
         return None
     last, count = record.failures[-1], len(record.failures)
@@ -37,16 +39,17 @@ def after_last_failure(record: Record) -> str | None:
         headline += f" ({format_gb(*record.failed_sizes_gb)})"
     elif last.cause is Cause.GPU_MEMORY:
         headline += f" (on {', '.join(str(attempt.destination) for attempt in record.attempts)})"
-    return _sentences(f"{headline}.", record.ending.detail)
+    is_out_of_sizes = last.cause is Cause.MEMORY and record.ending.stop in _NO_LARGER_SIZE
+    return _sentences(f"{headline}.", record.ending.detail, _WHAT_TO_DO if is_out_of_sizes else None)
 
 
 def rule_message(record: Record) -> str | None:
-    """All that stays after a success: a rescue needs no notice of ours."""
+    """Return the rule's own message, which is all that stays in the info after a rescue."""
     return record.plan.message if record.plan else None
 
 
 def with_headline(info: str | None, headline: str | None, outdated: str | None) -> str | None:
-    """A dataset's info, starting with `headline` and no longer with the `outdated` message."""
+    """Return a dataset's info, starting with `headline` and no longer with the `outdated` message."""
     rest = (info or "").removeprefix(outdated or "").strip()
     if headline and not rest.startswith(headline[:INFO_CHARS]):
         rest = f"{headline}\n{rest}".strip()
@@ -62,6 +65,12 @@ def for_the_log(decision: Decision) -> str:
         delay = record.plan.not_before - failure.ended_at if record.plan else 0
         outcome = f"retrying{_what_next(decision)}" + (f" in {delay:.0f} s" if delay >= 1 else "")
     return f"{happened} ({failure.evidence!r}); {outcome}"
+
+
+def about_attempts(record: Record) -> list[str]:
+    """Describe each attempt, for the job's own page."""
+    failed = [f"{_WHAT_HAPPENED[each.cause]}{_where(each.given)}" for each in record.failures]
+    return failed + ([f"Ran{_where(record.current)}"] if record.current else [])
 
 
 def would_retry(decision: Decision) -> str:

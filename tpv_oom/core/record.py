@@ -7,9 +7,11 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field
 from enum import Enum
-from typing import Any, TypeVar
+from typing import Any
+
+from pydantic import FiniteFloat, TypeAdapter
 
 from tpv_oom.core.causes import Cause
 from tpv_oom.core.errors import InputError
@@ -26,7 +28,8 @@ AT_THE_CEILING = ", at the ceiling"
 # The record quotes users' output. Should it ever reach a shell or a submit file, nothing in it expands.
 _INERT = {ord(character): f"\\u{ord(character):04x}" for character in "$`'"}
 
-_Dataclass = TypeVar("_Dataclass", "Attempt", "FailedAttempt", "Plan", "Ending", "Record", Ceiling)
+# A whole number stays an int, as 10 and 10.0 are not the same in a command line.
+_Number = int | FiniteFloat
 
 
 class Stop(str, Enum):
@@ -41,6 +44,8 @@ class Stop(str, Enum):
     BREAKER = "breaker"
     SWITCHED_OFF = "switched_off"
     OBSERVE_ONLY = "observe_only"
+    DISK_ERROR = "disk_error"
+    FAULT = "fault"
 
 
 @dataclass(frozen=True)
@@ -48,13 +53,13 @@ class Attempt:
     """What an attempt was given. Sizes are None where the destination did not tell them."""
 
     destination: str | None = None
-    mem_gb: float | None = None
+    mem_gb: _Number | None = None
     """What the scheduler was asked for; TPV's `mem` where no request can be read."""
-    cores: float | None = None
-    gpus: float | None = None
+    cores: _Number | None = None
+    gpus: _Number | None = None
     sized_by: str | None = None
     """Why `mem_gb` is not simply what the TPV config says."""
-    configured_mem_gb: float | None = None
+    configured_mem_gb: _Number | None = None
     """What the TPV config says, if history chose the size instead."""
     same_place: str | None = None
     """The environment to which a rule with no target sends the job. None for the tool's own."""
@@ -62,7 +67,7 @@ class Attempt:
     """A digest of the whole destination, which shows whether a retry would change anything."""
     request: str | None = None
     """The words that asked for `mem_gb`, such as `--mem=4096`."""
-    tpv_mem_gb: float | None = None
+    tpv_mem_gb: _Number | None = None
     """TPV's `mem`, as the int or float that the site's templates saw."""
 
     @property
@@ -80,13 +85,15 @@ class FailedAttempt:
     given: Attempt
     cause: Cause
     evidence: str = ""
-    needed_gb: float | None = None
+    needed_gb: _Number | None = None
     exit_code: int | None = None
-    seconds: float = 0
+    seconds: _Number = 0
     peak_bytes: int | None = None
     stderr_tail: str = ""
-    ended_at: float = 0
+    ended_at: _Number = 0
     """Unix time."""
+    object_store_id: str | None = None
+    """The store that holds its working directory."""
 
 
 @dataclass(frozen=True)
@@ -94,21 +101,21 @@ class Plan:
     """How to map the retry. It is fixed at the failure, so that mapping it twice gives the same result."""
 
     target: str | None = None
-    not_before: float = 0
+    not_before: _Number = 0
     """Unix time."""
-    mem_gb: float | None = None
+    mem_gb: _Number | None = None
     must_grow: bool = False
     """True: `mem_gb` is a step of `scale_mem`. False: it is a floor, kept from earlier steps."""
     max_mem: Ceiling | None = None
-    time_factor: float = 1
+    time_factor: _Number = 1
     message: str | None = None
     failed_params: Mapping[str, Any] = field(default_factory=dict)
     """Rules that read `job.destination_params` must find these each time that they map the retry."""
     cleaned: bool = False
     """The failed attempt's files are gone."""
-    scale_mem: float = 2
+    scale_mem: _Number = 2
     """The step by which to go on, if `mem_gb` would not make the request larger."""
-    min_step: float = 1
+    min_step: _Number = 1
 
 
 @dataclass(frozen=True)
@@ -150,6 +157,9 @@ class Record:
         return self.plan is not None and self.current is None and self.ending is None
 
 
+_READER = TypeAdapter(Record)
+
+
 def with_record(params: Mapping[str, Any] | None, record: Record) -> dict[str, Any]:
     text = json.dumps({"version": VERSION, **asdict(record)}, separators=(",", ":"), default=str)
     return {**(params or {}), PARAMETER: text.translate(_INERT)}
@@ -160,30 +170,16 @@ def without_record(params: Mapping[str, Any] | None) -> dict[str, Any]:
 
 
 def read_record(params: Mapping[str, Any] | None) -> Record | None:
-    """The record among a job's destination parameters. Raises InputError if it is damaged or of a later version."""
+    """Return the record among a job's destination parameters. Raises InputError if it is damaged or too new."""
     if not params or PARAMETER not in params:
         return None
     try:
         stored = json.loads(params[PARAMETER])
         if stored["version"] not in (1, VERSION):
             raise InputError(f"its {PARAMETER} has version {stored['version']!r}, not {VERSION}. Upgrade tpv-oom.")
-        return _build(
-            Record,
-            stored,
-            failures=tuple(
-                _build(FailedAttempt, failure, given=_build(Attempt, failure["given"]), cause=Cause(failure["cause"]))
-                for failure in stored["failures"]
-            ),
-            current=(current := stored["current"]) and _build(Attempt, current),
-            rules=tuple(stored["rules"]),
-            plan=(plan := stored["plan"])
-            and _build(Plan, plan, max_mem=plan["max_mem"] and _build(Ceiling, plan["max_mem"])),
-            ending=(ending := stored["ending"]) and _build(Ending, ending, stop=Stop(ending["stop"])),
-        )
-    except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
-        raise InputError(f"its {PARAMETER} is damaged ({error!r}) and is ignored.") from error
-
-
-def _build(kind: type[_Dataclass], stored: Mapping[str, Any], **converted: Any) -> _Dataclass:
-    known = {each.name: stored[each.name] for each in fields(kind) if each.name in stored}
-    return kind(**{**known, **converted})
+        record = _READER.validate_python(stored)
+    except (ValueError, TypeError, KeyError, RecursionError) as error:
+        raise InputError(f"its {PARAMETER} is damaged and is ignored.") from error
+    if not record.failures and (record.plan or record.ending or not record.current):
+        raise InputError(f"its {PARAMETER} is damaged and is ignored.")
+    return record

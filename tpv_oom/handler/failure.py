@@ -1,165 +1,167 @@
-"""The state handler. It runs in the thread of the runner whose job failed."""
+"""The way of a failure: diagnose, decide, record, clear, requeue. It runs in the thread of the job's runner."""
 
 from __future__ import annotations
 
-import copy
 import logging
-import random
-import time
-from typing import Any
-
-from galaxy.jobs.runners.state_handlers import resubmit as galaxy_resubmit
-from galaxy.jobs.runners.state_handlers._safe_eval import safe_eval
-from galaxy.model import Job
+from collections.abc import Callable
+from typing import Protocol
 
 from tpv_oom.core import messages
+from tpv_oom.core.conditions import Evaluate, Facts
 from tpv_oom.core.decision import Decision, decide
-from tpv_oom.core.record import Record, Stop, without_record
-from tpv_oom.core.rules import galaxy_understands
-from tpv_oom.handler import evidence, job_rows, pulsar
-from tpv_oom.handler.site import BREAKER_IS_OPEN, Site
-from tpv_oom.handler.wrapper import AttemptWrapper
-from tpv_oom.mapping import pools
+from tpv_oom.core.record import Ending, FailedAttempt, Record, Stop
+from tpv_oom.handler import phases
+from tpv_oom.handler.outages import GaveUp, may_pass
+from tpv_oom.handler.phases import HostedJob, Phase
+from tpv_oom.handler.site import Site
 
 log = logging.getLogger(__name__)
 
-_CANCELLED = (Job.states.DELETING, Job.states.DELETED)
+BREAKER_IS_OPEN = Ending(
+    Stop.BREAKER, "Retries are paused for your jobs with this tool, because its recent retries all failed."
+)
 # The breaker counts ladders that the tool lost, not those that the site cut short.
 _LOST = (Stop.NO_RULE, Stop.CEILING, Stop.NO_MORE_MEMORY, Stop.UNMAPPABLE, Stop.MAX_ATTEMPTS)
 
 
-def on_failure(site: Site, app: Any, runner: Any, job_state: Any) -> None:
-    wrapper = job_state.job_wrapper
-    if not isinstance(wrapper, AttemptWrapper):  # One task of a job that Galaxy has split.
-        galaxy_resubmit.failure(app, runner, job_state)
-        return
+class Report(Protocol):
+    """What a runner has reported of a failed attempt."""
+
+    @property
+    def evaluate(self) -> Evaluate: ...
+
+    def diagnose(self) -> tuple[FailedAttempt, Facts]: ...
+
+    def destination_params(self) -> dict[str, object]: ...
+
+    def clean_up(self) -> None:
+        """Delete the working directory, as far as `cleanup_job` allows."""
+
+
+def handle_failure(site: Site, job: HostedJob, report: Report) -> bool:
+    """Retry the job, or record why not. Return False if Galaxy is to fail it. Never raises."""
     try:
-        _handle(site, wrapper, runner, job_state)
+        decision = site.patiently(lambda: None if phases.cancel_if_unwanted(job) else _decide(site, job, report))
+        if decision is None or not _record(site, job, decision := _under_site_switches(site, job, decision)):
+            return site.patiently(lambda: _is_dealt_with(job, report))
     except Exception:
-        log.exception("(%s) tpv-oom failed; the job fails in Galaxy's usual way", wrapper.job_id)
-        wrapper.sa_session.rollback()
-        site.count("fault")
+        _log_fault(site, job)
+        return False
+    if decision.record.ending:
+        return False
+    try:
+        site.patiently(lambda: job.clear_attempt(decision.record))
+        if decision.record.plan:
+            site.waiting.park_until(job.id, decision.record.plan.not_before)
+        site.patiently(lambda: phases.requeue(job, decision.record, decision.rule and decision.rule.handler))
+    except Exception as error:
+        ending = ending_for(site, job, error)
+    else:
+        return True
+    try:
+        site.patiently(lambda: give_up(site, job, decision.record, ending))
+    except Exception:
+        log.exception("(%s) tpv-oom could not end the job. It goes on when Galaxy next starts", job.id)
+    return True
 
 
-def _handle(site: Site, wrapper: AttemptWrapper, runner: Any, job_state: Any) -> None:
-    record = wrapper.record_of_running_attempt()
-    if record is None or not evidence.is_retriable(job_state) or not _is_still_wanted(site, wrapper, job_state):
-        return
-    output = wrapper.output = wrapper.output or evidence.read_output(job_state, wrapper.full_status)
-    facts = evidence.facts_of(job_state)
-    failure = evidence.failed_attempt(site, job_state, record, output, facts)
-    failed_params = without_record(wrapper.get_job().destination_params)
-    decision = decide(record, failure, facts, failed_params, site.settings, safe_eval, wrapper.try_mapping)
+def observe_failure(site: Site, job: HostedJob, report: Report, galaxy_resubmits: Callable[[], bool]) -> None:
+    """Log and record what `handle_failure` would do, unless Galaxy's own handler takes the job. Never raises."""
+    try:
+        decision = _decide(site, job, report)
+    except Exception:
+        _log_fault(site, job)
+        decision = None
+    try:
+        if galaxy_resubmits():
+            log.info("(%s) tpv-oom only observes, and Galaxy resubmitted the job itself", job.id)
+        elif decision:
+            detail = "" if decision.record.ending else messages.would_retry(decision)
+            _record(site, job, decision.stopped(Stop.OBSERVE_ONLY, detail))
+    except Exception:
+        _log_fault(site, job)
+
+
+def give_up(site: Site, job: HostedJob, record: Record, ending: Ending) -> None:
+    """End a job whose retry was already decided, and say why."""
+    if ended := phases.record_ending(job, record, ending):
+        job.fail(ended)
+        log.warning("(%s) tpv-oom: the retry is abandoned (%s). %s", job.id, ending.stop.value, ending.detail)
+        site.count("stopped", job.breaker_key.tool_id, ended)
+
+
+def ending_for(site: Site, job: HostedJob, error: Exception) -> Ending:
+    """Log an error that stops a retry, and return what the user is told of it: never its query, path or traceback."""
+    log.error("(%s) tpv-oom could not prepare the retry", job.id, exc_info=error)
+    site.database.rollback()
+    if isinstance(error, OSError) and not may_pass(error):
+        return Ending(
+            Stop.DISK_ERROR,
+            f"Its files could not be cleared for a retry ({error.strerror or 'storage error'}). "
+            "Ask your administrator to check the disk or object store.",
+        )
+    site.count("fault", job.breaker_key.tool_id)
+    if isinstance(error, GaveUp):
+        return Ending(Stop.FAULT, str(error))
+    return Ending(Stop.FAULT, "The retry could not be prepared. Your administrator finds the cause in Galaxy's log.")
+
+
+def _decide(site: Site, job: HostedJob, report: Report) -> Decision | None:
+    row = job.read()
+    if row.phase is not Phase.RUNNING or row.is_past(job.record):
+        return None
+    failure, facts = report.diagnose()
+    params = report.destination_params()
+    decision = decide(job.record, failure, facts, params, site.settings, report.evaluate, job.map_retry)
     for problem in decision.problems:
         site.report_once(problem)
-
-    if wrapper.is_outlived():  # Another report of this failure came first, and `facts` may count its retry.
-        job_state.runner_state_handled = True
-        return
-    if site.settings.observe_only and _galaxy_takes_it(site, runner, job_state, record):
-        log.info("(%s) tpv-oom only observes, and Galaxy resubmitted the job itself", wrapper.job_id)
-        return
-    decision = _apply_site_switches(site, wrapper, decision)
-    if not _is_still_wanted(site, wrapper, job_state):
-        return
-    if decision.record.ending:
-        _announce(site, wrapper, decision)
-        wrapper.end_ladder(decision.record)
-    elif job_rows.close_attempt(wrapper, decision.record, messages.while_waiting(decision)):
-        job_state.runner_state_handled = True
-        _announce(site, wrapper, decision)
-        _requeue(site, wrapper, runner, job_state, decision)
-    else:
-        # A cancel, or another report of this failure, came first.
-        job_state.runner_state_handled = wrapper.is_outlived() or job_rows.stored_state(wrapper) in _CANCELLED
+    return decision
 
 
-def _is_still_wanted(site: Site, wrapper: AttemptWrapper, job_state: Any) -> bool:
-    state = job_rows.stored_state(wrapper)
-    if site.settings.observe_only:
-        return state in job_rows.DISPATCHED
-    if state in job_rows.DISPATCHED:
-        if not job_rows.outputs_were_deleted(wrapper):
-            return True
-        job_rows.cancel(wrapper)
-    elif state not in _CANCELLED:
-        return False
-    # Galaxy's way of finishing the job would turn the cancel into an error.
-    job_state.runner_state_handled = True
-    wrapper.cleanup(delete_files=wrapper.cleanup_job != "never")
-    return False
-
-
-def _galaxy_takes_it(site: Site, runner: Any, job_state: Any, record: Record) -> bool:
-    """While we only observe, the rules that worked without us go on working."""
-    if pulsar.is_hidden_from_galaxy(job_state):
-        return False
-    job_state.job_destination = copy.copy(job_state.job_destination)
-    job_state.job_destination.resubmit = [rule for rule in record.rules if galaxy_understands(rule)]
-    galaxy_resubmit.failure(site.app, runner, job_state)
-    return bool(job_state.runner_state_handled)
-
-
-def _apply_site_switches(site: Site, wrapper: AttemptWrapper, decision: Decision) -> Decision:
-    if site.settings.observe_only:
-        return decision.stopped(Stop.OBSERVE_ONLY, "" if decision.record.ending else messages.would_retry(decision))
+def _under_site_switches(site: Site, job: HostedJob, decision: Decision) -> Decision:
     if decision.record.ending:
         return decision
     if site.retries_are_stopped():
         return decision.stopped(Stop.SWITCHED_OFF, "An administrator has stopped all retries for now.")
-    if site.breaker.is_open(wrapper.breaker_key, time.time()):
+    if site.breaker.is_open(job.breaker_key, site.now()):
         return decision.stopped(BREAKER_IS_OPEN.stop, BREAKER_IS_OPEN.detail)
     return decision
 
 
-def _announce(site: Site, wrapper: AttemptWrapper, decision: Decision) -> None:
-    record = decision.record
-    log.info("(%s) tpv-oom: %s %s", wrapper.job_id, wrapper.get_job().tool_id, messages.for_the_log(decision))
-    cause = record.failures[-1].cause.value
-    if record.ending:
-        site.count("stopped", cause=cause, reason=record.ending.stop.value)
-    else:
-        site.count("retried", cause=cause)
+def _record(site: Site, job: HostedJob, decision: Decision) -> bool:
+    """Store the decision, and tell the log, statsd and the breaker. False if something else came first."""
+    record, key = decision.record, job.breaker_key
+    if not site.patiently(lambda: phases.record_failure(job, record, messages.while_waiting(decision))):
+        return False
+    log.info("(%s) tpv-oom: %s %s", job.id, key.tool_id, messages.for_the_log(decision))
+    site.count("stopped" if record.ending else "retried", key.tool_id, record)
     if len(record.failures) == 1:
-        return
+        return True
     if not record.ending:
-        site.breaker.retry_failed(wrapper.breaker_key, wrapper.job_id, time.time())
-    elif record.ending.stop in _LOST and site.breaker.ladder_lost(wrapper.breaker_key, wrapper.job_id, time.time()):
+        site.breaker.retry_failed(key, job.id, site.now())
+    elif record.ending.stop in _LOST and site.breaker.ladder_lost(key, job.id, site.now()):
         log.warning(
             "tpv-oom: the breaker is open for the tool %s and the user %s: %s jobs in a row failed all their retries. "
-            "Their jobs are not retried for %s s, or until a retry succeeds.",
-            *wrapper.breaker_key,
+            "Their jobs are not retried for %g s, or until a retry succeeds.",
+            key.tool_id,
+            key.user_id or f"of session {key.session_id}",
             site.settings.breaker_jobs,
             site.settings.breaker_seconds,
         )
+    return True
 
 
-def _requeue(site: Site, wrapper: AttemptWrapper, runner: Any, job_state: Any, decision: Decision) -> None:
-    wrapper.attempt_record = decision.record
-    try:
-        pulsar.clear_remote_attempt(runner, job_state)
-        record = wrapper.clear_failed_attempt()
-        pools.release(wrapper.job_id, wrapper.user_id)
-        handler = _handler_for(site, decision.rule.handler) if decision.rule and decision.rule.handler else None
-        if record.plan:
-            site.parking.park_until(wrapper.job_id, record.plan.not_before)
-        job_rows.requeue(wrapper, record, handler)
-    except Exception as error:
-        log.exception("(%s) tpv-oom could not prepare the retry", wrapper.job_id)
-        wrapper.sa_session.rollback()
-        wrapper.fail(wrapper.abandon_retry(Stop.UNMAPPABLE, f"The retry could not be prepared: {error}"))
-    finally:
-        wrapper.retire()
-    if sleeper := getattr(wrapper.queue, "sleeper", None):
-        sleeper.wake()  # Or the retry would wait for Galaxy's next look at new jobs.
+def _is_dealt_with(job: HostedJob, report: Report) -> bool:
+    """Tell whether a failure that we did not record must be kept from Galaxy too."""
+    row = job.read()
+    if row.is_past(job.record):
+        return True
+    if row.phase is Phase.CANCELLED:  # Galaxy's way of finishing the job would turn the cancel into an error.
+        report.clean_up()
+    return row.phase is Phase.CANCELLED
 
 
-def _handler_for(site: Site, name: str) -> str | None:
-    """What to store as the job's handler, for an id or a tag. A job given to one that does not exist would be lost."""
-    if members := site.app.job_config.handlers.get(name):
-        handlers_take_jobs_by_tag = getattr(site.app.job_manager.job_handler.job_queue, "job_grabber", None)
-        return name if handlers_take_jobs_by_tag else str(random.choice(members))
-    if any(process.server_name == name for process in site.app.database_heartbeat.get_active_processes(600)):
-        return name
-    site.report_once(f"A rule names the handler {name!r}, which is not configured or running. Its jobs stay here.")
-    return None
+def _log_fault(site: Site, job: HostedJob) -> None:
+    log.exception("(%s) tpv-oom failed; the job fails in Galaxy's usual way", job.id)
+    site.database.rollback()
+    site.count("fault", job.breaker_key.tool_id)

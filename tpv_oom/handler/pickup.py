@@ -1,138 +1,133 @@
-"""Map a job when Galaxy picks it up as new. A retry thus passes every check and limit that a new job passes."""
+"""The way of a retry: wait, start or give up. It runs in Galaxy's thread for new jobs, which it must never hold up.
+
+Galaxy treats a retry as any new job, so it passes every check and limit that a new job passes. This is the one place
+that holds a retry or gives it up. Once Galaxy has been told that it may start, nothing of ours stops it but a cancel.
+"""
 
 from __future__ import annotations
 
 import logging
-import time
-from typing import TYPE_CHECKING, Any, NoReturn
-
-from galaxy.jobs import JobDestination
-from galaxy.jobs.mapper import JobMappingException, JobNotReadyException, JobRunnerMapper
-from tpv.rules.gateway import ACTIVE_DESTINATION_MAPPERS
+from collections.abc import Callable
+from enum import Enum, auto
 
 from tpv_oom.core.decision import CannotRetry, require_growth
-from tpv_oom.core.record import PARAMETER, Plan, Record, Stop, without_record
-from tpv_oom.handler import job_rows
-from tpv_oom.handler.site import BREAKER_IS_OPEN
-from tpv_oom.mapping.attempts import attempt_at, begin_attempt, refusal
-from tpv_oom.mapping.resubmitted import as_resubmitted
-
-if TYPE_CHECKING:
-    from tpv_oom.handler.wrapper import AttemptWrapper
+from tpv_oom.core.handler_status import Hold
+from tpv_oom.core.record import Plan, Stop
+from tpv_oom.handler import phases
+from tpv_oom.handler.failure import BREAKER_IS_OPEN, ending_for, give_up
+from tpv_oom.handler.outages import may_pass
+from tpv_oom.handler.phases import HostedJob, Phase, Row
+from tpv_oom.handler.site import Site
 
 log = logging.getLogger(__name__)
 
 
-class PickupMapper(JobRunnerMapper):  # type: ignore[misc]
-    job_wrapper: AttemptWrapper
+class Outcome(Enum):
+    GALAXY_DECIDES = auto()
+    """The job is not a retry, or Galaxy's own checks have had the last word."""
+    WAITS = auto()
+    ENDED = auto()
 
-    def __init__(self, wrapper: AttemptWrapper) -> None:
-        super().__init__(wrapper, wrapper.queue.dispatcher.url_to_destination, wrapper.app.job_config)
-        self.is_fresh = False
-        """The destination comes from the rules, and not from the database."""
-        self.awaits_dispatch = False
 
-    @property
-    def cached_job_destination(self) -> JobDestination:
-        return self._destination
-
-    @cached_job_destination.setter
-    def cached_job_destination(self, destination: JobDestination) -> None:
-        # Runners write their parameters into submit files, so they never see the record.
-        if PARAMETER in (destination.params or {}):
-            destination.params = without_record(destination.params)
-        self._destination = destination
-
-    @property
-    def is_mapped(self) -> bool:
-        return hasattr(self, "_destination")
-
-    def get_job_destination(self, params: Any) -> JobDestination:
-        record = self.job_wrapper.attempt_record
-        if self.is_mapped:
-            if self.awaits_dispatch and record and record.plan:  # Galaxy's own limits hold it back.
-                self._hold_if_needed(record, record.plan)
-                self._give_up_if_overdue(record, record.plan)
-            return self._destination
-        if record and record.plan:
-            return self._map_retry(record, record.plan)
-        if record and not self.job_wrapper.site.settings.observe_only:
-            job_rows.restore_params(self.job_wrapper, record)
-        destination = super().get_job_destination(params)
-        self.is_fresh = True
-        return destination
-
-    def cache_job_destination(self, raw_job_destination: JobDestination | None) -> JobDestination:
-        destination = super().cache_job_destination(raw_job_destination)
-        self.is_fresh = destination is not raw_job_destination
-        return destination
-
-    def record_for(self, destination: JobDestination, record: Record | None) -> Record | None:
-        """The record with an attempt at `destination` begun. None for a job in which we have no part."""
-        wrapper = self.job_wrapper
-        # While we only observe, Galaxy's own handler must go on seeing the rules of tools with side effects.
-        tool = None if wrapper.site.settings.observe_only else wrapper.tool
-        begun = begin_attempt(record, destination, self.job_config, tool, list(ACTIVE_DESTINATION_MAPPERS.values()))
-        return begun if record or begun.rules or begun.attempts[-1].sized_by else None
-
-    def _map_retry(self, record: Record, plan: Plan) -> JobDestination:
-        wrapper = self.job_wrapper
-        if time.time() < plan.not_before:
-            wrapper.site.parking.park_until(wrapper.job_id, plan.not_before)
-            raise JobNotReadyException()
-        if job_rows.outputs_were_deleted(wrapper):
-            job_rows.cancel(wrapper)
-            raise JobNotReadyException()
-        self._hold_if_needed(record, plan)
+def pick_up(site: Site, job: HostedJob, is_within_limits: Callable[[], bool]) -> Outcome:
+    """Finish whatever step the job stopped in, and then let it start, wait or end. Never raises."""
+    try:
         try:
-            if not plan.cleaned:
-                record = wrapper.clear_failed_attempt()
-                job_rows.save_record(wrapper, record)
-            destination = map_afresh(wrapper, record)
-            require_growth(record, attempt_at(destination, self.job_config))
-        except JobNotReadyException:
-            self._wait(record, plan)
-        except CannotRetry as error:
-            self._give_up(error.ending.stop, error.ending.detail)
+            return _pick_up(site, job, is_within_limits)
+        except CannotRetry as refusal:
+            ending = refusal.ending
         except Exception as error:
-            if not isinstance(error, JobMappingException):
-                log.exception("(%s) tpv-oom could not map the retry", wrapper.job_id)
-                wrapper.sa_session.rollback()
-            ending = refusal(error).ending
-            self._give_up(ending.stop, ending.detail)
-        self.cached_job_destination = destination
-        self.is_fresh = self.awaits_dispatch = True
-        return destination
-
-    def _hold_if_needed(self, record: Record, plan: Plan) -> None:
-        """Galaxy calls this about once a second for each retry that its limits hold back, so it makes no query."""
-        wrapper, site, now = self.job_wrapper, self.job_wrapper.site, time.time()
-        if site.breaker.is_open(wrapper.breaker_key, now):
-            self._give_up(BREAKER_IS_OPEN.stop, BREAKER_IS_OPEN.detail)
-        if site.retries_are_stopped() or site.breaker.must_wait(wrapper.breaker_key, wrapper.job_id, now):
-            self._wait(record, plan)
-
-    def _wait(self, record: Record, plan: Plan) -> NoReturn:
-        self._give_up_if_overdue(record, plan)
-        self.job_wrapper.site.parking.park_briefly(self.job_wrapper.job_id)
-        raise JobNotReadyException()
-
-    def _give_up_if_overdue(self, record: Record, plan: Plan) -> None:
-        limit = self.job_wrapper.site.settings.max_wait_seconds
-        if record.is_waiting and time.time() > plan.not_before + limit:
-            self._give_up(Stop.MAX_WAIT, f"The retry waited more than {limit:g} seconds for its turn.")
-
-    def _give_up(self, stop: Stop, detail: str) -> NoReturn:
-        self.awaits_dispatch = False
-        raise JobMappingException(self.job_wrapper.abandon_retry(stop, detail))
+            if may_pass(error) or not job.record.plan:
+                raise
+            ending = ending_for(site, job, error)
+        site.waiting.note_hold(job.id, None, site.now())
+        give_up(site, job, job.record, ending)
+        return Outcome.ENDED
+    except Exception as error:
+        log.log(
+            logging.WARNING if may_pass(error) else logging.ERROR,
+            "(%s) tpv-oom looks at this job again later, after: %s",
+            job.id,
+            str(error).partition("\n")[0],
+            exc_info=not may_pass(error),
+        )
+        site.database.rollback()
+        return _wait(site, job, "database")
 
 
-def map_afresh(wrapper: AttemptWrapper, record: Record) -> JobDestination:
-    """Evaluate an environment, through any chain of dynamic ones. None stands for the tool's own."""
-    job_config, target = wrapper.app.job_config, record.plan and record.plan.target
-    if target is not None and target not in job_config.destinations:
-        raise JobMappingException(f"a rule sends it to {target!r}, which is not an environment of the job config.")
-    mapper = JobRunnerMapper(wrapper, wrapper.queue.dispatcher.url_to_destination, job_config)
-    environment = job_config.get_destination(target) if target else wrapper.tool.get_job_destination()
-    with as_resubmitted(wrapper.get_job(), record, environment):
-        return mapper.cache_job_destination(environment)
+def _pick_up(site: Site, job: HostedJob, is_within_limits: Callable[[], bool]) -> Outcome:
+    record, phase = job.record, Row("new", job.record).phase
+    if phase is Phase.ENDING and not job.has_failed_since(record.failures[-1].ended_at):
+        job.fail(record)
+        return Outcome.ENDED
+    if not record.plan:
+        # A first attempt that never reached its scheduler, or a failed job that an admin has made new again.
+        phases.start_afresh(job)
+        return Outcome.GALAXY_DECIDES
+    if site.now() < record.plan.not_before:
+        site.waiting.park_until(job.id, record.plan.not_before)
+        return Outcome.WAITS
+    if site.breaker.is_open(job.breaker_key, site.now()):
+        raise CannotRetry(BREAKER_IS_OPEN.stop, BREAKER_IS_OPEN.detail)
+    try:
+        return _start_or_wait(site, job, phase, record.plan, is_within_limits)
+    except Exception as error:
+        if may_pass(error):
+            site.database.rollback()
+            _give_up_if_overdue(site, job, record.plan)
+        raise
+
+
+def _start_or_wait(
+    site: Site, job: HostedJob, phase: Phase, plan: Plan, is_within_limits: Callable[[], bool]
+) -> Outcome:
+    """Make no query for a retry that only Galaxy's limits hold back, as there may be thousands."""
+    if not job.is_mapped() and phases.cancel_if_unwanted(job):
+        return Outcome.WAITS
+    if phase is Phase.RECORDED:
+        job.clear_attempt(job.record)
+        job.record = phases.requeue(job, job.record)
+    hold: Hold | None
+    if site.retries_are_stopped():
+        hold = None  # `tpv-oom status` sees the file itself.
+    elif not _passes_the_breaker(site, job):
+        hold = "breaker"
+    elif not (job.is_mapped() or _map(job)):
+        hold = "rule"
+    else:
+        may_start = is_within_limits()
+        if not may_start:
+            _give_up_if_overdue(site, job, plan)
+        site.waiting.note_hold(job.id, None if may_start else "galaxy_limit", site.now())
+        return Outcome.GALAXY_DECIDES
+    _give_up_if_overdue(site, job, plan)
+    return _wait(site, job, hold)
+
+
+def _map(job: HostedJob) -> bool:
+    if attempt := job.map_retry(job.record):
+        require_growth(job.record, attempt)
+        job.use_last_mapping()
+    return attempt is not None
+
+
+def _passes_the_breaker(site: Site, job: HostedJob) -> bool:
+    breaker, key, now = site.breaker, job.breaker_key, site.now()
+    if not breaker.lets_through(key, job.id, now):
+        # Nothing tells us of a job that is cancelled or paused, or that another handler finishes.
+        ahead = breaker.jobs_let_through(key, now)
+        breaker.free_places(key, ahead - job.still_in_flight(ahead), now)
+    return breaker.lets_through(key, job.id, now)
+
+
+def _give_up_if_overdue(site: Site, job: HostedJob, plan: Plan) -> None:
+    limit = site.settings.max_wait_seconds
+    # A retry that was dispatched and came back, from a pause over quota for one, has waited only since then.
+    if site.now() > plan.not_before + limit and (job.record.is_waiting or site.now() > job.changed_at() + limit):
+        raise CannotRetry(Stop.MAX_WAIT, f"The retry waited more than {limit:g} seconds for its turn.")
+
+
+def _wait(site: Site, job: HostedJob, hold: Hold | None) -> Outcome:
+    site.waiting.note_hold(job.id, hold, site.now())
+    site.waiting.park_briefly(job.id, site.now())
+    return Outcome.WAITS

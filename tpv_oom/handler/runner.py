@@ -1,52 +1,60 @@
-"""A job config has no key for state handlers, so ours loads as a runner that runs no jobs."""
+"""The way in. A job config has no key for state handlers, so ours loads as a runner that runs no jobs."""
 
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable
-from typing import Any
+from contextlib import ExitStack
+from typing import TYPE_CHECKING
 
 from galaxy.jobs.runners import BaseJobRunner
 
 from tpv_oom.core.errors import InputError
 from tpv_oom.core.settings import parse_settings
-from tpv_oom.handler.requirements import unmet_requirements
+from tpv_oom.handler.host.patches import before_runners_start, why_not_imported
+
+if TYPE_CHECKING:
+    from galaxy.app import GalaxyManagerApplication
+    from galaxy.jobs import MinimalJobWrapper
 
 log = logging.getLogger(__name__)
 
 
-class ResubmitHandler(BaseJobRunner):  # type: ignore[misc]
+class ResubmitHandler(BaseJobRunner):
     runner_name = "ResubmitHandler"
 
-    def __init__(self, app: Any, nworkers: int, **settings: object) -> None:
+    def __init__(self, app: GalaxyManagerApplication, nworkers: int, **settings: object) -> None:
         super().__init__(app, 0)
         try:
             self._settings = parse_settings(settings)
         except InputError as error:
             raise InputError(f"{app.config.job_config_file}, the tpv-oom runner: {error}") from None
-        self._stop: Callable[[], None] | None = None
+        self._running: ExitStack | None = None
+        before_runners_start(self.start)
 
     def start(self) -> None:
-        """Galaxy calls this once all runners exist, and before it recovers or starts any job."""
+        """Join the server, whole or not at all. Galaxy calls this before it recovers or starts any job."""
+        if self._running is not None:
+            return
+        self._running = ExitStack()
         try:
-            if not (problems := unmet_requirements(self.app)):
-                # Imported late: it stands on the parts that were just checked.
-                from tpv_oom.handler.install import install
+            # Imported late, as it stands on parts of Galaxy and TPV that may not be there.
+            from tpv_oom.handler.host.install import install
 
-                self._stop = install(self.app, self._settings)
-                return
+            self._running = install(self.app, self._settings)
         except Exception as error:
-            log.exception("tpv-oom could not start")
-            problems = [str(error)]
-        log.critical("tpv-oom IS NOT ACTIVE, and Galaxy's own resubmission stays in place: %s", "; ".join(problems))
+            log.critical(
+                "tpv-oom IS NOT ACTIVE, and Galaxy's own resubmission stays in place: %s",
+                why_not_imported(error) if isinstance(error, ImportError) else error,
+                exc_info=not isinstance(error, (InputError, ImportError)),
+            )
 
-    def put(self, job_wrapper: Any) -> bool:
+    def put(self, job_wrapper: MinimalJobWrapper) -> bool:
         job_wrapper.fail("This job was sent to the tpv-oom runner, which runs no jobs. Tell your administrator.")
         return False
 
-    def stop_job(self, job_wrapper: Any) -> None:
-        """No job runs here."""
+    def stop_job(self, job_wrapper: MinimalJobWrapper) -> None:
+        """Do nothing, as no job runs here."""
 
     def shutdown(self) -> None:
-        if self._stop:
-            self._stop()
+        if self._running:
+            self._running.close()

@@ -29,10 +29,10 @@ def merge_rules(inherited: Rules, own: Rules, own_is_a_destinations: bool = Fals
 
 def refine_rules_in_tpv() -> None:
     """Make TPV merge rules in this way from now on, as it loads files and as it maps jobs."""
-    entities.default_dict_copier = _copy_dict
+    entities.default_dict_copier = copy_dict
 
 
-def _copy_dict(entity1: entities.Entity, entity2: entities.Entity, property_name: str) -> Any:
+def copy_dict(entity1: entities.Entity, entity2: entities.Entity, property_name: str) -> Any:
     if property_name != "resubmit":
         return _tpvs_copier(entity1, entity2, property_name)
     meets_a_job = isinstance(entity1, entities.Destination) and not isinstance(entity2, entities.Destination)

@@ -8,7 +8,7 @@ from typing import Any
 
 from galaxy.jobs import JobDestination
 from galaxy.model import Job, JobStateHistory
-from sqlalchemy import inspect
+from sqlalchemy.orm import object_session
 from sqlalchemy.orm.attributes import set_committed_value
 
 from tpv_oom.core.causes import Cause
@@ -47,15 +47,15 @@ def as_resubmitted(job: Job, record: Record, target: JobDestination) -> Iterator
 
 
 @contextmanager
-def showing(job: Job, **values: Any) -> Iterator[None]:
-    """Within this, `job` has these values in memory alone."""
+def showing(row: object, **values: Any) -> Iterator[None]:
+    """Within this, one of Galaxy's rows has these values in memory alone."""
     for name, value in values.items():
-        set_committed_value(job, name, value)
+        set_committed_value(row, name, value)
     try:
         yield
     finally:
-        if session := inspect(job).session:
-            session.expire(job, list(values))
+        if session := object_session(row):
+            session.expire(row, list(values))
 
 
 def _history(job: Job, failures: int) -> list[JobStateHistory]:

@@ -1,47 +1,97 @@
-"""A stand-in for TPV's `map_tool_to_destination`, with the same arguments."""
+"""A stand-in for TPV's `map_tool_to_destination`. Where we cannot work, it hands the job to TPV's own."""
 
 from __future__ import annotations
 
+import inspect
 import logging
-from typing import Any
+from contextlib import suppress
+from functools import cache
+from typing import TYPE_CHECKING, Any
 
-from galaxy.jobs import JobDestination
-from galaxy.jobs.mapper import JobMappingException
-from tpv.core.explain import ExplainCollector, ExplainPhase
-from tpv.rules.gateway import lock_and_load_mapper
+from galaxy.jobs.mapper import JobMappingException, JobNotReadyException
+from tpv.rules import gateway as tpv_gateway
 
-from tpv_oom.handler.startup_check import log_findings
-from tpv_oom.mapping.mapper import map_job
-from tpv_oom.mapping.refinement import refine_rules_in_tpv
+from tpv_oom.core.retry import FIRST_ATTEMPT
+from tpv_oom.handler.host.fit import misfits
+from tpv_oom.handler.outages import may_pass
+
+if TYPE_CHECKING:
+    from galaxy.app import UniverseApplication
+    from galaxy.jobs import JobDestination, JobWrapper
+    from galaxy.model import Job, User
+    from galaxy.tools import Tool
+    from tpv.core.explain import ExplainCollector
 
 log = logging.getLogger(__name__)
-refine_rules_in_tpv()
 
 _SEEN_ATTRIBUTE = "tpv_oom_has_seen"
+_logged_faults: set[type[Exception]] = set()
 
 
 def map_tool_to_destination(
-    app: Any,
-    job: Any,
-    tool: Any,
-    user: Any,
+    app: UniverseApplication,
+    job: Job,
+    tool: Tool,
+    user: User | None,
     referrer: JobDestination | None = None,
     tpv_config_files: Any = None,
     tpv_configs: Any = None,
-    job_wrapper: Any = None,
+    job_wrapper: JobWrapper | None = None,
     resource_params: dict[str, Any] | None = None,
     workflow_invocation_uuid: str | None = None,
     explain_collector: ExplainCollector | None = None,
 ) -> JobDestination:
+    arguments = dict(locals())
+    if not _we_fit():
+        return _map_with_tpv(arguments)
+    try:
+        return _map_with_ours(**arguments)
+    except (JobMappingException, JobNotReadyException):
+        raise
+    except Exception as error:
+        # TPV alone would give a retry the size that has just failed.
+        if may_pass(error) or getattr(getattr(job_wrapper, "attempt_record", None), "plan", None):
+            raise
+        fault = error
+    destination = _map_with_tpv(arguments)  # If this raises too, the fault is in the site's rules.
+    if type(fault) not in _logged_faults:
+        _logged_faults.add(type(fault))
+        log.error("tpv-oom could not map a job, so TPV's own function did. This is logged once", exc_info=fault)
+    return destination
+
+
+@cache
+def _we_fit() -> bool:
+    # Even where Galaxy does the resubmitting: a rule that lost its inherited condition would retry without end.
+    with suppress(Exception):
+        from tpv_oom.mapping.refinement import refine_rules_in_tpv
+
+        refine_rules_in_tpv()
+    if problems := misfits():
+        log.error("tpv_oom.rules hands all jobs to TPV's own function: %s", "; ".join(problems))
+    return not problems
+
+
+def _map_with_ours(
+    referrer: JobDestination | None,
+    tpv_config_files: Any,
+    tpv_configs: Any,
+    explain_collector: ExplainCollector | None,
+    **arguments: Any,
+) -> JobDestination:
+    # Imported late, as they stand on the parts that `misfits` verifies.
+    from tpv.core.explain import ExplainCollector, ExplainPhase
+
+    from tpv_oom.handler.startup_check import log_findings
+    from tpv_oom.mapping.mapper import map_job
+
     if bool(tpv_configs) == bool(tpv_config_files):
         raise ValueError("Give the dynamic environment either tpv_config_files or tpv_configs, and not both.")
-    configs = tpv_configs or tpv_config_files
-    # TPV keeps the loaded rules, watches their files and replaces this mapper when they change.
-    stock = lock_and_load_mapper(app, (referrer.id if referrer else None) or "tpv_dispatcher", configs)
+    configs, wrapper = tpv_configs or tpv_config_files, arguments["job_wrapper"]
+    stock = _tpvs_mapper(arguments["app"], referrer, configs)
     if not hasattr(stock, _SEEN_ATTRIBUTE):
         setattr(stock, _SEEN_ATTRIBUTE, True)
-        log_findings(app)
-
+        log_findings(arguments["app"])
     trace = None
     if explain_collector is None and referrer and referrer.params.get("tpv_explain_on_failure"):
         trace = explain_collector = ExplainCollector()
@@ -49,21 +99,32 @@ def map_tool_to_destination(
         for source in configs if isinstance(configs, list) else [configs]:
             name = source if isinstance(source, str) else "<inline config>"
             explain_collector.add_step(ExplainPhase.CONFIG_LOADING, f"Loaded config: {name}")
+    record, advisor = getattr(wrapper, "attempt_record", None), getattr(wrapper, "memory_advisor", None)
     try:
-        return map_job(
-            stock,
-            getattr(job_wrapper, "attempt_record", None),
-            getattr(job_wrapper, "memory_advisor", None),
-            app=app,
-            tool=tool,
-            user=user,
-            job=job,
-            job_wrapper=job_wrapper,
-            resource_params=resource_params,
-            workflow_invocation_uuid=workflow_invocation_uuid,
-            explain_collector=explain_collector,
-        )
+        return map_job(stock, record, advisor, explain_collector=explain_collector, **arguments)
     except JobMappingException:
         if trace:
             log.warning("Job mapping failed. TPV scheduling trace:\n%s", trace.render())
         raise
+
+
+def _map_with_tpv(arguments: dict[str, Any]) -> JobDestination:
+    with suppress(Exception):  # The site's expressions may read `retry`.
+        configs = arguments["tpv_configs"] or arguments["tpv_config_files"]
+        stock = _tpvs_mapper(arguments["app"], arguments["referrer"], configs)
+        stock.global_context = {"retry": _FirstAttempt(vars(FIRST_ATTEMPT)), **(stock.global_context or {})}
+    taken = inspect.signature(tpv_gateway.map_tool_to_destination).parameters
+    return tpv_gateway.map_tool_to_destination(**{name: value for name, value in arguments.items() if name in taken})
+
+
+def _tpvs_mapper(app: UniverseApplication, referrer: JobDestination | None, configs: Any) -> Any:
+    """Return TPV's own mapper. TPV keeps the loaded rules, watches their files and replaces it when they change."""
+    return tpv_gateway.lock_and_load_mapper(app, (referrer.id if referrer else None) or "tpv_dispatcher", configs)
+
+
+class _FirstAttempt(dict[str, object]):
+    """A stand-in for the `retry` object, of the kind that our own mapping replaces."""
+
+    def __init__(self, fields: dict[str, object]) -> None:
+        super().__init__(fields)
+        vars(self).update(fields)

@@ -8,13 +8,14 @@ from pathlib import Path
 from galaxy.jobs import JobWrapper
 from galaxy.jobs.runners import BaseJobRunner
 
-from tpv_oom.handler import failure, job_rows, workspace
+from tpv_oom.handler import failure, phases
+from tpv_oom.handler.host import workspace
 
 POINTS = {
     "deciding": (failure, "decide"),
-    "recording": (job_rows, "close_attempt"),
+    "recording": (phases, "record_failure"),
     "clearing": (workspace, "clear_attempt"),
-    "requeueing": (job_rows, "requeue"),
+    "requeueing": (phases, "requeue"),
     "dispatching": (JobWrapper, "enqueue"),
     "storing_the_id": (JobWrapper, "set_external_id"),
 }

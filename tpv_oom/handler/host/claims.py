@@ -12,10 +12,12 @@ import logging
 import os
 import shlex
 from contextlib import suppress
-from functools import wraps
-from typing import Any
+
+from galaxy.jobs.handler import JobHandlerQueue
+from galaxy.model import Job
 
 from tpv_oom.core.record import PARAMETER
+from tpv_oom.handler.host.patches import Hook
 
 log = logging.getLogger(__name__)
 
@@ -26,12 +28,12 @@ _OWN_ID = f'"${{SLURM_JOB_ID:-${{PBS_JOBID:-${{LSB_JOBID:-${{JOB_ID:-{_UNKNOWN}}
 _VOID = "void"
 
 
-def applies_to(runner: Any) -> bool:
+def applies_to(runner: object) -> bool:
     return any(kind.__name__ in _RUNNERS for kind in type(runner).__mro__)
 
 
 def claim_command(working_directory: str) -> str:
-    """The line for the job script that is about to be submitted."""
+    """Return the line for the job script that is about to be submitted."""
     path = _open_claim(working_directory)
     with suppress(OSError):
         os.unlink(path)  # After a node failure, Galaxy submits the job again from the same directory.
@@ -39,29 +41,27 @@ def claim_command(working_directory: str) -> str:
     return f'ln -s {_OWN_ID} {link} 2>/dev/null || [ "$(readlink {link})" != {_VOID} ] || exit 0'
 
 
-def keep_voids(old_directory: str, new_directory: str) -> None:
-    """A voided script may wait in the scheduler's queue for longer than its replacement takes to fail."""
+def has_voids(directory: str) -> bool:
+    return _voids_in(directory) > 0
+
+
+def copy_voids(old_directory: str, new_directory: str) -> None:
+    """Keep voided scripts void. One may wait in the scheduler's queue for longer than its replacement takes to fail."""
     for number in range(_voids_in(old_directory)):
         with suppress(FileExistsError):
             os.symlink(_VOID, _claim(new_directory, number))
 
 
-def hook_recovery(queue: Any) -> None:
-    check_job = queue._check_job_at_startup
-
-    @wraps(check_job)
-    def settle_and_check(job: Any) -> None:
-        try:
-            if _may_have_been_submitted(queue, job):
-                _settle(job, queue.job_wrapper(job).working_directory)
-        except Exception:
-            log.exception("(%s) tpv-oom cannot tell whether this job was submitted; Galaxy submits it again", job.id)
-        check_job(job)
-
-    queue._check_job_at_startup = settle_and_check
+def check_job_at_startup(hook: Hook[JobHandlerQueue], job: Job) -> None:
+    try:
+        if _may_have_been_submitted(hook.owner, job):
+            _settle(job, hook.owner.job_wrapper(job).working_directory)
+    except Exception:
+        log.exception("(%s) tpv-oom cannot tell whether this job was submitted; Galaxy submits it again", job.id)
+    hook.original(job)
 
 
-def _may_have_been_submitted(queue: Any, job: Any) -> bool:
+def _may_have_been_submitted(queue: JobHandlerQueue, job: Job) -> bool:
     return (
         job.state == job.states.QUEUED
         and job.job_runner_external_id is None
@@ -70,7 +70,7 @@ def _may_have_been_submitted(queue: Any, job: Any) -> bool:
     )
 
 
-def _settle(job: Any, working_directory: str) -> None:
+def _settle(job: Job, working_directory: str) -> None:
     path = _open_claim(working_directory)
     try:
         os.symlink(_VOID, path)

@@ -1,0 +1,184 @@
+"""A job in Galaxy's database, as the phases need it. `phases.HostedJob` says what each method does."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from datetime import timezone
+
+from galaxy.jobs import JobDestination, JobWrapper
+from galaxy.jobs.mapper import JobMappingException, JobRunnerMapper
+from galaxy.model import (
+    HistoryDatasetAssociation,
+    HistoryDatasetCollectionAssociation,
+    Job,
+    JobStateHistory,
+    LibraryDatasetDatasetAssociation,
+)
+from sqlalchemy import false, func, select, update
+from sqlalchemy.exc import DBAPIError
+
+from tpv_oom.core import messages
+from tpv_oom.core.breaker import BreakerKey
+from tpv_oom.core.decision import CannotRetry
+from tpv_oom.core.errors import InputError
+from tpv_oom.core.record import Attempt, Record, read_record, with_record
+from tpv_oom.handler.host import workspace
+from tpv_oom.handler.outages import WriteRefused, may_pass
+from tpv_oom.handler.phases import IN_FLIGHT_STATES, Row
+from tpv_oom.handler.site import Site
+from tpv_oom.mapping import pools
+from tpv_oom.mapping.attempts import attempt_or_wait
+from tpv_oom.mapping.resubmitted import as_resubmitted
+
+
+class GalaxyJob:
+    def __init__(self, site: Site, wrapper: JobWrapper, job: Job, record: Record) -> None:
+        self.id = job.id
+        self.breaker_key = BreakerKey(str(job.tool_id), job.user_id, None if job.user_id else job.session_id)
+        self.record = record
+        self.clear_remote_files: Callable[[], None] = lambda: None
+        self._site = site
+        self._wrapper = wrapper
+        self._last_mapping: JobDestination | None = None
+
+    def read(self) -> Row:
+        query = select(Job.state, Job.destination_params).where(Job.id == self.id)
+        state, params = self._wrapper.sa_session.execute(query).one()
+        with suppress(InputError):
+            return Row(state, read_record(params))
+        return Row(state, None)
+
+    def lock(self) -> Row:
+        """Hold the job's row until the next commit. This is a write, as SQLite locks for nothing else."""
+        lock = update(Job).where(Job.id == self.id).values(update_time=Job.update_time)
+        self._wrapper.sa_session.execute(lock, execution_options={"synchronize_session": False})
+        return self.read()
+
+    @contextmanager
+    def locked(self) -> Iterator[Row]:
+        session = self._wrapper.sa_session
+        try:
+            row, job = self.lock(), self._wrapper.get_job()
+            session.refresh(job)
+            yield row
+            session.commit()
+        except BaseException as error:
+            self._site.database.rollback()
+            if isinstance(error, DBAPIError):
+                raise WriteRefused(error.orig) from error
+            raise
+
+    def store(self, record: Record | None) -> None:
+        job = self._wrapper.get_job()
+        job.destination_params = with_record(job.destination_params, record) if record else None
+
+    def detach(self, info: str) -> None:
+        job = self._without_runner_and_streams()
+        job.destination_id, job.info = None, info
+        # Galaxy counts attempts by these rows.
+        entry = JobStateHistory(job)
+        entry.state = Job.states.RESUBMITTED
+        job.state_history.append(entry)
+
+    def make_new(self, handler: str | None) -> None:
+        job = self._wrapper.get_job()
+        if handler and (name := self._handler_for(handler)):
+            job.set_handler(name)
+        job.set_state(Job.states.NEW)
+        job.update_output_states(self._wrapper.app.application_stack.supports_skip_locked())
+
+    def cancel(self) -> None:
+        self._without_runner_and_streams().mark_deleted(track_jobs_in_database=True)
+
+    def is_wanted(self) -> bool:
+        job, session = self._wrapper.get_job(), self._wrapper.sa_session
+        datasets = [output.dataset_id for output in workspace.outputs(job)]
+        # Outputs that the tool has yet to discover have no dataset, only a collection.
+        collections = [
+            each.dataset_collection_instance.collection_id for each in job.output_dataset_collection_instances
+        ]
+        hda, ldda, hdca = (
+            HistoryDatasetAssociation,
+            LibraryDatasetDatasetAssociation,
+            HistoryDatasetCollectionAssociation,
+        )
+        left = (
+            select(hda.id).where(hda.dataset_id.in_(datasets), func.coalesce(hda.deleted, false()) == false()),
+            select(ldda.id).where(ldda.dataset_id.in_(datasets), func.coalesce(ldda.deleted, false()) == false()),
+            select(hdca.id).where(hdca.collection_id.in_(collections), func.coalesce(hdca.deleted, false()) == false()),
+        )
+        return not (datasets or collections) or any(session.scalar(query.limit(1)) for query in left)
+
+    def clear_attempt(self, record: Record) -> None:
+        self.clear_remote_files()
+        workspace.clear_attempt(self._wrapper, record)
+        pools.release(self.id, self._wrapper.user_id)
+
+    def map_retry(self, record: Record) -> Attempt | None:
+        before, self.record = self.record, record  # Our rules read it from the wrapper.
+        try:
+            return attempt_or_wait(self._map_afresh, self._wrapper.app.job_config)
+        except CannotRetry as refusal:
+            if may_pass(refusal):
+                raise WriteRefused("A rule could not reach the database.") from refusal
+            raise
+        finally:
+            self.record = before
+
+    def is_mapped(self) -> bool:
+        return hasattr(self._wrapper.job_runner_mapper, "cached_job_destination")
+
+    def use_last_mapping(self) -> None:
+        assert self._last_mapping
+        self._wrapper.job_runner_mapper.cached_job_destination = self._last_mapping
+
+    def fail(self, record: Record) -> None:
+        self.record = record
+        self._wrapper.fail(messages.after_last_failure(record) or "The job failed.")
+
+    def changed_at(self) -> float:
+        changed = self._wrapper.get_job().update_time
+        return changed.replace(tzinfo=timezone.utc).timestamp() if changed else 0
+
+    def has_failed_since(self, unix_time: float) -> bool:
+        errors = (entry for entry in self._wrapper.get_job().state_history if entry.state == Job.states.ERROR)
+        return any(entry.create_time.replace(tzinfo=timezone.utc).timestamp() >= unix_time for entry in errors)
+
+    def still_in_flight(self, job_ids: Iterable[int]) -> set[int]:
+        query = select(Job.id).where(Job.id.in_(list(job_ids)), Job.state.in_(IN_FLIGHT_STATES))
+        return set(self._wrapper.sa_session.scalars(query))
+
+    def _without_runner_and_streams(self) -> Job:
+        job = self._wrapper.get_job()
+        job.job_runner_name = job.job_runner_external_id = None
+        # Galaxy ends a cancelled job that has any stderr as an error.
+        job.tool_stdout = job.tool_stderr = job.job_stdout = job.job_stderr = job.job_messages = job.exit_code = None
+        return job
+
+    def _map_afresh(self) -> JobDestination:
+        """Evaluate the plan's environment, or else the tool's own, through any chain of dynamic ones."""
+        wrapper, target = self._wrapper, self.record.plan.target if self.record.plan else None
+        job_config = wrapper.app.job_config
+        if target is not None and target not in job_config.destinations:
+            raise JobMappingException(f"a rule sends it to {target!r}, which is not an environment of the job config.")
+        assert wrapper.tool
+        environment = job_config.get_destination(target) if target else wrapper.tool.get_job_destination()
+        mapper = JobRunnerMapper(wrapper, wrapper.queue.dispatcher.url_to_destination, job_config)
+        with as_resubmitted(wrapper.get_job(), self.record, environment):
+            self._last_mapping = mapper.cache_job_destination(environment)
+        return self._last_mapping
+
+    def _handler_for(self, name: str) -> str | None:
+        """Return what to store as the job's handler, for an id or a tag. One that does not exist would lose the job."""
+        app = self._wrapper.app
+        if members := app.job_config.handlers.get(name):
+            handlers_take_jobs_by_tag = getattr(self._wrapper.queue, "job_grabber", None)
+            return name if handlers_take_jobs_by_tag else str(random.choice(members))
+        if any(process.server_name == name for process in app.database_heartbeat.get_active_processes(600)):
+            return name
+        self._site.report_once(
+            f"A rule names the handler {name!r}, which is not configured or running. Its jobs stay here."
+        )
+        return None
