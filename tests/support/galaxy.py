@@ -31,7 +31,7 @@ def tools_in(*tpv_files):
 
 def query(galaxy, sql, **values):
     engine = sqlalchemy.create_engine(galaxy.database_url, poolclass=sqlalchemy.NullPool)
-    with engine.connect() as connection:
+    with engine.begin() as connection:
         return connection.execute(sqlalchemy.text(sql), values).all()
 
 
@@ -94,7 +94,7 @@ def while_present(path):
 
 @contextmanager
 def trap(galaxy, point, action="pause"):
-    """At one of the saboteur's points, "pause" the first job, "pause all", or "raise". Yields a wait for that."""
+    """Have the saboteur do one of its actions at one of its points. Yields a wait for that."""
     caught = galaxy.folder / f"caught.{point}"
     with file_present(galaxy.folder / f"trap.{point}", action):
         try:

@@ -53,7 +53,7 @@ def handle_failure(site: Site, job: HostedJob, report: Report) -> bool:
         site.patiently(lambda: job.clear_attempt(decision.record))
         if decision.record.plan:
             site.waiting.park_until(job.id, decision.record.plan.not_before)
-        site.patiently(lambda: phases.requeue(job, decision.record, decision.rule and decision.rule.handler))
+        site.patiently(lambda: phases.requeue(job, decision.record, decision.rule.handler if decision.rule else None))
     except Exception as error:
         ending = ending_for(site, job, error)
     else:

@@ -11,7 +11,7 @@ def test_a_tools_own_memory_doubles_and_all_that_depends_on_it_follows(galaxy):
     assert (job.state, job.sizes_gb) == ("ok", [8, 16, 32])
     attempts = job.attempts
     assert [each.destination for each in attempts] == ["small_nodes", "small_nodes", "large_nodes"]
-    assert [each.env["_JAVA_OPTIONS"] for each in attempts] == ["-Xmx8G", "-Xmx16G", "-Xmx32G"]
+    assert [each.env["_JAVA_OPTIONS"] for each in attempts] == ["-Xmx7372M", "-Xmx14745M", "-Xmx29491M"]
     assert [each.env["GALAXY_MEMORY_MB"] for each in attempts] == ["8192", "16384", "32768"]
     assert [each.params["SCALING_FACTOR"] for each in attempts] == ["1", "2", "4"]
     assert [each.mem_gb for each in record_of(galaxy, job).attempts] == [8, 16, 32]

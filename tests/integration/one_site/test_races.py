@@ -1,10 +1,14 @@
 """Cancels, late reports and our own faults, at the worst moments."""
 
+from contextlib import ExitStack
+
 import pytest
 from support.galaxy import (
     file_present,
     let_galaxy_catch_up,
     log_lines_of,
+    query,
+    record_of,
     states_of,
     trap,
     wait_for_attempt,
@@ -12,7 +16,10 @@ from support.galaxy import (
     while_present,
 )
 
+from tpv_oom.core.record import Stop
 from tpv_oom.harness.api import wait_for
+
+TRANSITIONS = ("deciding", "recording", "clearing", "requeueing", "mapping", "dispatching", "preparing", "finishing")
 
 
 def cancel_job(galaxy, job):
@@ -100,10 +107,50 @@ def test_a_fault_of_ours_is_logged_and_the_job_fails_as_usual(galaxy, point):
 
 
 @pytest.mark.logs_errors
-@pytest.mark.parametrize("point", ["clearing", "requeueing"])
-def test_a_retry_that_cannot_be_prepared_ends_in_a_visible_error(galaxy, point):
-    with trap(galaxy, point, "raise"):
+@pytest.mark.parametrize(
+    ("point", "action", "stop", "advice"),
+    [
+        ("clearing", "fill the disk", Stop.DISK_ERROR, "(No space left on device). Ask your administrator to check"),
+        ("requeueing", "raise", Stop.FAULT, "Your administrator finds the cause in Galaxy's log."),
+    ],
+)
+def test_a_retry_that_cannot_be_prepared_ends_with_its_own_reason(galaxy, point, action, stop, advice):
+    with trap(galaxy, point, action):
         job = galaxy.run(need_gb=20)
-    assert (job.state, job.sizes_gb) == ("error", [5])
-    assert f"The retry could not be prepared: sabotage while {point}" in job.info
+    assert (job.state, job.sizes_gb, record_of(galaxy, job).ending.stop) == ("error", [5], stop)
+    assert advice in job.info
+    assert "sabotage" not in str(job.details)
     assert "Cannot allocate memory" in job.details["tool_stderr"]
+
+
+@pytest.mark.parametrize("action", ["lose the database", "lose the answer"])
+@pytest.mark.parametrize("point", [*TRANSITIONS, "storing_the_id"])
+def test_a_step_that_the_database_interrupts_is_finished(galaxy, point, action):
+    with trap(galaxy, point, action) as until_caught:
+        job = galaxy.submit("named_config_file", need_gb=20)
+        until_caught()
+        job.wait()
+    assert (job.state, job.sizes_gb, job.output) == ("ok", [5, 10, 20], "attempt 3\n")
+    assert states_of(galaxy, job).count("resubmitted") == 2
+    assert "SELECT" not in str(job.details)
+
+
+@pytest.mark.parametrize("point", ["checking_limits", "dispatching"])
+def test_a_hold_that_begins_while_galaxy_dispatches_a_retry_does_not_fail_it(galaxy, point):
+    with file_present(galaxy.folder / "gate") as gate:
+        job = galaxy.submit("gated", need_gb=10)
+        wait_for_retry(galaxy, job)
+        with ExitStack() as stop:
+            with trap(galaxy, point) as until_caught:
+                gate.unlink()
+                until_caught()
+                stop.enter_context(file_present(galaxy.folder / "data" / "tpv_oom.stop"))
+            let_galaxy_catch_up(galaxy)
+    assert (job.wait().state, job.sizes_gb) == ("ok", [5, 10])
+
+
+def test_a_failed_job_that_an_admin_makes_new_again_climbs_afresh(galaxy):
+    job = galaxy.run("max_mem_as_size", need_gb=10, script="[ $ATTEMPT != 1 ]")
+    assert job.state == "error"
+    query(galaxy, "UPDATE job SET state = 'new' WHERE id = :id RETURNING id", id=job.id)
+    assert (job.wait().state, job.sizes_gb) == ("ok", [5, 5, 10])

@@ -1,22 +1,32 @@
 """A runner that lets a test stop Galaxy at an exact point in our code, or repeat a report. Files steer it."""
 
 import copy
+import errno
+import functools
+import os
 import threading
 import time
 from pathlib import Path
 
 from galaxy.jobs import JobWrapper
+from galaxy.jobs.handler import JobHandlerQueue
 from galaxy.jobs.runners import BaseJobRunner
+from sqlalchemy.exc import OperationalError
 
 from tpv_oom.handler import failure, phases
 from tpv_oom.handler.host import workspace
+from tpv_oom.handler.host.job import GalaxyJob
 
 POINTS = {
     "deciding": (failure, "decide"),
     "recording": (phases, "record_failure"),
     "clearing": (workspace, "clear_attempt"),
     "requeueing": (phases, "requeue"),
+    "mapping": (GalaxyJob, "use_last_mapping"),
+    "checking_limits": (JobHandlerQueue, "_JobHandlerQueue__check_user_jobs"),
     "dispatching": (JobWrapper, "enqueue"),
+    "preparing": (JobWrapper, "prepare"),
+    "finishing": (JobWrapper, "finish"),
     "storing_the_id": (JobWrapper, "set_external_id"),
 }
 
@@ -57,11 +67,19 @@ class Saboteur(BaseJobRunner):
 def _with_trap(point, function):
     trap, caught = Path(f"trap.{point}"), Path(f"caught.{point}")
 
+    @functools.wraps(function)
     def trapped(*arguments, **options):
-        if trap.exists() and (not caught.exists() or trap.read_text() == "pause all"):
+        action = trap.read_text() if trap.exists() else None
+        if action and (not caught.exists() or action == "pause all"):
             caught.touch()
-            if trap.read_text() == "raise":
-                raise PermissionError(f"sabotage while {point}")
+            if action == "raise":
+                raise RuntimeError(f"sabotage while {point}")
+            if action == "fill the disk":
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), "/sabotage")
+            if action == "lose the answer":
+                function(*arguments, **options)
+            if action.startswith("lose"):
+                raise OperationalError("SELECT secret FROM job", {}, Exception("server closed the connection"))
             while trap.exists():
                 time.sleep(0.05)
         return function(*arguments, **options)

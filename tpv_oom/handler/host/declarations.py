@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from tpv_oom.handler.host import claims, queue
 from tpv_oom.handler.host.patches import RUNNERS_START, Mode, Part, Patch, parameters_of
 from tpv_oom.handler.host.retrying_wrapper import RetryingWrapper
@@ -25,8 +27,8 @@ _STATUS = "job_state, pulsar_status, full_status"
 
 # Of two patches of one method, the later is called first.
 PATCHES = (
-    Patch(_JOB_WRAPPER, lambda hook, *args, **options: AttemptWrapper(hook, *args, **options), Mode.OBSERVING),
-    Patch(_JOB_WRAPPER, lambda hook, *args, **options: RetryingWrapper(hook, *args, **options), Mode.RETRYING),
+    Patch(_JOB_WRAPPER, partial(queue.job_wrapper, AttemptWrapper), Mode.OBSERVING),
+    Patch(_JOB_WRAPPER, partial(queue.job_wrapper, RetryingWrapper), Mode.RETRYING),
     Patch(Part(_QUEUE, "_JobHandlerQueue__verify_job_ready", "job, job_wrapper"), queue.verify_job_ready),
     Patch(Part(_QUEUE, "sa_session"), queue.session_without_parked_jobs),
     Patch(Part(_QUEUE, "_check_job_at_startup", "job"), claims.check_job_at_startup, Mode.RETRYING),

@@ -37,6 +37,7 @@ def install(app: GalaxyManagerApplication, settings: Settings) -> ExitStack:
     """Return what to close at shutdown. Raises, with nothing changed, if we cannot work here."""
     handler = app.job_manager.job_handler
     assert isinstance(handler, JobHandler)
+    assert handler.dispatcher
     if "tpv_oom_site" in vars(handler):
         log.warning("tpv-oom is listed twice under runners. Only one entry's settings apply.")
         return ExitStack()

@@ -6,6 +6,7 @@ import random
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timezone
+from typing import TYPE_CHECKING, cast
 
 from galaxy.jobs import JobDestination, JobWrapper
 from galaxy.jobs.mapper import JobMappingException, JobRunnerMapper
@@ -31,6 +32,9 @@ from tpv_oom.handler.site import Site
 from tpv_oom.mapping import pools
 from tpv_oom.mapping.attempts import attempt_or_wait
 from tpv_oom.mapping.resubmitted import as_resubmitted
+
+if TYPE_CHECKING:
+    from galaxy.app import UniverseApplication
 
 
 class GalaxyJob:
@@ -172,7 +176,7 @@ class GalaxyJob:
 
     def _handler_for(self, name: str) -> str | None:
         """Return what to store as the job's handler, for an id or a tag. One that does not exist would lose the job."""
-        app = self._wrapper.app
+        app = cast("UniverseApplication", self._wrapper.app)
         if members := app.job_config.handlers.get(name):
             handlers_take_jobs_by_tag = getattr(self._wrapper.queue, "job_grabber", None)
             return name if handlers_take_jobs_by_tag else str(random.choice(members))

@@ -19,6 +19,12 @@ from tpv_oom.handler.pickup import Outcome, pick_up
 _Verdict = tuple[str, JobDestination | None]
 
 
+def job_wrapper(
+    kind: type[AttemptWrapper], hook: Hook[JobHandlerQueue], job: Job, use_persisted_destination: bool = False
+) -> AttemptWrapper:
+    return kind(hook.site, hook.owner, job, use_persisted_destination)
+
+
 def verify_job_ready(hook: Hook[JobHandlerQueue], job: Job, job_wrapper: JobWrapper) -> _Verdict:
     """Put `pick_up` before Galaxy's checks of a job. Galaxy guards no later step against a hold or an error."""
     verdicts: list[_Verdict] = []

@@ -178,7 +178,6 @@ class RetryingWrapper(AttemptWrapper):
                 return state
         return check(tool_stdout, tool_stderr, tool_exit_code, job, job_stdout, job_stderr)
 
-    @wraps(AttemptWrapper.fail)
     def fail(self, *args: Any, **options: Any) -> None:
         if self.attempt_record:
             pass_on_database_error()

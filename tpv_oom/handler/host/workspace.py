@@ -88,8 +88,8 @@ def delete_from_old_store(wrapper: JobWrapper, old_ids: dict[Job | Dataset, str 
 
 
 def _own_datasets(job: Job) -> set[Dataset]:
-    inputs = {each.dataset.dataset for each in (*job.input_datasets, *job.input_library_datasets) if each.dataset}
-    datasets = {output.dataset for output in outputs(job) if output.dataset} - inputs
+    inputs = [each.dataset for each in job.input_datasets] + [each.dataset for each in job.input_library_datasets]
+    datasets = {output.dataset for output in outputs(job) if output.dataset} - {each.dataset for each in inputs if each}
     return {dataset for dataset in datasets if not (dataset.purged or dataset.external_filename)}
 
 
@@ -116,7 +116,7 @@ def _delete(store: ObjectStore, stored: Dataset | MetadataFile, **where: Any) ->
 def _delete_unowned_files(wrapper: JobWrapper) -> None:
     """Delete the discovered datasets and the metadata files that extended metadata has put in the store.
 
-    They get rows only when Galaxy finishes the job. The job itself wrote the list, so nothing that has a row is touched.
+    They get rows only when Galaxy finishes the job. The job wrote the list, so nothing that has a row is touched.
     """
     store, session = wrapper.app.object_store, wrapper.sa_session
     for kind, uuid, store_id in _listed_files(wrapper):

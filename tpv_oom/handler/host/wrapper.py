@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from galaxy.jobs import JobDestination, JobWrapper
-from galaxy.jobs.handler import JobHandlerQueue
+from galaxy.jobs.handler import BaseJobHandlerQueue
 from galaxy.jobs.runners import BaseJobRunner, JobState
 from galaxy.jobs.runners.state_handlers import resubmit as galaxy_resubmit
 from galaxy.model import Job
@@ -28,8 +28,8 @@ from tpv_oom.handler.failure import observe_failure
 from tpv_oom.handler.host import job_page, workspace
 from tpv_oom.handler.host.evidence import Output, RunnerReport, is_retriable, read_output
 from tpv_oom.handler.host.job import GalaxyJob
-from tpv_oom.handler.host.patches import Hook
 from tpv_oom.handler.phases import Phase
+from tpv_oom.handler.site import Site
 from tpv_oom.mapping.attempts import begin_attempt
 
 log = logging.getLogger(__name__)
@@ -40,20 +40,22 @@ _Result = TypeVar("_Result")
 class AttemptWrapper(JobWrapper):
     """Serves one attempt. Once its retry is recorded, whatever Galaxy still reports through it is ignored."""
 
-    def __init__(self, hook: Hook[JobHandlerQueue], job: Job, use_persisted_destination: bool = False) -> None:
+    def __init__(
+        self, site: Site, queue: BaseJobHandlerQueue, job: Job, use_persisted_destination: bool = False
+    ) -> None:
         try:
             record = read_record(job.destination_params)
         except InputError as error:
             record = None
             log.error("(%s) tpv-oom cannot read this job's earlier attempts: %s", job.id, error)
-        self.site = hook.site
-        self.memory_advisor = hook.site.advisor
-        self.hosted = GalaxyJob(hook.site, self, job, record or Record())
+        self.site = site
+        self.memory_advisor = site.advisor
+        self.hosted = GalaxyJob(site, self, job, record or Record())
         self.output: Output | None = None
         self.full_status: dict[str, Any] | None = None
         self._is_destination_stored = False
         self._outdated_info: str | None = None
-        super().__init__(job, hook.owner, use_persisted_destination=use_persisted_destination)
+        super().__init__(job, queue, use_persisted_destination=use_persisted_destination)
 
     @property
     def attempt_record(self) -> Record | None:

@@ -95,7 +95,7 @@ def fail_killed_job(hook: Hook[PulsarJobRunner], wrapper: AttemptWrapper, job_st
 
 
 def _status(hook: Hook[PulsarJobRunner], wrapper: AttemptWrapper, job_state: AsynchronousJobState) -> dict[str, Any]:
-    wrapper.full_status = wrapper.full_status or hook.owner.get_client_from_state(job_state).full_status()
+    wrapper.full_status = wrapper.full_status or pulsar_attempts.client_of(hook.owner, job_state).full_status()
     return wrapper.full_status
 
 

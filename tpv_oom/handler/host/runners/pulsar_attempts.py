@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 _HAS_RESULT = ("complete", "cancelled", "failed")
 _DISPATCH_WAIT_SECONDS = 5
-_Client = Any  # Pulsar's clients have no types.
+_Client = Any  # Pulsar's clients share no type that has their methods.
 
 
 @for_our_jobs
@@ -44,10 +44,14 @@ def get_client_from_state(hook: Hook[PulsarJobRunner], wrapper: AttemptWrapper, 
     return _named(hook.original(job_state), wrapper)
 
 
+def client_of(runner: PulsarJobRunner, job_state: AsynchronousJobState) -> _Client:
+    return runner.get_client_from_state(job_state)
+
+
 def clear_remote(runner: PulsarJobRunner, job_state: AsynchronousJobState) -> None:
-    """Delete a failed attempt's remote directory. A Pulsar that is down must not stop a retry, which may go elsewhere."""
+    """Delete a failed attempt's remote directory. If Pulsar is down, the retry may still go elsewhere."""
     try:
-        runner.get_client_from_state(job_state).clean()
+        client_of(runner, job_state).clean()
     except Exception as error:
         log.debug("(%s) Pulsar did not clean the failed attempt: %r", job_state.job_wrapper.job_id, error)
 
@@ -58,12 +62,12 @@ def attempt_of_message(
     """Return the state of the attempt that a message from the queue is about, or None if that attempt is over."""
     job, remote_id = _once_dispatched(wrapper), str(message["job_id"])
     # The listening thread's session lives long, so Galaxy may have built its wrapper from an earlier attempt's row.
-    fresh = runner.app.job_manager.job_handler.job_queue.job_wrapper(job, use_persisted_destination=True)
+    fresh = type(wrapper)(wrapper.site, wrapper.queue, job, use_persisted_destination=True)
     record, is_current = fresh.hosted.record, remote_id in (_remote_id(fresh), job.job_runner_external_id)
     if record.failures and (record.current is None or job.state in (Job.states.OK, Job.states.ERROR) or not is_current):
         log.info("(%s) tpv-oom ignores a late report for an earlier attempt", job.id)
         if not is_current:
-            runner.client_manager.status_cache.pop(remote_id, None)
+            getattr(runner.client_manager, "status_cache", {}).pop(remote_id, None)
         return None
     return runner._job_state(job, fresh)
 
