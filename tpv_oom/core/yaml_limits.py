@@ -1,0 +1,85 @@
+"""Refuse YAML that is too large or too deep to load quickly, before anything is built from it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+
+import yaml
+
+from tpv_oom.core.errors import InputError
+
+MAX_BYTES = 2 * 1024**2
+MAX_DEPTH = 40
+MAX_VALUES = 200_000
+"""With every alias written out. A mapping's plain keys are not counted."""
+
+
+@dataclass
+class _Extent:
+    """How much a list or mapping holds."""
+
+    values: int = 1
+    depth: int = 0
+    items: int = 0
+    is_mapping: bool = False
+    is_open: bool = False
+
+
+def require_within_limits(text: str, source: str) -> None:
+    """Raise InputError, naming `source`, the line and the limit, if the YAML in `text` is past a limit.
+
+    The check stops at the first syntax error, which is left for the caller's own load to report.
+    """
+    content = text[: MAX_BYTES + 1].encode("utf-8", "replace")
+    if len(content) > MAX_BYTES:
+        raise InputError(f"{source}: it is larger than {MAX_BYTES // 1024**2} MB. Split it into several files.")
+    with suppress(yaml.YAMLError):
+        for line, depth, values in _measure(content):
+            if depth > MAX_DEPTH:
+                raise InputError(
+                    f"{source}:{line}: values nest more than {MAX_DEPTH} deep, or an alias holds itself. Flatten them."
+                )
+            if values > MAX_VALUES:
+                raise InputError(
+                    f"{source}:{line}: with its aliases written out, the file has more than {MAX_VALUES:,} values. "
+                    "Use fewer aliases within aliases, or split the file."
+                )
+
+
+def _measure(content: bytes) -> Iterator[tuple[int, int, int]]:
+    """Yield, for each value, its line, the depth that it reaches and the number of values so far."""
+    parents = [_Extent()]
+    anchored: dict[str | None, _Extent] = {}
+    scalar = _Extent()
+    values = 0
+    for event in yaml.parse(content, Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader)):
+        parent = parents[-1]
+        if isinstance(event, yaml.CollectionEndEvent):
+            parents.pop().is_open = False
+            _add(parent, to=parents[-1])
+        elif isinstance(event, yaml.NodeEvent):
+            if isinstance(event, yaml.AliasEvent):
+                extent = anchored.get(event.anchor, scalar)
+            elif isinstance(event, yaml.CollectionStartEvent):
+                extent = _Extent(is_mapping=isinstance(event, yaml.MappingStartEvent), is_open=True)
+                anchored[event.anchor] = extent
+            else:
+                extent = anchored[event.anchor] = scalar
+            parent.items += 1
+            if extent is scalar and parent.is_mapping and parent.items % 2:
+                continue
+            values += extent.values
+            holds_itself = extent.is_open and isinstance(event, yaml.AliasEvent)
+            depth = MAX_DEPTH + 1 if holds_itself else len(parents) - 1 + extent.depth
+            yield (event.start_mark.line + 1 if event.start_mark else 1), depth, values
+            if extent.is_open:
+                parents.append(extent)
+            else:
+                _add(extent, to=parent)
+
+
+def _add(child: _Extent, to: _Extent) -> None:
+    to.values += child.values
+    to.depth = max(to.depth, child.depth + 1)
