@@ -8,7 +8,7 @@ from collections import Counter
 import pytest
 
 from tpv_oom.core.causes import Cause
-from tpv_oom.diagnosis import Failure, diagnose, load_signs, plain_tail, read_ends
+from tpv_oom.diagnosis import Failure, diagnose, load_signs, plain_tail, read_ends, read_output
 from tpv_oom.diagnosis.literals import required_literal
 
 HEAP = 'Exception in thread "main" java.lang.OutOfMemoryError: Java heap space'
@@ -338,6 +338,11 @@ def test_a_file_and_a_pipe_give_the_same_ends(size, tmp_path):
     (tmp_path / "log").write_bytes(data)
     expected = data if size <= 65_537 else data[:8192] + b"\n" + data[-57_344:]
     assert read_ends(tmp_path / "log") == read_ends(Pipe(data)) == expected
+
+
+def test_a_files_ends_are_read_as_text_that_a_database_can_store(tmp_path):
+    (tmp_path / "log").write_bytes("größe\0\n".encode() + bytes(10**6) + b"\xffdone")
+    assert read_output(tmp_path / "log") == "größe\n\ndone"
 
 
 def test_the_middle_of_a_file_is_never_read():

@@ -8,7 +8,7 @@ _TOKEN = re.compile(r"\\.|\[\^?(?:\\.|[^\]])+\]|\{[\d,]+\}|.")
 
 
 def required_literal(pattern: str) -> str:
-    """The longest run of lower-case text outside any group, or "". Knows only the syntax of the bundled table."""
+    """Return the longest run of lower-case text outside any group, or "". Knows only the bundled table's syntax."""
     runs = [""]
     depth = 0
     for token in _TOKEN.findall(pattern):

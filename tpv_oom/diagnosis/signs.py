@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -12,13 +13,17 @@ from pathlib import Path
 import yaml
 
 from tpv_oom.core.errors import InputError
+from tpv_oom.core.yaml_limits import require_within_limits
 from tpv_oom.diagnosis.literals import required_literal
 from tpv_oom.diagnosis.memory_regex import MemoryPattern, compile_site_pattern
 
 BUNDLED_TABLE = Path(__file__).with_name("signs.yml")
+MAX_FILE_BYTES = 256 * 1024
+MAX_FILE_PATTERNS = 2_000
+MAX_FILE_PARTS = 100_000
 
 
-class Kind(str, Enum):
+class SignKind(str, Enum):
     """The table's columns; `signs.yml` explains them. A line that fits several takes the first."""
 
     IGNORE = "ignore"
@@ -51,29 +56,36 @@ class BundledPattern:
 
 @dataclass(frozen=True)
 class Signs:
-    bundled: dict[Kind, list[BundledPattern]]
-    site: dict[Kind, list[MemoryPattern]]
+    bundled: dict[SignKind, list[BundledPattern]]
+    site: dict[SignKind, list[MemoryPattern]]
 
 
 def load_signs(extra_files: Sequence[str | Path] = ()) -> Signs:
-    """The bundled table, with the rows of `extra_files` added."""
-    site: dict[Kind, list[MemoryPattern]] = {kind: [] for kind in Kind}
+    """Return the bundled table, with the rows of `extra_files` added. Raises InputError."""
+    site: dict[SignKind, list[MemoryPattern]] = {kind: [] for kind in SignKind}
     for path in extra_files:
-        for place, kind, pattern in _cells(Path(path)):
+        parts = 0
+        for count, (place, kind, pattern) in enumerate(_cells(Path(path)), start=1):
             site[kind].append(compile_site_pattern(pattern, place))
+            parts += max(site[kind][-1].parts, len(pattern))
+            if count > MAX_FILE_PATTERNS or parts > MAX_FILE_PARTS:
+                raise InputError(
+                    f"{place}: the file is past the limit of {MAX_FILE_PATTERNS:,} patterns, or of {MAX_FILE_PARTS:,} "
+                    "parts with their repeats written out. Use fewer or shorter patterns."
+                )
     return Signs(_bundled(), site)
 
 
 @cache
-def _bundled() -> dict[Kind, list[BundledPattern]]:
-    table: dict[Kind, list[BundledPattern]] = {kind: [] for kind in Kind}
+def _bundled() -> dict[SignKind, list[BundledPattern]]:
+    table: dict[SignKind, list[BundledPattern]] = {kind: [] for kind in SignKind}
     for _, kind, pattern in _cells(BUNDLED_TABLE):
         table[kind].append(BundledPattern(pattern, required_literal(pattern)))
     return table
 
 
-def _cells(path: Path) -> Iterator[tuple[str, Kind, str]]:
-    """Walks YAML's nodes, which know their lines, keep a repeated key, and leave `137` or `no` as the text typed."""
+def _cells(path: Path) -> Iterator[tuple[str, SignKind, str]]:
+    """Yield each pattern with its place and kind. YAML's nodes keep a repeated key, and leave `137` as text."""
 
     def place(node: yaml.Node) -> str:
         return f"{path}, line {node.start_mark.line + 1}"
@@ -88,11 +100,12 @@ def _cells(path: Path) -> Iterator[tuple[str, Kind, str]]:
         return
     for _, row in pairs(root, "start each row with a program's name"):
         for key, cell in pairs(row, "under a program's name, list its patterns by kind"):
+            name = key.value if isinstance(key, yaml.ScalarNode) else "[...]"
             try:
-                kind = Kind(key.value)
+                kind = SignKind(name)
             except ValueError:
-                kinds = ", ".join(kind.value for kind in Kind)
-                raise InputError(f"{place(key)}: {key.value!r} is not a kind of sign. Use one of: {kinds}.") from None
+                kinds = ", ".join(kind.value for kind in SignKind)
+                raise InputError(f"{place(key)}: {name!r} is not a kind of sign. Use one of: {kinds}.") from None
             for item in cell.value if isinstance(cell, yaml.SequenceNode) else [cell]:
                 if not isinstance(item, yaml.ScalarNode):
                     raise InputError(
@@ -103,7 +116,13 @@ def _cells(path: Path) -> Iterator[tuple[str, Kind, str]]:
 
 def _parse(path: Path) -> yaml.Node | None:
     try:
-        root: yaml.Node | None = yaml.compose(path.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+        with path.open("rb") as file:
+            content = file.read(MAX_FILE_BYTES + 1)
+        if len(content) > MAX_FILE_BYTES:
+            raise InputError(f"{path}: it is larger than the limit of {MAX_FILE_BYTES // 1024} KiB. Split it.")
+        text = content.decode(json.detect_encoding(content))  # YAML and JSON allow the same encodings.
+        require_within_limits(text, str(path))
+        root: yaml.Node | None = yaml.compose(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}. Name a readable YAML file of signs.") from error
     except yaml.MarkedYAMLError as error:
@@ -111,6 +130,6 @@ def _parse(path: Path) -> yaml.Node | None:
         raise InputError(
             f"{path}{line}: {error.problem}. Indent with spaces; put patterns in single quotes."
         ) from error
-    except yaml.YAMLError as error:
+    except (yaml.YAMLError, UnicodeError) as error:
         raise InputError(f"{path}: this is not readable text. Save it as UTF-8.") from error
     return root

@@ -19,7 +19,7 @@ _NOT_PLAIN_ASCII = re.compile(r"[^\t\n -~]+")
 
 
 def read_ends(source: str | os.PathLike[str] | BinaryIO) -> bytes:
-    """The first 8 and the last 56 KiB of a file, with a line break for what lies between. A small file comes whole."""
+    """Return the first 8 and the last 56 KiB of a file, with a line break between. A small file comes whole."""
     if isinstance(source, (str, os.PathLike)):
         with open(source, "rb") as file:
             return read_ends(file)
@@ -31,8 +31,13 @@ def read_ends(source: str | os.PathLike[str] | BinaryIO) -> bytes:
     return kept
 
 
+def read_output(path: str | os.PathLike[str]) -> str:
+    """Return the ends of a job's output file as text, without NULs. Raises OSError; a named pipe would block."""
+    return _decode(read_ends(path))
+
+
 def clean_ends(stream: bytes | str) -> str:
-    """A stream's ends as printable text, tabs and line breaks."""
+    """Return a stream's ends as printable text, tabs and line breaks."""
     if isinstance(stream, str):
         if len(stream) > HEAD_BYTES + TAIL_BYTES + 1:
             stream = stream[:HEAD_BYTES] + "\n" + stream[-TAIL_BYTES:]
@@ -41,7 +46,7 @@ def clean_ends(stream: bytes | str) -> str:
 
 
 def plain_tail(text: bytes | str, limit: int) -> str:
-    """At most `limit` characters from the end of a stream, all printable or line breaks."""
+    """Return at most `limit` characters from the end of a stream, all printable or line breaks."""
     if limit <= 0:
         return ""
     # Colour codes and wide encodings shrink when cleaned, so start from more than is wanted.
@@ -49,7 +54,7 @@ def plain_tail(text: bytes | str, limit: int) -> str:
 
 
 def excerpt(line: str, position: int = 0) -> str:
-    """A cleaned line, shortened around `position` to be shown as evidence."""
+    """Return a cleaned line, shortened around `position` to be shown as evidence."""
     if len(line) > EVIDENCE_CHARS and position > _LEAD_IN_CHARS:
         line = "..." + line[position - _LEAD_IN_CHARS :]
     line = " ".join(line.split())
@@ -71,11 +76,15 @@ def _ends(data: bytes) -> bytes:
     return data[:HEAD_BYTES] + b"\n" + data[-TAIL_BYTES:]
 
 
-def _clean(stream: bytes | str) -> str:
+def _decode(output: bytes) -> str:
     # Dropping NULs and invalid bytes also recovers the ASCII in UTF-16 and UTF-32, wherever the stream was cut, and
     # even if a shell has appended its own message in another encoding.
-    text = stream.decode("utf-8", "ignore") if isinstance(stream, bytes) else stream
-    text = _ESCAPE_SEQUENCE.sub("", text.replace("\0", "")).replace("\r\n", "\n")
+    return output.decode("utf-8", "ignore").replace("\0", "")
+
+
+def _clean(stream: bytes | str) -> str:
+    text = _decode(stream) if isinstance(stream, bytes) else stream.replace("\0", "")
+    text = _ESCAPE_SEQUENCE.sub("", text).replace("\r\n", "\n")
     return _NOT_PLAIN_ASCII.sub(_printable_part, text)
 
 

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tpv_oom.core.causes import Cause
-from tpv_oom.diagnosis.findings import Finding, find
 from tpv_oom.diagnosis.memory_regex import MemoryPattern
-from tpv_oom.diagnosis.signs import Kind, Signs, load_signs
+from tpv_oom.diagnosis.sightings import Sighting, find
+from tpv_oom.diagnosis.signs import SignKind, Signs, load_signs
 from tpv_oom.diagnosis.sizes import GIB
 from tpv_oom.diagnosis.text import clean_ends, excerpt
 
@@ -47,29 +47,29 @@ def diagnose(failure: Failure, signs: Signs | None = None, memory_patterns: Sequ
     streams = (failure.runner_message, *failure.tool_streams, *failure.job_streams)
     texts = [clean_ends(stream) for stream in streams if stream]
     # The first stream first and, in each, the last line first: the order in which evidence is preferred.
-    findings = [finding for text in texts for finding in reversed(find(text, signs))]
-    firm = [finding for finding in findings if not finding.tentative]
+    sightings = [sighting for text in texts for sighting in reversed(find(text, signs))]
+    firm = [sighting for sighting in sightings if not sighting.tentative]
     return (
         _killed_for_memory(failure, firm)
         or _beyond_more_memory(failure, firm)
-        or _from_signs(firm, Cause.GPU_MEMORY, Kind.GPU_MEMORY)
+        or _from_signs(firm, Cause.GPU_MEMORY, SignKind.GPU_MEMORY)
         or _killed_for_time(failure, firm)
         or _host_shortage(firm)
-        or _declared_memory(failure, findings, texts, memory_patterns)
-        or _from_signs(firm, Cause.OTHER, Kind.STOPPED)
+        or _declared_memory(failure, sightings, texts, memory_patterns)
+        or _from_signs(firm, Cause.OTHER, SignKind.STOPPED)
         or _signalled(failure, firm)
-        or _last_warning(failure, findings)
-        or _from_signs(firm, Cause.OTHER, Kind.LOOKALIKE, Kind.CRASH)
+        or _last_warning(failure, sightings)
+        or _from_signs(firm, Cause.OTHER, SignKind.LOOKALIKE, SignKind.CRASH)
         or _no_sign(failure)
     )
 
 
-def _from_signs(findings: list[Finding], cause: Cause, *kinds: Kind) -> Diagnosis | None:
-    return next((Diagnosis(cause, finding.evidence) for finding in findings if finding.kind in kinds), None)
+def _from_signs(sightings: list[Sighting], cause: Cause, *kinds: SignKind) -> Diagnosis | None:
+    return next((Diagnosis(cause, sighting.evidence) for sighting in sightings if sighting.kind in kinds), None)
 
 
-def _killed_for_memory(failure: Failure, firm: list[Finding]) -> Diagnosis | None:
-    kill = _from_signs(firm, Cause.MEMORY, Kind.MEMORY_KILL)
+def _killed_for_memory(failure: Failure, firm: list[Sighting]) -> Diagnosis | None:
+    kill = _from_signs(firm, Cause.MEMORY, SignKind.MEMORY_KILL)
     if not kill and failure.scheduler_verdict is not Cause.MEMORY:
         return None
     shortage = _host_shortage(firm)
@@ -77,32 +77,36 @@ def _killed_for_memory(failure: Failure, firm: list[Finding]) -> Diagnosis | Non
     return Diagnosis(Cause.MEMORY, evidence, shortage.needed_gb if shortage else None)
 
 
-def _beyond_more_memory(failure: Failure, firm: list[Finding]) -> Diagnosis | None:
+def _beyond_more_memory(failure: Failure, firm: list[Sighting]) -> Diagnosis | None:
     """A cancelled job or an absurd request. Schedulers also cancel a job to enforce its time limit."""
-    bar = next((finding for finding in firm if finding.kind is Kind.CANCELLED or finding.absurd), None)
+    bar = next((sighting for sighting in firm if sighting.kind is SignKind.CANCELLED or sighting.absurd), None)
     if bar is None:
         return None
     return _killed_for_time(failure, firm) or Diagnosis(Cause.OTHER, bar.evidence)
 
 
-def _killed_for_time(failure: Failure, firm: list[Finding]) -> Diagnosis | None:
-    kill = _from_signs(firm, Cause.WALLTIME, Kind.WALLTIME)
+def _killed_for_time(failure: Failure, firm: list[Sighting]) -> Diagnosis | None:
+    kill = _from_signs(firm, Cause.WALLTIME, SignKind.WALLTIME)
     if not kill and failure.scheduler_verdict is Cause.WALLTIME:
         return Diagnosis(Cause.WALLTIME, "the scheduler killed the job at its time limit")
     return kill
 
 
-def _host_shortage(firm: list[Finding]) -> Diagnosis | None:
-    shortages = [finding for finding in firm if finding.kind in (Kind.HOST_MEMORY, Kind.MEMORY) and not finding.absurd]
+def _host_shortage(firm: list[Sighting]) -> Diagnosis | None:
+    shortages = [
+        sighting
+        for sighting in firm
+        if sighting.kind in (SignKind.HOST_MEMORY, SignKind.MEMORY) and not sighting.absurd
+    ]
     # The last size stated, not the largest: a program may have got over an earlier refusal by asking for less.
-    for finding in shortages:
-        if finding.size_bytes:
-            return Diagnosis(Cause.MEMORY, finding.evidence, finding.size_bytes / GIB)
+    for sighting in shortages:
+        if sighting.size_bytes:
+            return Diagnosis(Cause.MEMORY, sighting.evidence, sighting.size_bytes / GIB)
     return Diagnosis(Cause.MEMORY, shortages[0].evidence) if shortages else None
 
 
 def _declared_memory(
-    failure: Failure, findings: list[Finding], texts: list[str], patterns: Sequence[MemoryPattern]
+    failure: Failure, sightings: list[Sighting], texts: list[str], patterns: Sequence[MemoryPattern]
 ) -> Diagnosis | None:
     declared = _matching_line("\n".join(texts), patterns)
     if not declared and failure.tool_says_memory:
@@ -110,7 +114,9 @@ def _declared_memory(
     if not declared:
         return None
     # A tool's "out of memory" pattern also matches the warning of a full GPU.
-    gpu = _from_signs([finding for finding in findings if not finding.absurd], Cause.GPU_MEMORY, Kind.GPU_MEMORY)
+    gpu = _from_signs(
+        [sighting for sighting in sightings if not sighting.absurd], Cause.GPU_MEMORY, SignKind.GPU_MEMORY
+    )
     return gpu or Diagnosis(Cause.MEMORY, declared)
 
 
@@ -123,23 +129,23 @@ def _matching_line(text: str, patterns: Sequence[MemoryPattern]) -> str | None:
     return None
 
 
-def _signalled(failure: Failure, firm: list[Finding]) -> Diagnosis | None:
+def _signalled(failure: Failure, firm: list[Sighting]) -> Diagnosis | None:
     if failure.exit_code in _SIGXCPU_CODES:
         return Diagnosis(Cause.WALLTIME, f"exit code {failure.exit_code}: the CPU time limit was reached (SIGXCPU)")
     # Launchers kill what is left of a job once a part has died of something else.
-    explained = any(finding.at_the_end and finding.kind in (Kind.LOOKALIKE, Kind.CRASH) for finding in firm)
+    explained = any(sighting.at_the_end and sighting.kind in (SignKind.LOOKALIKE, SignKind.CRASH) for sighting in firm)
     if failure.exit_code in _SIGKILL_CODES and not explained:
         return Diagnosis(Cause.MEMORY, f"exit code {failure.exit_code}: killed by SIGKILL, as when memory runs out")
-    return _from_signs(firm, Cause.MEMORY, Kind.SIGKILL)
+    return _from_signs(firm, Cause.MEMORY, SignKind.SIGKILL)
 
 
-def _last_warning(failure: Failure, findings: list[Finding]) -> Diagnosis | None:
+def _last_warning(failure: Failure, sightings: list[Sighting]) -> Diagnosis | None:
     """A warning about memory just before a job died of nothing else. Its size was not needed, so it is not used."""
     if failure.exit_code == 0:
         return None
-    warnings = [finding for finding in findings if finding.tentative and not finding.absurd]
-    return _from_signs(warnings, Cause.GPU_MEMORY, Kind.GPU_MEMORY) or _from_signs(
-        warnings, Cause.MEMORY, Kind.HOST_MEMORY, Kind.MEMORY
+    warnings = [sighting for sighting in sightings if sighting.tentative and not sighting.absurd]
+    return _from_signs(warnings, Cause.GPU_MEMORY, SignKind.GPU_MEMORY) or _from_signs(
+        warnings, Cause.MEMORY, SignKind.HOST_MEMORY, SignKind.MEMORY
     )
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 
 from tpv_oom.diagnosis import sizes
-from tpv_oom.diagnosis.signs import Kind, Signs
+from tpv_oom.diagnosis.signs import SignKind, Signs
 from tpv_oom.diagnosis.text import excerpt
 
 # A longer line is read in overlapping pieces, which bounds the work of any one pattern.
@@ -21,13 +21,13 @@ _ENDING_LINES = 10
 # Only the last signs can decide, and a flood of them must cost no more than a few.
 _MOST_HITS = 25
 
-_SHORTAGES = (Kind.HOST_MEMORY, Kind.GPU_MEMORY, Kind.MEMORY)
-_MODIFIERS = (Kind.IGNORE, Kind.ON_GPU, Kind.WARNING, Kind.ERROR)
+_SHORTAGES = (SignKind.HOST_MEMORY, SignKind.GPU_MEMORY, SignKind.MEMORY)
+_MODIFIERS = (SignKind.IGNORE, SignKind.ON_GPU, SignKind.WARNING, SignKind.ERROR)
 
 
 @dataclass(frozen=True)
-class Finding:
-    kind: Kind
+class Sighting:
+    kind: SignKind
     line_number: int
     evidence: str
     tentative: bool = False
@@ -38,35 +38,35 @@ class Finding:
     """Little or nothing was printed after it."""
 
 
-def find(text: str, signs: Signs) -> list[Finding]:
+def find(text: str, signs: Signs) -> list[Sighting]:
     """What a cleaned stream shows, in the order of its lines."""
     stream = _Stream(text, signs)
-    findings = stream.findings()
-    return [finding for finding in findings if not _explained_away(finding, findings, stream)]
+    sightings = stream.sightings()
+    return [sighting for sighting in sightings if not _explained_away(sighting, sightings, stream)]
 
 
-def _explained_away(finding: Finding, findings: list[Finding], stream: _Stream) -> bool:
-    def seen(kind: Kind, lines_before: int, lines_after: int) -> bool:
-        first, last = finding.line_number - lines_before, finding.line_number + lines_after
-        return any(other.kind is kind and first <= other.line_number <= last for other in findings)
+def _explained_away(sighting: Sighting, sightings: list[Sighting], stream: _Stream) -> bool:
+    def seen(kind: SignKind, lines_before: int, lines_after: int) -> bool:
+        first, last = sighting.line_number - lines_before, sighting.line_number + lines_after
+        return any(other.kind is kind and first <= other.line_number <= last for other in sightings)
 
-    to_the_end = len(stream.lines) - 1 - finding.line_number
-    if finding.kind is Kind.SIGKILL:
+    to_the_end = len(stream.lines) - 1 - sighting.line_number
+    if sighting.kind is SignKind.SIGKILL:
         # Launchers kill the other workers once one has died of something else.
-        return any(seen(kind, _ENDING_LINES, _ENDING_LINES) for kind in (Kind.LOOKALIKE, Kind.CRASH))
-    if finding.kind not in _SHORTAGES:
+        return any(seen(kind, _ENDING_LINES, _ENDING_LINES) for kind in (SignKind.LOOKALIKE, SignKind.CRASH))
+    if sighting.kind not in _SHORTAGES:
         return False
-    if seen(Kind.LOOKALIKE, _MESSAGE_LINES, to_the_end):
+    if seen(SignKind.LOOKALIKE, _MESSAGE_LINES, to_the_end):
         return True
-    if not finding.tentative:
+    if not sighting.tentative:
         return False
-    later_signs = {other.line_number for other in findings if other.kind in _SHORTAGES}
+    later_signs = {other.line_number for other in sightings if other.kind in _SHORTAGES}
     return (
-        not finding.at_the_end
-        or any(seen(kind, _ENDING_LINES, to_the_end) for kind in (Kind.LOOKALIKE, Kind.CRASH))
+        not sighting.at_the_end
+        or any(seen(kind, _ENDING_LINES, to_the_end) for kind in (SignKind.LOOKALIKE, SignKind.CRASH))
         or any(
-            number not in later_signs and stream.shows(Kind.ERROR, number)
-            for number in range(finding.line_number + 1, len(stream.lines))
+            number not in later_signs and stream.shows(SignKind.ERROR, number)
+            for number in range(sighting.line_number + 1, len(stream.lines))
         )
     )
 
@@ -80,52 +80,53 @@ class _Stream:
         lowered = [line.lower() for line in self.lines]
         self._lowered, self._lowered_starts = "\n".join(lowered), _starts(lowered)
         self._holding: dict[str, list[int]] = {}
-        self._site_spans = {kind: self._search_site_patterns(kind) for kind in Kind}
+        self._site_spans = {kind: self._search_site_patterns(kind) for kind in SignKind}
 
-    def findings(self) -> list[Finding]:
-        found: dict[int, Finding] = {}
+    def sightings(self) -> list[Sighting]:
+        found: dict[int, Sighting] = {}
         ignored: dict[int, list[tuple[int, int]]] = {}
-        for kind in Kind:
+        for kind in SignKind:
             if kind in _MODIFIERS:
                 continue
             hits = 0
             for number in sorted(self._candidates(kind) - found.keys(), reverse=True):
                 for start, end in self._spans(kind, number):
                     if number not in ignored:
-                        ignored[number] = list(self._spans(Kind.IGNORE, number))
+                        ignored[number] = list(self._spans(SignKind.IGNORE, number))
                     if not any(left < end <= right for left, right in ignored[number]):
-                        found[number] = self._finding(kind, number, start)
+                        found[number] = self._sighting(kind, number, start)
                         hits += 1
                         break
                 if hits == _MOST_HITS:
                     break
         return [found[number] for number in sorted(found)]
 
-    def shows(self, kind: Kind, number: int) -> bool:
+    def shows(self, kind: SignKind, number: int) -> bool:
         return any(self._spans(kind, number))
 
-    def _finding(self, kind: Kind, number: int, position: int) -> Finding:
+    def _sighting(self, kind: SignKind, number: int, position: int) -> Sighting:
         evidence = excerpt(self.lines[number], position)
         at_the_end = len(self.lines) - 1 - number <= _ENDING_LINES
         if kind not in _SHORTAGES:
-            return Finding(kind, number, evidence, at_the_end=at_the_end)
-        if kind is Kind.MEMORY and self._in_gpu_code(number):
-            kind = Kind.GPU_MEMORY
+            return Sighting(kind, number, evidence, at_the_end=at_the_end)
+        if kind is SignKind.MEMORY and self._in_gpu_code(number):
+            kind = SignKind.GPU_MEMORY
         size = sizes.requested_bytes(self.lines[number])
         if size is None:
             stated = map(sizes.required_bytes, self.lines[number : number + _MESSAGE_LINES])
             size = next(filter(None, stated), None)
-        absurd = size is not None and sizes.is_absurd(size, on_gpu=kind is Kind.GPU_MEMORY)
-        return Finding(kind, number, evidence, self.shows(Kind.WARNING, number), absurd, size, at_the_end)
+        absurd = size is not None and sizes.is_absurd(size, on_gpu=kind is SignKind.GPU_MEMORY)
+        return Sighting(kind, number, evidence, self.shows(SignKind.WARNING, number), absurd, size, at_the_end)
 
     def _in_gpu_code(self, number: int) -> bool:
         """Whether the message around a line comes from GPU code. A mere warning may precede a fall back to the host."""
         message = range(max(0, number - _MESSAGE_LINES), min(len(self.lines), number + _MESSAGE_LINES + 1))
         return any(
-            self.shows(Kind.ON_GPU, near) and (near == number or not self.shows(Kind.WARNING, near)) for near in message
+            self.shows(SignKind.ON_GPU, near) and (near == number or not self.shows(SignKind.WARNING, near))
+            for near in message
         )
 
-    def _candidates(self, kind: Kind) -> set[int]:
+    def _candidates(self, kind: SignKind) -> set[int]:
         numbers = set(self._site_spans[kind])
         for pattern in self._signs.bundled[kind]:
             search = None
@@ -135,7 +136,7 @@ class _Stream:
                     numbers.add(number)
         return numbers
 
-    def _spans(self, kind: Kind, number: int) -> Iterator[tuple[int, int]]:
+    def _spans(self, kind: SignKind, number: int) -> Iterator[tuple[int, int]]:
         yield from self._site_spans[kind].get(number, ())
         line = self.lines[number]
         lowered = line.lower()
@@ -152,7 +153,7 @@ class _Stream:
                 offset = self._lowered_starts[numbers[-1] + 1]
         return self._holding[literal]
 
-    def _search_site_patterns(self, kind: Kind) -> dict[int, list[tuple[int, int]]]:
+    def _search_site_patterns(self, kind: SignKind) -> dict[int, list[tuple[int, int]]]:
         """One search of the whole text per pattern, so that its time limit applies once."""
         by_line: dict[int, list[tuple[int, int]]] = {}
         for pattern in self._signs.site[kind]:
