@@ -3,13 +3,14 @@
 import io
 import json
 import random
+import re
 from collections import Counter
 
 import pytest
 
 from tpv_oom.core.causes import Cause
 from tpv_oom.diagnosis import Failure, diagnose, load_signs, plain_tail, read_ends, read_output
-from tpv_oom.diagnosis.literals import required_literal
+from tpv_oom.diagnosis.literals import required_literals
 
 HEAP = 'Exception in thread "main" java.lang.OutOfMemoryError: Java heap space'
 CUDA = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 3.00 GiB. GPU 0 has a total capacity of 8 GiB"
@@ -373,15 +374,41 @@ def test_looking_for_the_literal_first_loses_no_match():
     lines = [line for _, text in CASES for line in text.splitlines()]
     for patterns in load_signs().bundled.values():
         for pattern in patterns:
-            assert all(pattern.literal in line.lower() for line in filter(pattern.compiled.search, lines))
+            for line in filter(pattern.compiled.search, lines):
+                assert any(literal in line.lower() for literal in pattern.literals)
 
 
 @pytest.mark.parametrize(
-    ("pattern", "literal"),
-    [("Out of (?:ram|swap space)", "out of "), ("colou?r", "colo"), (r"a\.bc\d+", "a.bc"), ("one|other", "")],
+    ("pattern", "literals"),
+    [
+        ("Out of (?:ram|swap space)", ("out of ",)),
+        ("colou?r", ("colo",)),
+        (r"a\.bc\d+", ("a.bc",)),
+        ("a (?:one|other)", ("one", "other")),
+        ("(?:maybe)?(?!never)so", ("so",)),
+    ],
 )
-def test_the_required_literal_is_the_longest_certain_text(pattern, literal):
-    assert required_literal(pattern) == literal
+def test_the_required_literals_are_the_longest_certain_texts(pattern, literals):
+    assert required_literals(pattern) == literals
+
+
+def test_every_match_of_a_random_pattern_holds_one_of_its_literals():
+    rng = random.Random(3)
+
+    def sequence(depth):
+        return "".join(atom(depth) + rng.choice(["", "", "", "?", "*", "+", "{0,2}", "+?"]) for _ in range(2))
+
+    def atom(depth):
+        if depth and rng.random() < 0.4:
+            branches = "|".join(sequence(depth - 1) for _ in range(rng.randint(1, 2)))
+            return rng.choice(["(", "(?:", "(?!", "(?="]) + branches + ")"
+        return rng.choice(["a", "ab", "bca", "[ab]", r"\w", "."])
+
+    for _ in range(500):
+        pattern = sequence(2)
+        texts = ["".join(rng.choices("abc", k=rng.randrange(7))) for _ in range(30)]
+        for text in filter(re.compile(pattern).search, texts):
+            assert any(literal in text for literal in required_literals(pattern)), (pattern, text)
 
 
 def test_the_reference_failures_meet_the_accuracy_goal(reference_data):

@@ -1,6 +1,7 @@
 """Why a job died: host memory, GPU memory, time or something else. Nothing here imports Galaxy or TPV.
 
-`text` cuts and cleans a stream, `sightings` marks its lines with the table in `signs.yml`, and `verdict` weighs them.
+`text` cuts and cleans a stream, `sightings` marks its lines with the table in `signs.yml`, `ending` drops what the job
+outlived, and `verdict` weighs the rest.
 """
 
 from tpv_oom.diagnosis.memory_regex import MemoryPattern, compile_memory_regex

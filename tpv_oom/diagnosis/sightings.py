@@ -1,10 +1,11 @@
-"""Mark the lines of one stream with the signs they show, and drop those that their context explains away."""
+"""Mark the lines of one stream with the signs they show."""
 
 from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate
 
 from tpv_oom.diagnosis import sizes
@@ -15,18 +16,20 @@ from tpv_oom.diagnosis.text import excerpt
 _PIECE_CHARS = 1000
 _OVERLAP_CHARS = 200
 # Lines this close are taken as one message.
-_MESSAGE_LINES = 3
+MESSAGE_LINES = 3
 # A job that printed more than this after a warning went on working; one that crashed this close was killed for that.
-_ENDING_LINES = 10
+ENDING_LINES = 10
 # Only the last signs can decide, and a flood of them must cost no more than a few.
 _MOST_HITS = 25
 
-_SHORTAGES = (SignKind.HOST_MEMORY, SignKind.GPU_MEMORY, SignKind.MEMORY)
-_MODIFIERS = (SignKind.IGNORE, SignKind.ON_GPU, SignKind.WARNING, SignKind.ERROR)
+SHORTAGES = (SignKind.HOST_MEMORY, SignKind.GPU_MEMORY, SignKind.MEMORY)
+_MODIFIERS = (SignKind.IGNORE, SignKind.ON_GPU, SignKind.WARNING, SignKind.RECOVERY, SignKind.PROGRESS)
 
 
 @dataclass(frozen=True)
 class Sighting:
+    """A sign, seen on one line."""
+
     kind: SignKind
     line_number: int
     evidence: str
@@ -38,40 +41,9 @@ class Sighting:
     """Little or nothing was printed after it."""
 
 
-def find(text: str, signs: Signs) -> list[Sighting]:
-    """What a cleaned stream shows, in the order of its lines."""
-    stream = _Stream(text, signs)
-    sightings = stream.sightings()
-    return [sighting for sighting in sightings if not _explained_away(sighting, sightings, stream)]
+class MarkedStream:
+    """A cleaned stream's lines, and the signs that they show."""
 
-
-def _explained_away(sighting: Sighting, sightings: list[Sighting], stream: _Stream) -> bool:
-    def seen(kind: SignKind, lines_before: int, lines_after: int) -> bool:
-        first, last = sighting.line_number - lines_before, sighting.line_number + lines_after
-        return any(other.kind is kind and first <= other.line_number <= last for other in sightings)
-
-    to_the_end = len(stream.lines) - 1 - sighting.line_number
-    if sighting.kind is SignKind.SIGKILL:
-        # Launchers kill the other workers once one has died of something else.
-        return any(seen(kind, _ENDING_LINES, _ENDING_LINES) for kind in (SignKind.LOOKALIKE, SignKind.CRASH))
-    if sighting.kind not in _SHORTAGES:
-        return False
-    if seen(SignKind.LOOKALIKE, _MESSAGE_LINES, to_the_end):
-        return True
-    if not sighting.tentative:
-        return False
-    later_signs = {other.line_number for other in sightings if other.kind in _SHORTAGES}
-    return (
-        not sighting.at_the_end
-        or any(seen(kind, _ENDING_LINES, to_the_end) for kind in (SignKind.LOOKALIKE, SignKind.CRASH))
-        or any(
-            number not in later_signs and stream.shows(SignKind.ERROR, number)
-            for number in range(sighting.line_number + 1, len(stream.lines))
-        )
-    )
-
-
-class _Stream:
     def __init__(self, text: str, signs: Signs) -> None:
         self._signs = signs
         self.lines = [piece for line in text.split("\n") if line.strip() for piece in _pieces(line.strip())]
@@ -83,6 +55,7 @@ class _Stream:
         self._site_spans = {kind: self._search_site_patterns(kind) for kind in SignKind}
 
     def sightings(self) -> list[Sighting]:
+        """Return the last sightings of each kind, in the order of their lines."""
         found: dict[int, Sighting] = {}
         ignored: dict[int, list[tuple[int, int]]] = {}
         for kind in SignKind:
@@ -93,7 +66,7 @@ class _Stream:
                 for start, end in self._spans(kind, number):
                     if number not in ignored:
                         ignored[number] = list(self._spans(SignKind.IGNORE, number))
-                    if not any(left < end <= right for left, right in ignored[number]):
+                    if kind is SignKind.ERROR or not any(left < end <= right for left, right in ignored[number]):
                         found[number] = self._sighting(kind, number, start)
                         hits += 1
                         break
@@ -102,25 +75,37 @@ class _Stream:
         return [found[number] for number in sorted(found)]
 
     def shows(self, kind: SignKind, number: int) -> bool:
+        """Return whether a line fits a kind, whatever else it fits."""
         return any(self._spans(kind, number))
+
+    def made_progress(self, after: int, before: int) -> bool:
+        """Return whether the job was seen at work between two lines."""
+        return any(after < number < before for number in self._progress)
+
+    @cached_property
+    def _progress(self) -> set[int]:
+        return {number for number in self._candidates(SignKind.PROGRESS) if not self.shows(SignKind.ERROR, number)}
 
     def _sighting(self, kind: SignKind, number: int, position: int) -> Sighting:
         evidence = excerpt(self.lines[number], position)
-        at_the_end = len(self.lines) - 1 - number <= _ENDING_LINES
-        if kind not in _SHORTAGES:
+        at_the_end = len(self.lines) - 1 - number <= ENDING_LINES
+        if kind not in SHORTAGES:
             return Sighting(kind, number, evidence, at_the_end=at_the_end)
         if kind is SignKind.MEMORY and self._in_gpu_code(number):
             kind = SignKind.GPU_MEMORY
-        size = sizes.requested_bytes(self.lines[number])
-        if size is None:
-            stated = map(sizes.required_bytes, self.lines[number : number + _MESSAGE_LINES])
-            size = next(filter(None, stated), None)
+        following = range(number + 1, min(len(self.lines), number + MESSAGE_LINES + 1))
+        preceding = reversed(range(max(0, number - MESSAGE_LINES), number))
+        neighbours = [self.lines[near] for near in (*following, *preceding)]
+        size = sizes.stated_bytes(self.lines[number], neighbours)
+        tentative = self.shows(SignKind.WARNING, number) or any(
+            self.shows(SignKind.RECOVERY, near) for near in (number, *following)
+        )
         absurd = size is not None and sizes.is_absurd(size, on_gpu=kind is SignKind.GPU_MEMORY)
-        return Sighting(kind, number, evidence, self.shows(SignKind.WARNING, number), absurd, size, at_the_end)
+        return Sighting(kind, number, evidence, tentative, absurd, size, at_the_end)
 
     def _in_gpu_code(self, number: int) -> bool:
-        """Whether the message around a line comes from GPU code. A mere warning may precede a fall back to the host."""
-        message = range(max(0, number - _MESSAGE_LINES), min(len(self.lines), number + _MESSAGE_LINES + 1))
+        """Return whether the message around a line comes from GPU code. A warning may precede a move to the host."""
+        message = range(max(0, number - MESSAGE_LINES), min(len(self.lines), number + MESSAGE_LINES + 1))
         return any(
             self.shows(SignKind.ON_GPU, near) and (near == number or not self.shows(SignKind.WARNING, near))
             for near in message
@@ -129,11 +114,8 @@ class _Stream:
     def _candidates(self, kind: SignKind) -> set[int]:
         numbers = set(self._site_spans[kind])
         for pattern in self._signs.bundled[kind]:
-            search = None
-            for number in self._lines_holding(pattern.literal):
-                search = search or pattern.compiled.search
-                if number not in numbers and search(self.lines[number]):
-                    numbers.add(number)
+            holding = set().union(*map(self._lines_holding, pattern.literals))
+            numbers.update([number for number in holding - numbers if pattern.compiled.search(self.lines[number])])
         return numbers
 
     def _spans(self, kind: SignKind, number: int) -> Iterator[tuple[int, int]]:
@@ -141,7 +123,7 @@ class _Stream:
         line = self.lines[number]
         lowered = line.lower()
         for pattern in self._signs.bundled[kind]:
-            if pattern.literal in lowered:
+            if any(map(lowered.__contains__, pattern.literals)):
                 yield from (match.span() for match in pattern.compiled.finditer(line))
 
     def _lines_holding(self, literal: str) -> list[int]:

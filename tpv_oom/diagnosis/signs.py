@@ -14,7 +14,7 @@ import yaml
 
 from tpv_oom.core.errors import InputError
 from tpv_oom.core.yaml_limits import require_within_limits
-from tpv_oom.diagnosis.literals import required_literal
+from tpv_oom.diagnosis.literals import required_literals
 from tpv_oom.diagnosis.memory_regex import MemoryPattern, compile_site_pattern
 
 BUNDLED_TABLE = Path(__file__).with_name("signs.yml")
@@ -27,6 +27,7 @@ class SignKind(str, Enum):
     """The table's columns; `signs.yml` explains them. A line that fits several takes the first."""
 
     IGNORE = "ignore"
+    RESTART = "restart"
     MEMORY_KILL = "memory_kill"
     WALLTIME = "walltime"
     CANCELLED = "cancelled"
@@ -37,17 +38,20 @@ class SignKind(str, Enum):
     STOPPED = "stopped"
     SIGKILL = "sigkill"
     CRASH = "crash"
+    UNRELATED = "unrelated"
+    ERROR = "error"
     ON_GPU = "on_gpu"
     WARNING = "warning"
-    ERROR = "error"
+    RECOVERY = "recovery"
+    PROGRESS = "progress"
 
 
 @dataclass(frozen=True)
 class BundledPattern:
-    """Tested to be quick, so it needs no time limit; compiled only when a log first holds its literal."""
+    """A pattern of the bundled table. It has no time limit, and is compiled when a log first holds a literal."""
 
     pattern: str
-    literal: str
+    literals: tuple[str, ...]
 
     @cached_property
     def compiled(self) -> re.Pattern[str]:
@@ -56,6 +60,8 @@ class BundledPattern:
 
 @dataclass(frozen=True)
 class Signs:
+    """The bundled patterns and a site's own, by kind."""
+
     bundled: dict[SignKind, list[BundledPattern]]
     site: dict[SignKind, list[MemoryPattern]]
 
@@ -80,7 +86,7 @@ def load_signs(extra_files: Sequence[str | Path] = ()) -> Signs:
 def _bundled() -> dict[SignKind, list[BundledPattern]]:
     table: dict[SignKind, list[BundledPattern]] = {kind: [] for kind in SignKind}
     for _, kind, pattern in _cells(BUNDLED_TABLE):
-        table[kind].append(BundledPattern(pattern, required_literal(pattern)))
+        table[kind].append(BundledPattern(pattern, required_literals(pattern)))
     return table
 
 

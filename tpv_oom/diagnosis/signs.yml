@@ -3,6 +3,7 @@
 # One row per program. Under it, regular expressions by kind; they ignore case and are matched against single lines.
 # A line that fits several kinds takes the first of these:
 #
+#   restart       the scheduler ran the job again; cancels every sign before it
 #   memory_kill   the scheduler, container runtime or kernel killed the job for host memory
 #   walltime      the scheduler killed the job at its time limit
 #   cancelled     someone cancelled, preempted or evicted the job; cancels every sign but those two
@@ -13,21 +14,24 @@
 #   stopped       a process was ended on purpose, which explains a SIGKILL
 #   sigkill       a process got SIGKILL; taken for memory if nothing else explains it
 #   crash         a fault that may follow a shortage, but alone is no sign of one
+#   unrelated     an error with a cause of its own, such as bad input; cancels a shortage that the job outlived
+#   error         any other error; cancels an earlier warning
 #
-# Four more kinds qualify those:
+# Five more kinds qualify those:
 #
 #   ignore        a sign that ends inside this text does not count: advice, source code, names of files and options
 #   on_gpu        the failure is in GPU code: a `memory` sign within three lines counts as `gpu_memory`
 #   warning       a memory sign on this line is a warning or a guess, and counts only if the job then just died
-#   error         some other fatal error, which shows that an earlier warning was not the cause
+#   recovery      the program went another way: a memory sign here or up to three lines before is a warning
+#   progress      the job was at work, and so had outlived any shortage before this line
 #
-# In this file, keep some plain text outside all groups where you can: only lines that hold it are then searched.
+# In this file, give each pattern, or each branch of one group, some plain text: only lines that hold it are then searched.
 
 # ---- Wordings that any program may use
 
 Any program:
   memory:
-    - 'out[ -]of[ -](?:(?:host|system|main|physical|virtual|heap|free|available|usable|cpu|dynamic|working) )?memory'
+    - 'out[ -]of[ -](?:(?:the|host|system|main|physical|virtual|heap|free|available|usable|cpu|dynamic|working) )?memory'
     - 'out of (?:ram|mem|swap space|heap(?: space)?)\b'
     - 'out_of_(?:host_|cpu_)?mem(?:ory)?\b'
     - 'outof(?:host)?memory'
@@ -37,7 +41,7 @@ Any program:
     - '(?:not enough|insuf\w{3,7}) (?:java )?heap'
     - '\binsuf\w{3,7} (?:memory|ram)\b'
     - '\bno (?:free )?memory(?: (?:left|available|for|to)\b|[.!]*$)'
-    - '(?:can.?not|can.t|could ?not|couldn.t|unable to|not able to|fail(?:ed|ure|s)? to|error(?: while| in| when)?:?|failed(?: while| when| in)?|problems?) (?:re-?|pre-?|m|c)?alloc(?:ate|ating)?\b'
+    - '(?:can.?not|can.t|could ?not|couldn.t|unable to|not able to|fail(?:ed|ure|s)?(?: attempt)? to|error(?: while| in| when)?:?|failed(?: while| when| in)?|problems?) (?:re-?|pre-?|m|c)?alloc(?:ated?|ating)?\b'
     - '(?:can.?not|can.t|could ?not|couldn.t|unable to|failed to) (?:get|obtain|acquire|reserve|commit|grow|secure) (?:[\w.]+ ){0,4}memory(?! (?:info|usage|stat|size|limit|prop))'
     - '(?:memory|mem|heap|buffer|array|matrix|vector|storage|space|workspace)[ _-]?(?:re-?)?alloc(?:ation)?[ _]?(?:has |request )?(?:fail|error|problem|exception|unsuccessful)'
     - '(?:fail(?:ed|ure)|error)(?: in| during| on| with| of)? (?:dynamic )?memory (?:re-?)?alloc'
@@ -54,21 +58,30 @@ Any program:
     - '(?:needs?|requires?|required|with) more (?:main |physical |system )?memory'
     - '(?:needs?|requires?) more ram\b'
     - 'more memory (?:is (?:needed|required)|than (?:is |was )?(?:available|allowed))'
-    - '(?:too (?:large|big) (?:to fit )?(?:for|in|into)|(?:not|n.t) fit in(?:to)?) (?:the )?(?:available |main )?memory'
+    - '(?:too (?:large|big) (?:to fit )?(?:for|in|into)|(?:not|n.t) fit in(?:to)?) (?:the )?(?:available |main )?(?:memory|ram\b)'
     - '(?:needs?|requires?|required|needed)\b.{0,50}(?:memory|\bram\b).{0,60}\bonly .{0,30}(?:available|free)'
     - '(?:error|fatal)\b.{0,80}(?:increase|raise) (?:the |your )?(?:amount of |available |max\w* )?memory'
     - '\b(?-i:OOM)\b(?: error| while| when| during|:|!|[.]?$)'
     - '(?:due to|because of|killed by|encountered|caught) (?:an? |the )?oom\b'
     - 'oom[ _-]?kill(?:er)?\b'
     - 'used more (?:than the maximum allowed memory|memory than)'
+    - '(?:needs?|requires?) more than .{1,20} (?:main |of )?(?:memory|ram)\b'
+    - '\b(?:memory|ram) (?:available |size )?is (?:too (?:low|small)|below (?:the )?(?:minimum|required))'
+    - '(?:required|requested|needed|estimated) (?:\w+ )?(?:memory|ram)\b.{0,60}\b(?:exceeds?|(?:larger|greater|more|higher) than)\b'
+    - 'too (?:large|big) to (?:be )?allocate'
+    - '(?:uses?|using|used|needs?|requires?|consum\w+) too much (?:memory|ram)\b'
+    - '\b(?:ran|run|running|runs) (?:too |critically )?low on (?:memory|ram)\b'
+    - '\bmemory (?:overflow|over-?limit)\b'
+    - '\bmemory error\b(?<!shared memory error)(?<!ecc memory error)(?! detector)'
+    - '\bmemory (?:\w+ )?not allocated'
   gpu_memory:
     # Not the "gpu" in a node's or an environment's name.
-    - '(?:\b(?:gpu|cuda|hip|rocm|opencl|xpu|vram|vulkan|sycl)(?![-_]?(?:node|\d\d\b)|[\w.-]{0,20}/(?:bin|lib)\b)|(?-i:\bcu[A-Z])|\.cuh?\b).{0,120}out[ _-]of[ _-]memory'
+    - '(?:\b(?:gpu|cuda|hip|rocm|opencl|xpu|vram|vulkan|sycl)(?![-_]?(?:node|\d\d\b)|[\w.-]{0,20}/(?:bin|lib)\b)|(?-i:\bcu[A-Z])|\.cuh?\b).{0,120}out[ _-]of[ _-](?:the )?memory'
     - 'out[ _-]of[ _-]memory.{0,120}(?:\b(?:gpus?|cuda|vram|opencl|(?:on|of) (?:the )?device)\b|\.cuh?\b)'
     - 'out[ _]?of[ _]?(?:gpu|cuda|device|video|graphics?|accelerator)[ _]?(?:\w+ )?(?:mem|heap)'
     - '(?:not enough|n.t enough|insufficient|lack of|too little|(?:not|n.t) have (?:enough|sufficient)|more|fit in(?:to)?|exceed\w*) (?:\w+ ){0,2}(?:gpu|cuda|device|video|graphics?)[ _]mem'
     - '(?:not enough|insufficient|out of|have enough|allocate|fit in(?:to)?) (?:\w+ ){0,2}vram'
-    - '(?:not enough|insufficient|have enough|no available) (?:\w+ )?memory.{0,40}\b(?:gpus?|cuda|on (?:the )?device|card|accelerator)\b'
+    - '(?:not enough|insufficient|have enough|no available) (?:\w+ )?memory[^?]{0,40}\b(?:gpus?|cuda|on (?:the )?device|card|accelerator)\b'
     - '\b(?:gpu|cuda|device)\b.{0,40}(?:not enough|insufficient|have enough|have sufficient) (?:\w+ )?memory'
     - '(?:can.?not|can.t|could ?not|couldn.t|unable to|fail(?:ed|ure)? to|error) (?:re-?|m)?alloc.{0,80}\b(?:gpu\d*|cuda\d*|rocm\d*|opencl|(?:on|from) (?:the )?device|device (?:memory|buffer)|graphics card)\b'
     - '\b(?:gpu|cuda|opencl)\b.{0,40}(?:can.?not|could ?not|unable to|failed to) allocate'
@@ -89,18 +102,31 @@ Any program:
     - '(?:gpu|cuda|device)_?bad_?alloc'
     # A GPU class or function says that it could not allocate.
     - '(?-i:Cuda|Gpu|DeviceMem)(?!\w{0,40}(?:host|pinned))\w{1,40}(?:\(\))?:? (?:(?:memory )?alloc\w* fail|(?:fail\w*|unable) to alloc)'
+    - 'less than .{1,20} (?:gpu|device) memory (?:is )?(?:available|free)'
+    - '(?:can.?not|could ?not|unable to|failed to) (?:get|obtain|acquire|reserve|grow) .{0,40}\b(?:gpu|device|cuda) memory(?! (?:info|usage|stat|size|limit|prop))'
+    - '\b(?:gpu|device|video) memory\b.{0,60}\b(?:exceeds?|(?:larger|greater|more) than) .{0,30}(?:available|free|capacity)'
+    - '\bvram\b.{0,20}(?:exhausted|insufficient|is full|not enough)'
   on_gpu:
     - '\.cuh?(?::|\(|,? (?:at )?line:? | )\d'
     - '^(?:error|fatal)\b.{0,120}\b(?:cuda|cu|gpu|hip|opencl)[_-][\w-]{1,40}\.(?:c|cc|cpp|h|hpp)[:(]\d'
     - '^(?:in:|at|error|fatal)(?!\w).{0,200}/(?:cuda|hip|opencl|sycl)/[\w/.-]{1,80}\.(?:c|cpp|h|hpp)\b'
     - '\b(?:gpu|cuda|hip|opencl)[ -](?:function|kernel|call|api call) (?:fail|error)'
     - '(?:error|assert|exception|what\(\)|instance of).{0,120}\b(?:gpu|cuda|hip)::'
+    # The place of the error is in GPU source, or in a GPU library's Python.
+    - '(?:memory|alloc).{0,40} (?:in|at) \S{0,200}(?:cuda|gpu|opencl)[\w-]{0,40}(?:/[\w-]{1,40})?\.(?:c|cc|cpp|cxx|h|hpp)\b'
+    - '^File "[^"]{0,200}\b(?:cupyx?|pycuda|pyopencl|cudf|cuml|rmm|cuda|gputools|pyclesperanto\w*)/[\w/]{1,80}\.pyx?"'
+    - '\b(?:cuda|hip|opencl|gpu) ?(?:runtime |driver )?(?:error|assert|failure)\b'
+    - '\b(?:cudnn|cublas|cusolver|cusparse)_status_'
+    - '\bcufft_\w{1,20}(?:error|failed)'
   lookalike:
     - '(?:can.?not|can.t|could ?not|couldn.t|unable to|failed to|error) allocat(?:e|ing) (?:an? |new |the |necessary )?(?:pty|tty|pseudo|port|ip\b|address|inode|nodes?\b|resources|licen[sc]e|colou?r|disk|file desc)'
     - '\balloc\w* (?:of |size )?\(?-\d{4,}'
     - 'when allocating 0(?:\.? |\.?$)(?![kmgt]i?b)'
     - '\b18446744\d{12}\b.{0,40}(?:bytes|alloc|memory)'
     - '(?:alloc|memory).{0,60}\b18446744\d{12}\b'
+    # The system gave another reason than a lack of memory.
+    - '(?:alloc|mmap|memory).{0,100}(?:: |\()(?:invalid argument|permission denied|operation not (?:permitted|supported)|function not implemented|no such device|bad file descriptor|read-only file system)'
+    - '(?:can.?not|can.t|could ?not|couldn.t|unable to|failed to) allocate (?:an? |new |the |any )?(?:free )?(?:socket|semaphore|thread\b(?! (?:buffer|mem|data|local))|channel|session|console|loop|job\b|slot|shard|cpus\b|subnet|[ug]?id\b)'
   warning:
     - '\bwarn(?:ing)?\b'
     - 'warning:'
@@ -117,7 +143,12 @@ Any program:
     - '\bskipping (?:this )?batch'
     - '\b(?:will|would) (?:\w+ ){0,2}run out of '
     - '\b(?:perhaps|maybe|possibly|possible|(?:may|might|could) (?:be|have|indicate|mean)|can (?:be caused|happen|occur))\b.{0,80}(?:mem|\boom)'
-    - 'memory\)?\?'
+    - 'memory\)?\?\W*$'
+    - 'memory\? (?:try|use|reduce|consider|please|increase|if)\b'
+    - '\b(?:may|might) not (?:have|be) (?:enough|sufficient|able to)'
+    - '\b(?:usually|often|typically|commonly|sometimes) (?:\w+ )?(?:caused|due|means|indicates|happens|occurs|because)\b.{0,80}(?:mem|\boom|\bram\b)'
+    - '(?:^|\[|\d )(?-i:WARN|W)(?:\]| \[|:)'
+    - '\b(?:non-?fatal|ignored|ignoring|harmless)\b'
   ignore:
     - '\bif (?:you|your|it|this|the|there|a|an|not|out)\b[^.:;]{0,100}(?:memory(?: ?errors?)?|\bram\b|\boom\b|bad_alloc|killed)[^:]{0,160}'
     - '\b(?:to (?:avoid|prevent)|in case of|avoids?|prevents?|risk of|without)\b[^.:;]{0,50}(?:memory(?:error)?|\boom\b)'
@@ -130,6 +161,12 @@ Any program:
     - '(?:memory(?:_?error)?|oom(?:[_-]?kill\w*)?|bad_alloc)[\w-]{0,40}(?:\.(?!runtime|init|new)[a-z]{1,6}\b(?![.(])|\.\w+\.gz|/\w)'
     - '(?:memory(?:error)?|oom_?-?kill\w*)["'']? ?[=:] ?(?:false|0|no|none)\b[,;}]?(?: *$|(?<=[,;}])| \w+[=:])'
     - '(?:no such file|not found|does not exist|(?:cannot|could not|failed to) open).{0,40}["''][^"'']{1,200}["'']'
+    # A guess, put before whatever error was caught.
+    - 'memory\? (?!try|use|reduce|consider|please|increase|if)(?=\S)'
+    # A setting, and a command that the shell echoes.
+    - '(?-i:[a-z]_(?:out_of_memory|oom)\w{0,40}|out_of_memory_\w{1,40})["'']? ?[=:]'
+    - '^\+{1,4} (?:grep|egrep|trap|export|case|\[\[?) .*'
+    - '\b(?:make sure|ensure|check) (?:that )?[^.:;]{0,60}\bnot\b[^.:;]{0,30}memory'
   error:
     - 'error'
     - 'exception'
@@ -140,6 +177,34 @@ Any program:
     - '\binvalid\b'
     - '\bpanic'
     - '^\[E::'
+    - 'terminate called'
+    - '\bassert'
+    - '(?:can.?not|can.t|could ?not|couldn.t|unable to|failed to) (?:open|find|parse|connect)'
+    - '^usage:'
+  recovery:
+    - '^(?!.*\b(?:try|consider|please|you|if|no|not|without)\b).{0,200}\b(?:fall(?:ing|s)|fell) ?back (?:to|on)\b'
+    - '^(?!.*\b(?:try|consider|please|you|if)\b).{0,200}\b(?:switch|revert)(?:ing|ed) to\b'
+    - '^(?!.*\b(?:try|consider|please|you|if)\b).{0,200}\b(?:using|running on|will use) .{1,40} instead\b'
+    - '^(?!.*\b(?:consider|please|you|if)\b).{0,200}\b(?:retrying|trying again) (?:with|on|using|in \w+ mode)\b'
+    - '\bcontinuing (?:with|without|anyway|on)\b'
+  progress:
+    - '\b(?:completed|finished|loaded|built|written|created) successfully'
+    - '\bsuccessfully (?:completed|finished|loaded|built|wrote|created)'
+    - '\b(?:processed|loaded|wrote|aligned|mapped|parsed|read) \d'
+    - '\b(?:epoch|iteration|step|chunk|batch|sample|round) \d+\b.{0,80}\b(?:done|complete|finished|loss|processed)'
+    - '\b(?:epoch|step|processing \w+) \d+ ?(?:/|of) ?\d'
+    - '\d%(?:\|| done| complete)'
+    - '(?:\.\.\. ?|^)done\b'
+  unrelated:
+    # A shortage leaves files missing, empty or cut short, so errors about those are not here.
+    - '(?:error|fatal|exception)\b.{0,120}\b(?:unrecogni[sz]ed|unknown|invalid|unsupported|illegal|missing required) (?:command.line )?(?:option|argument|parameter|flag|character|column|chromosome|contig|sample|format|value|model)s?\b(?<!: invalid argument)'
+    - '(?:error|fatal|exception)\b.{0,120}\b(?:duplicated? |not sorted|unsorted|(?:must|should) (?:be|have|contain) |(?:do|does) not match|incompatible|not (?:found|present) in )'
+    - ': command not found'
+    - 'undefined symbol'
+    - 'symbol (?:not found|lookup error)'
+    - 'version .{1,30} not found \(required by'
+    - 'cannot open shared object file: no such'
+    - 'certificate.verify.failed'
 
 Limits other than memory:
   lookalike:
@@ -159,11 +224,22 @@ Limits other than memory:
     - '\bshm(?:get|at|_open)\b.{0,60}(?:fail|error|cannot)'
     - '(?:fail|error).{0,60}\bshm(?:get|at|_open)\b'
     - 'shared memory error'
-    - '(?:memlock|locked memory|\bmlock|ibv_reg_mr|ibv_create_[cq][qp]).{0,80}(?:fail|cannot|too low|insufficient)'
+    - '(?:memlock|locked memory|\bmlock(?:all)?\b|ibv_reg_mr|ibv_create_[cq][qp]).{0,80}(?:fail|cannot|too low|insufficient)'
     - 'in static TLS block'
     - 'stack ?overflow(?!\.com)'
     - 'stack (?:size |space )?(?:exhausted|exceeded|limit exceeded)'
     - 'out of stack'
+    # LMDB maps its largest possible size as address space, however little it holds.
+    - 'mdb_env_(?:open|set_mapsize)'
+    - 'MDB_MAP_FULL'
+    - '(?:fail|unable|cannot|could not).{0,60}(?:register|pin|lock) (?:\w+ )?memory(?: region| buffer|[.:]|$)'
+    - 'ibv_\w{1,30}.{0,60}cannot allocate memory'
+    - '(?:/dev/shm|inotify|sem_open|SemLock).{0,80}(?:cannot allocate|no space|too small|not enough|insufficient)'
+    - 'no space left in /dev/shm'
+    - 'argument list too long'
+  ignore:
+    # Programs ask for huge pages first, and take ordinary ones if there are none.
+    - '^.{0,200}\b(?:huge|large)[ _-]?(?:pages?|tlb)\b.*'
 
 # ---- Languages and runtimes
 
@@ -182,6 +258,14 @@ C and the system allocators:
     - 'cannot map zero-fill pages'
     - 'paging file is too small'
     - 'AddressSanitizer: (?:out-of-memory|hard rss limit)'
+    # ENOMEM in glibc's translations.
+    - 'ne peut allouer de la m'
+    - 'nicht genügend hauptspeicher'
+    - 'no se (?:pudo|puede) asignar memoria'
+    - 'impossibile allocare memoria'
+    - 'невозможно выделить память'
+    - '无法分配(?:内存|大小为)'
+    - 'failed to mmap memory'
   crash:
     - 'segmentation (?:fault|violation)'
     - 'segfault'
@@ -222,6 +306,8 @@ JVM:
     - 'cannot reserve \d+ bytes of direct buffer'
     - 'too small (?:initial|maximum) heap'
     - 'GC triggered before VM initialization completed'
+    - 'commit_memory\(.{0,80}failed'
+    - 'could not allocate (?:metaspace|compressed class space)'
   lookalike:
     - 'requested array size exceeds VM limit'
     - 'required (?:array )?(?:length|size) .{0,40}too large'
@@ -237,6 +323,11 @@ JVM:
     - '^# +This process has exceeded the maximum number of memory mappings.*'
     # A stack frame names code, not a fault.
     - '^at [\w.$/<>]+\([\w.: ]*\)$'
+    # A line of the garbage collector's log, here and in Node.
+    - '\bms\b.{0,120}allocation failure'
+  unrelated:
+    - 'java\.lang\.(?:IllegalArgument|NumberFormat|ClassNotFound|ClassCast)Exception'
+    - 'UnsupportedClassVersionError'
 
 Python and NumPy:
   host_memory:
@@ -254,6 +345,7 @@ Python and NumPy:
     - 'process (?:in the process pool was )?terminated abruptly'
     - 'background workers died'
     - 'worker.{0,80}exceeded \d+% memory budget'
+    - '\bKilledWorker\b'
   lookalike:
     - 'maximum recursion depth exceeded'
     - 'array is too big'
@@ -269,6 +361,12 @@ Python and NumPy:
     - 'no attribute .\w*MemoryError'
     - 'cannot import name .\w*MemoryError'
     - 'a segmentation fault while calling the function or by an excessive memory usage'
+    - '^File ".{1,400}", line \d+, in \S+$'
+    - '^(?:print|warnings\.warn|(?:self\.)?_?log\w*\.\w+)\(.*'
+    - '["''][^"'']{1,80}["''] (?:not )?in (?:str\(|e\b|msg|message|err)'
+  unrelated:
+    - '^(?-i:(?:Key|Value|Type|Name|Syntax|Indentation|ModuleNotFound|ZeroDivision|UnicodeDecode|NotImplemented|Permission)Error): (?!.*(?:NoneType|empty|no objects|: ''''$|got 0|closed file))'
+    - '^ImportError: (?:cannot import|no module)'
 
 R:
   memory:
@@ -284,12 +382,20 @@ R:
     # A worker that raises an error reports it; one that vanishes was most often killed.
     - '(?:scheduled cores?|parallel (?:function calls?|jobs?)) .{0,200}did not deliver '
     - 'error in unserialize\((?:node\$con|socklist)'
+    - 'post-mortem diagnostic: no process exists'
+    - 'worker is no longer alive'
+    - '.bplapply. receive data failed'
   lookalike:
     - 'C stack usage .{0,30}too close to the limit'
     - 'evaluation nested too deeply'
     - 'long vectors not supported'
     - 'negative length vectors'
     - 'cholmod error .problem too large'
+  unrelated:
+    - 'there is no package called'
+    - 'could not find function'
+    - 'undefined columns selected'
+    - 'unused arguments? \('
 
 Perl, Ruby and PHP:
   memory:
@@ -357,6 +463,10 @@ Databases and numerical libraries:
     - 'malloc fails for'
     - 'MPI_ERR_NO_MEM'
     - 'MUMPS.{0,60}INFOG?\(1\) ?= *-(?:5|7|13)\b'
+    - 'PETSC ERROR: memory requested'
+    - 'op\. sys\. refuses to provide memory'
+    - 'please increase MaxCore'
+    - '\bma_(?:push|alloc)\w{0,10}:? .{0,40}(?:fail|not enough)'
   lookalike:
     - 'tried to allocate too many memory regions'
     - 'invalid memory alloc request size'
@@ -375,7 +485,9 @@ Shell and wrappers:
     - '\bSIGKILL\b'
     - '(?:exit(?:ed)?|return(?:ed)?|err(?:or)?|status|\bret|\brc)[ _-]?(?:with )?(?:exit |error |non-zero )?(?:code|status|value|state)?(?: of| was| is)?[ :=(''"`]*(?:137|-9|35072)\b(?!\.\d| (?:reads|seq|rec|line|row|res|hit))'
     - 'died with ret[ :=(]+9\b'
-    - '\d+ (?:Getötet|Processus arrêté|Terminado \(killed\))'
+    - '\d+ Terminado \(killed\)'
+    - '(?:已杀死|Убито|強制終了|Ucciso|Getötet|Processus arrêté)(?:$|\s)'
+    - 'killed signal terminated program'
   walltime:
     - 'CPU ?time limit exceeded'
     - '\bSIGXCPU\b'
@@ -445,16 +557,21 @@ PBS and Torque:
     - 'job exceeded (?:its|a) (?:wall|cpu) ?time'
   cancelled:
     - 'job deleted at request of'
+    - 'job killed: (?:ncpus|spool|file|mppe)\b.{0,60}exceeded'
+  lookalike:
+    - '^qsub: .{0,120}mem'
 
 LSF:
   memory_kill:
     - 'TERM_(?:MEMLIMIT|SWAP)\b'
     - 'LSF (?:memory|swap) usage limit'
   walltime:
-    - 'TERM_(?:RUNLIMIT|CPULIMIT)\b'
+    - 'TERM_(?:RUNLIMIT|CPULIMIT|DEADLINE)\b'
     - 'LSF (?:run time|CPU usage) limit'
   cancelled:
-    - '\bTERM_(?:OWNER|ADMIN|PREEMPT|FORCE_\w+|REQUEUE_\w+|PROCESSLIMIT|THREADLIMIT|WINDOW)\b'
+    - '\bTERM_(?:OWNER|ADMIN|PREEMPT|FORCE_\w+|REQUEUE_\w+|PROCESSLIMIT|THREADLIMIT|WINDOW|LOAD|CHKPNT|BUCKET_KILL|ZOMBIE)\b'
+  lookalike:
+    - 'job not submitted'
 
 Grid Engine:
   memory_kill:
@@ -466,6 +583,7 @@ Grid Engine:
     - 'enforced h_rt limit'
   cancelled:
     - 'has (?:deleted|registered the) job \d'
+    - 'exceeds (?:job|task) (?:hard|soft) limit "?[hs]_fsize'
 
 HTCondor:
   memory_kill:
@@ -473,17 +591,33 @@ HTCondor:
     - 'put on hold by SYSTEM_PERIODIC_HOLD due to memory'
     - 'memory usage exceeded request_?memory'
     - 'job has encountered an out-of-memory event'
-    - 'MemoryUsage ?> ?RequestMemory.{0,80}TRUE'
+    - '\b(?:MemoryUsage|ResidentSetSize)\w*[ /*\d.()]{0,20}>.{0,200}\bTRUE'
+    - '^Code 34 Subcode 102\b'
+    - 'job was OOM killed'
   walltime:
     - 'exceeded allowed (?:job|execute) duration'
+    - '^Code 4[67] Subcode \d'
+    - '(?:RemoteWallClockTime|JobCurrentStart\w*Date)[ /*\d.()]{0,20}>.{0,200}evaluated to TRUE'
   cancelled:
     - 'job was evicted'
     - 'via condor_rm'
+    - 'via condor_hold'
+    # Held by hand, or for cores or disk.
+    - '^Code (?:1 Subcode \d|\d+ Subcode 10[134]\b)'
+    - 'job has exceeded allocated disk'
+    - 'usage exceeded (?:request_(?:disk|cpus)|allocated disk)'
+    - 'DiskUsage.{0,200}evaluated to TRUE'
+  restart:
+    - '^001 \([\d.]+\) .{0,40}Job executing on host'
+    - '^013 \([\d.]+\) .{0,40}Job was released'
+  ignore:
+    # A policy that also tests the disk does not say which test was true.
+    - '(?<=expression '')(?=.*DiskUsage)(?=.*(?:MemoryUsage|ResidentSetSize)).*'
 
 Kubernetes and container runtimes:
   memory_kill:
     - 'container killed due to memory'
-    - 'node was low on resource: memory'
+    - 'node was low on resource: \[?(?:allocatable)?memory'
     - 'container.{0,80}(?:running beyond|for exceeding) (?:physical |virtual )?memory limits'
   walltime:
     - 'active (?:on the node )?longer than (?:the )?specified deadline'
@@ -493,12 +627,18 @@ Kubernetes and container runtimes:
     - 'liveness probe'
     - '\bpreempt(?:ed|ing)\b'
   cancelled:
-    - 'node was low on resource: (?:ephemeral|pids|inodes)'
+    - 'node was low on resource: \[?(?:ephemeral|pids|inodes|disk|nodefs|imagefs)'
     - 'ephemeral local storage usage exceeds'
     - 'preempted (?:by|in order to admit) .{0,40}\bpod\b'
     - 'imminent node shutdown'
     - 'host EC2 .{0,40}terminated'
     - 'spot (?:instance )?interruption'
+    - 'exceeded its local ephemeral storage limit'
+    - 'usage of EmptyDir volume .{0,80}exceeds'
+    # The pod never ran, and a larger one would fit even less.
+    - 'node had condition: \['
+    - 'nodes are available: .{0,200}insufficient'
+    - 'node didn.t have enough resource'
 
 Other schedulers and workflow engines:
   walltime:
@@ -539,6 +679,10 @@ CUDA:
     - 'failed to allocate .{0,120}memory space .{0,10}(?:cuda|hip|sycl)'
     - 'NCudaLib::TOutOfMemoryError'
     - 'cudaSuccess.? failed in .{0,80}(?:alloc|DeviceMemory)'
+    # Creating a handle does little but allocate on the device.
+    - 'could not create cudnn handle: CUDNN_STATUS_INTERNAL_ERROR'
+    - 'cufft ?(?:error|result)(?: code)?[ :=(#]+2\b'
+    - '\(error-code 2\)'
   on_gpu:
     - 'an illegal memory access was encountered'
     # The source line that a traceback quotes.
@@ -547,6 +691,9 @@ CUDA:
     - 'too many resources requested for launch'
     - '(?:cuda|hip)\w*(?:malloc|alloc).{0,100}(?:driver version is insufficient|no cuda-capable|invalid (?:argument|device)|illegal|initialization error|unknown error|not ?supported)'
     - 'out of resource: shared memory'
+    - 'no kernel image is available'
+    - 'driver version is insufficient'
+    - 'loaded runtime cudnn library'
   crash:
     - 'illegal memory access'
     - 'device-side assert'
@@ -589,6 +736,7 @@ TensorFlow, JAX and XLA:
     - 'ran out of memory in memory space (?:hbm|vmem)'
     - 'dst tensor is not initialized'
     - '(?:xla|jax)RuntimeError: (?:internal|unknown): .{0,60}failed to allocate'
+    - 'allocator \(GPU_\d+_bfc\) ran out of memory'
   warning:
     - '(?:^|: )(?-i:W) (?:tensorflow|external)/(?!.*OP_REQUIRES)'
     - '^(?-i:W)\d{4} (?!.*OP_REQUIRES)'
@@ -598,6 +746,10 @@ TensorFlow, JAX and XLA:
     - 'allocator.{0,200}(?:this is not a failure|performance gains)'
     - 'allocation of \d+ exceeds 10% of (?:free )?system memory'
     - 'list of allocated tensors when OOM happens.*'
+  on_gpu:
+    - 'blas \w{1,20} launch failed'
+    - 'failed to get convolution algorithm'
+    - '(?:dnn|blas) (?:library initialization failed|support)'
 
 CuPy, ONNX Runtime and other frameworks:
   gpu_memory:
@@ -626,6 +778,7 @@ OpenCL, oneAPI and Vulkan:
     - 'vk(?:AllocateMemory|Create\w+) failed:? -2\b'
     # One buffer is larger than the device allows.
     - 'clCreateBuffer.{0,40}(?:-61\b|INVALID_BUFFER_SIZE)'
+    - 'syclMalloc DEVICE error'
 
 # ---- Bioinformatics
 
@@ -662,3 +815,4 @@ Classifiers, phylogenetics, imaging and variant tools:
     - 'memory fault in\b'
     # RELION's and Xmipp's arrays.
     - 'allocate: no space left(?! on)'
+    - 'error in askMemory$'

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tpv_oom.core.causes import Cause
+from tpv_oom.diagnosis.ending import ends_in_error, standing_sightings
 from tpv_oom.diagnosis.memory_regex import MemoryPattern
-from tpv_oom.diagnosis.sightings import Sighting, find
+from tpv_oom.diagnosis.sightings import Sighting
 from tpv_oom.diagnosis.signs import SignKind, Signs, load_signs
 from tpv_oom.diagnosis.sizes import GIB
 from tpv_oom.diagnosis.text import clean_ends, excerpt
@@ -34,6 +35,8 @@ class Failure:
 
 @dataclass(frozen=True)
 class Diagnosis:
+    """Why an attempt failed."""
+
     cause: Cause
     evidence: str
     """The line or fact that decided: printable, and at most 200 characters."""
@@ -45,9 +48,10 @@ def diagnose(failure: Failure, signs: Signs | None = None, memory_patterns: Sequ
     """Say why an attempt failed. Time and memory are bounded, whatever the size and content of its streams."""
     signs = signs or load_signs()
     streams = (failure.runner_message, *failure.tool_streams, *failure.job_streams)
-    texts = [clean_ends(stream) for stream in streams if stream]
+    texts = [clean_ends(stream) for stream in streams]
+    by_stream = [standing_sightings(text, signs) if text else [] for text in texts]
     # The first stream first and, in each, the last line first: the order in which evidence is preferred.
-    sightings = [sighting for text in texts for sighting in reversed(find(text, signs))]
+    sightings = [sighting for stream in by_stream for sighting in stream]
     firm = [sighting for sighting in sightings if not sighting.tentative]
     return (
         _killed_for_memory(failure, firm)
@@ -58,7 +62,7 @@ def diagnose(failure: Failure, signs: Signs | None = None, memory_patterns: Sequ
         or _declared_memory(failure, sightings, texts, memory_patterns)
         or _from_signs(firm, Cause.OTHER, SignKind.STOPPED)
         or _signalled(failure, firm)
-        or _last_warning(failure, sightings)
+        or _last_warning(failure, by_stream)
         or _from_signs(firm, Cause.OTHER, SignKind.LOOKALIKE, SignKind.CRASH)
         or _no_sign(failure)
     )
@@ -78,7 +82,7 @@ def _killed_for_memory(failure: Failure, firm: list[Sighting]) -> Diagnosis | No
 
 
 def _beyond_more_memory(failure: Failure, firm: list[Sighting]) -> Diagnosis | None:
-    """A cancelled job or an absurd request. Schedulers also cancel a job to enforce its time limit."""
+    """Blame a cancellation or an absurd request. Schedulers also cancel a job to enforce its time limit."""
     bar = next((sighting for sighting in firm if sighting.kind is SignKind.CANCELLED or sighting.absurd), None)
     if bar is None:
         return None
@@ -139,11 +143,18 @@ def _signalled(failure: Failure, firm: list[Sighting]) -> Diagnosis | None:
     return _from_signs(firm, Cause.MEMORY, SignKind.SIGKILL)
 
 
-def _last_warning(failure: Failure, sightings: list[Sighting]) -> Diagnosis | None:
-    """A warning about memory just before a job died of nothing else. Its size was not needed, so it is not used."""
+def _last_warning(failure: Failure, by_stream: list[list[Sighting]]) -> Diagnosis | None:
+    """Blame a warning about memory just before a job died of nothing else. Its size was not needed, so is unused."""
     if failure.exit_code == 0:
         return None
-    warnings = [sighting for sighting in sightings if sighting.tentative and not sighting.absurd]
+    # A tool may warn on one stream and die on the other.
+    failed = [stream for stream in by_stream[1 : 1 + len(failure.tool_streams)] if ends_in_error(stream)]
+    warnings = [
+        sighting
+        for stream in by_stream
+        for sighting in stream
+        if sighting.tentative and not sighting.absurd and all(other is stream for other in failed)
+    ]
     return _from_signs(warnings, Cause.GPU_MEMORY, SignKind.GPU_MEMORY) or _from_signs(
         warnings, Cause.MEMORY, SignKind.HOST_MEMORY, SignKind.MEMORY
     )
