@@ -29,6 +29,11 @@ def with_regex(output, *patterns):
         ("cancelled", "MemoryError\nE42", Cause.OTHER),
         ("lookalike", "MemoryError\nE42", Cause.OTHER),
         ("stopped", "E42\nKilled", Cause.OTHER),
+        ("restart", "MemoryError\nE42", Cause.OTHER),
+        ("unrelated", "out of memory\nE42", Cause.OTHER),
+        ("error", "Warning: out of memory\nE42", Cause.OTHER),
+        ("recovery", "MemoryError\nE42\nError: no input", Cause.OTHER),
+        ("progress", "MemoryError\nE42\nKeyError: 7", Cause.OTHER),
         ("ignore", "E42: MemoryError", Cause.OTHER),
     ],
 )

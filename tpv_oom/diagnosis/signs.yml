@@ -120,12 +120,10 @@ Any program:
     - '\bcufft_\w{1,20}(?:error|failed)'
   lookalike:
     - '(?:can.?not|can.t|could ?not|couldn.t|unable to|failed to|error) allocat(?:e|ing) (?:an? |new |the |necessary )?(?:pty|tty|pseudo|port|ip\b|address|inode|nodes?\b|resources|licen[sc]e|colou?r|disk|file desc)'
-    - '\balloc\w* (?:of |size )?\(?-\d{4,}'
+    - '\balloc\w* (?:[a-z]{1,20}:? ){0,3}\(?-\d{4,}'
     - 'when allocating 0(?:\.? |\.?$)(?![kmgt]i?b)'
     - '\b18446744\d{12}\b.{0,40}(?:bytes|alloc|memory)'
     - '(?:alloc|memory).{0,60}\b18446744\d{12}\b'
-    # The system gave another reason than a lack of memory.
-    - '(?:alloc|mmap|memory).{0,100}(?:: |\()(?:invalid argument|permission denied|operation not (?:permitted|supported)|function not implemented|no such device|bad file descriptor|read-only file system)'
     - '(?:can.?not|can.t|could ?not|couldn.t|unable to|failed to) allocate (?:an? |new |the |any )?(?:free )?(?:socket|semaphore|thread\b(?! (?:buffer|mem|data|local))|channel|session|console|loop|job\b|slot|shard|cpus\b|subnet|[ug]?id\b)'
   warning:
     - '\bwarn(?:ing)?\b'
@@ -167,6 +165,8 @@ Any program:
     - '(?-i:[a-z]_(?:out_of_memory|oom)\w{0,40}|out_of_memory_\w{1,40})["'']? ?[=:]'
     - '^\+{1,4} (?:grep|egrep|trap|export|case|\[\[?) .*'
     - '\b(?:make sure|ensure|check) (?:that )?[^.:;]{0,60}\bnot\b[^.:;]{0,30}memory'
+    # The system gave another reason than a lack of memory.
+    - '^.{0,300}(?:: |\()(?:invalid argument|permission denied|operation not (?:permitted|supported)|function not implemented|no such (?:device|file)|bad file descriptor|read-only file system)'
   error:
     - 'error'
     - 'exception'
@@ -232,7 +232,7 @@ Limits other than memory:
     # LMDB maps its largest possible size as address space, however little it holds.
     - 'mdb_env_(?:open|set_mapsize)'
     - 'MDB_MAP_FULL'
-    - '(?:fail|unable|cannot|could not).{0,60}(?:register|pin|lock) (?:\w+ )?memory(?: region| buffer|[.:]|$)'
+    - '(?:fail|unable|cannot|could not).{0,60}register (?:\w+ )?memory'
     - 'ibv_\w{1,30}.{0,60}cannot allocate memory'
     - '(?:/dev/shm|inotify|sem_open|SemLock).{0,80}(?:cannot allocate|no space|too small|not enough|insufficient)'
     - 'no space left in /dev/shm'
@@ -687,16 +687,18 @@ CUDA:
     - 'an illegal memory access was encountered'
     # The source line that a traceback quotes.
     - '(?:\.cuda|\bto_gpu|\bto_device|\bmem_alloc)\('
+    - '\b(?-i:cuda[A-Z])\w{1,40}(?:\(\))? failed'
   lookalike:
     - 'too many resources requested for launch'
     - '(?:cuda|hip)\w*(?:malloc|alloc).{0,100}(?:driver version is insufficient|no cuda-capable|invalid (?:argument|device)|illegal|initialization error|unknown error|not ?supported)'
     - 'out of resource: shared memory'
-    - 'no kernel image is available'
-    - 'driver version is insufficient'
     - 'loaded runtime cudnn library'
   crash:
     - 'illegal memory access'
     - 'device-side assert'
+  unrelated:
+    - 'no kernel image is available'
+    - 'driver version is insufficient'
 
 PyTorch:
   host_memory:
@@ -751,7 +753,7 @@ TensorFlow, JAX and XLA:
     - 'failed to get convolution algorithm'
     - '(?:dnn|blas) (?:library initialization failed|support)'
 
-CuPy, ONNX Runtime and other frameworks:
+CuPy, ONNX Runtime, TensorRT and other frameworks:
   gpu_memory:
     - 'out of memory (?:allocating|to allocate) [\d,]+ bytes \((?:allocated so far|total)'
     - 'BFCArena.{0,120}(?:failed to allocate|is smaller than requested)'
@@ -760,6 +762,13 @@ CuPy, ONNX Runtime and other frameworks:
     - 'failed to allocate (?:vulkan|sycl|metal)\d*'
     - 'kIOGPUCommandBufferCallbackErrorOutOfMemory'
     - '\[metal::malloc\].{0,80}(?:greater than the maximum|unable to allocate)'
+    - 'enforce allocating <= available failed'
+  on_gpu:
+    - '\[(?-i:TRT)\]'
+    - 'error code \d+: OutOfMemory'
+    - 'pooled_storage_manager\.h'
+  recovery:
+    - 'skipping tactic'
 
 ROCm:
   gpu_memory:
