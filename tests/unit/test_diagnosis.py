@@ -39,6 +39,7 @@ MEMORY = {
     "node": "FATAL ERROR: Reached heap limit Allocation failed - JavaScript heap out of memory",
     "gfortran": "In file 'grid.f90', around line 12: Error allocating 8000000000 bytes",
     "ifort": "forrtl: severe (41): insufficient virtual memory",
+    "pardiso": "PARDISO: numerical factorization ended with error = -2",
     "mumps": " ** ERROR RETURN ** FROM DMUMPS INFO(1)=  -13",
     "mpi": "mpirun noticed that process rank 3 with PID 77 on node n2 exited on signal 9 (Killed).",
     "shell": "tool_script.sh: line 9:  4242 Killed                  assemble reads.fq",

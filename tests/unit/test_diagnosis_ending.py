@@ -19,6 +19,8 @@ FALLOUT = [
     "[E::read] truncated file",
     "ValueError: could not convert string to float: ''",
     "TypeError: 'NoneType' object is not iterable",
+    "ValueError: fold ended with exit code 1",
+    "sort: error: unknown format on standard input",
     "Error: 1 of 40 jobs failed",
 ]
 SHORTAGES = [(HEAP, MEMORY), ("MemoryError", MEMORY), ("line 3: 77 Killed  fold", MEMORY), (CUDA, GPU)]

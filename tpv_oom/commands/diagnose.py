@@ -52,7 +52,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _usable_patterns(patterns: list[str]) -> list[MemoryPattern]:
-    """As in a rule, a bad pattern is reported and disables only itself."""
+    """Return the patterns that compile. As in a rule, a bad pattern is reported and disables only itself."""
     usable = []
     for pattern in patterns:
         try:

@@ -197,7 +197,7 @@ Any program:
     - '(?:\.\.\. ?|^)done\b'
   unrelated:
     # A shortage leaves files missing, empty or cut short, so errors about those are not here.
-    - '(?:error|fatal|exception)\b.{0,120}\b(?:unrecogni[sz]ed|unknown|invalid|unsupported|illegal|missing required) (?:command.line )?(?:option|argument|parameter|flag|character|column|chromosome|contig|sample|format|value|model)s?\b(?<!: invalid argument)'
+    - '(?:error|fatal|exception)\b.{0,120}\b(?:unrecogni[sz]ed|unknown|invalid|unsupported|illegal|missing required) (?:command.line )?(?:option|argument|parameter|flag|character|column|chromosome|contig|sample|value|model)s?\b(?<!: invalid argument)'
     - '(?:error|fatal|exception)\b.{0,120}\b(?:duplicated? |not sorted|unsorted|(?:must|should) (?:be|have|contain) |(?:do|does) not match|incompatible|not (?:found|present) in )'
     - ': command not found'
     - 'undefined symbol'
@@ -365,7 +365,7 @@ Python and NumPy:
     - '^(?:print|warnings\.warn|(?:self\.)?_?log\w*\.\w+)\(.*'
     - '["''][^"'']{1,80}["''] (?:not )?in (?:str\(|e\b|msg|message|err)'
   unrelated:
-    - '^(?-i:(?:Key|Value|Type|Name|Syntax|Indentation|ModuleNotFound|ZeroDivision|UnicodeDecode|NotImplemented|Permission)Error): (?!.*(?:NoneType|empty|no objects|: ''''$|got 0|closed file))'
+    - '^(?-i:(?:Key|Value|Type|Name|Syntax|Indentation|ModuleNotFound|ZeroDivision|UnicodeDecode|NotImplemented|Permission)Error): (?!.*(?:NoneType|empty|no objects|: ''''$|got 0|closed file|exit|return ?code|failed|died))'
     - '^ImportError: (?:cannot import|no module)'
 
 R:
@@ -467,6 +467,7 @@ Databases and numerical libraries:
     - 'op\. sys\. refuses to provide memory'
     - 'please increase MaxCore'
     - '\bma_(?:push|alloc)\w{0,10}:? .{0,40}(?:fail|not enough)'
+    - 'PARDISO.{0,60}error\b.{0,30}[ :=]-2\b'
   lookalike:
     - 'tried to allocate too many memory regions'
     - 'invalid memory alloc request size'
