@@ -5,7 +5,7 @@ import re
 import secrets
 import shutil
 import signal
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from . import unprivileged
@@ -35,21 +35,34 @@ class Postgres:
             self.folder = stack.enter_context(unprivileged.temporary_folder("postgres-"))
             self._create_cluster()
             (self.port,) = unprivileged.free_ports(1)
-            stack.enter_context(
-                unprivileged.daemon(
-                    [programs / "postgres", "-D", self.folder / "data", *self._server_options()],
-                    log=self.folder / "postgres.log",
-                    env={},
-                    is_ready=lambda: self._execute("SELECT 1"),
-                    # SIGTERM would wait for every client to disconnect.
-                    stop_signal=signal.SIGINT,
-                )
-            )
+            self._server = stack.enter_context(ExitStack())
+            self._start()
             self._cleanup = stack.pop_all()
         return self
 
     def __exit__(self, *exc_info: object) -> None:
         self._cleanup.close()
+
+    @contextmanager
+    def stopped(self):
+        """Drop every connection and refuse new ones, for as long as the block lasts."""
+        self._server.close()
+        try:
+            yield
+        finally:
+            self._start()
+
+    def _start(self) -> None:
+        self._server.enter_context(
+            unprivileged.daemon(
+                [self._programs / "postgres", "-D", self.folder / "data", *self._server_options()],
+                log=self.folder / "postgres.log",
+                env={},
+                is_ready=lambda: self._execute("SELECT 1"),
+                # SIGTERM would wait for every client to disconnect.
+                stop_signal=signal.SIGINT,
+            )
+        )
 
     def create_database(self, name: str) -> str:
         """Create an empty database and return its SQLAlchemy URL."""

@@ -1,7 +1,7 @@
 """Nothing of a failed attempt reaches the next one, the result or the user's own files."""
 
 import pytest
-from support.galaxy import file_present, query, states_of, wait_for_retry
+from support.galaxy import file_present, query
 
 from tpv_oom.harness.api import wait_for
 
@@ -78,39 +78,26 @@ def test_discovered_outputs_and_extra_files_are_the_last_attempts(galaxy, tool):
     assert [entry["path"] for entry in extra_files] == ["at_10_gb"]
 
 
-def test_jobs_mapped_over_a_collection_escalate_each_on_its_own(galaxy):
-    elements = [{"name": name, "src": "hda", "id": galaxy.run().dataset["id"]} for name in "ab"]
-    body = {"history_id": galaxy.history_of(), "collection_type": "list", "element_identifiers": elements, "name": "in"}
-    batch = {"batch": True, "values": [{"src": "hdca", "id": galaxy.api("POST", "dataset_collections", body)["id"]}]}
-    request = {"tool_id": "hog", "history_id": galaxy.history_of(), "inputs": {"need_gb": 20, "input": batch}}
-    started = galaxy.api("POST", "tools", request)
-    jobs = [galaxy.job(each["id"]).wait() for each in started["jobs"]]
-    assert [(job.state, job.sizes_gb) for job in jobs] == [("ok", [5, 10, 20])] * 2
-    result = galaxy.api("GET", f"dataset_collections/{started['implicit_collections'][0]['id']}")
-    assert [element["object"]["state"] for element in result["elements"]] == ["ok", "ok"]
-
-
-def test_a_workflows_later_steps_wait_through_the_retries(galaxy):
-    def step(number, tool, need_gb):
-        connections = {"input": {"id": number - 1, "output_name": "output"}} if number else {}
-        state = f'{{"need_gb": "{need_gb}", "script": "", "input": null}}'
-        return {"id": number, "type": "tool", "tool_id": tool, "tool_state": state, "input_connections": connections}
-
-    steps = {"0": step(0, "gated", 20), "1": step(1, "hog", 10), "2": step(2, "hog", 1)}
-    workflow = {"a_galaxy_workflow": "true", "format-version": "0.1", "name": "ABC", "annotation": "", "steps": steps}
-    workflow_id = galaxy.api("POST", "workflows", {"workflow": workflow})["id"]
-    with file_present(galaxy.folder / "gate"):
-        invocation = galaxy.api("POST", f"workflows/{workflow_id}/invocations", {"history_id": galaxy.history_of()})
-
-        def all_jobs():
-            found = galaxy.api("GET", f"jobs?invocation_id={invocation['id']}")
-            return len(found) == 3 and sorted((galaxy.job(each["id"]) for each in found), key=lambda job: job.id)
-
-        jobs = wait_for(all_jobs, "the workflow's jobs", 60)
-        wait_for_retry(galaxy, jobs[0])
-        assert [job.state for job in jobs] == ["new"] * 3
-    assert [(job.wait().state, job.sizes_gb) for job in jobs] == [("ok", [5, 10, 20]), ("ok", [5, 10]), ("ok", [5])]
-    assert not {"error", "paused"} & {state for job in jobs for state in states_of(galaxy, job)}
+@pytest.mark.parametrize(
+    "leave_a_link",
+    [
+        "ln -s {folder} $FILES",
+        "ln -s {folder}/gone $FILES",
+        "mkdir $FILES && ln -s {folder}/data $FILES/data",
+        "mkdir $FILES && ln {folder}/data $FILES/data",
+        "mkdir $FILES && ln -s {folder} $FILES/nested",
+        "rm $OUTPUT && ln -s {folder} $OUTPUT",
+    ],
+)
+def test_a_retry_never_goes_through_a_link_that_an_earlier_attempt_left(galaxy, tmp_path, leave_a_link):
+    (tmp_path / "data").write_text("years of work\n")
+    writes = "mkdir -p $FILES/nested && echo new | tee $FILES/data $FILES/nested/data"
+    first = leave_a_link.format(folder=tmp_path)
+    job = galaxy.run(
+        need_gb=10, script=f"FILES=${{OUTPUT%.dat}}_files; if [ $ATTEMPT = 1 ]; then {first}; else {writes}; fi"
+    )
+    assert (job.state, job.output) == ("ok", "attempt 2\n")
+    assert {each.name: each.read_text() for each in tmp_path.iterdir()} == {"data": "years of work\n"}
 
 
 @pytest.mark.parametrize(

@@ -131,3 +131,37 @@ def test_a_condition_that_raises_is_reported_once_and_the_next_rule_applies(gala
     job = galaxy.run("raising_condition", need_gb=40)
     assert (job.state, job.sizes_gb) == ("ok", [5, 10, 20, 40])
     assert galaxy.log.count("its condition raised ZeroDivisionError") == 1
+
+
+@pytest.mark.parametrize("tool", ["by_job_state", "refined"])
+def test_a_tool_climbs_by_a_factor_of_its_own(galaxy, tool):
+    job = galaxy.run(tool, need_gb=40)
+    assert (job.state, job.sizes_gb) == ("ok", [5, 15, 45])
+
+
+def test_a_size_that_would_repeat_the_request_is_skipped(galaxy):
+    job = galaxy.run("whole_request", need_gb=2.5)
+    assert [each.env["GALAXY_MEMORY_MB"] for each in job.attempts] == ["1024", "2048"]
+    assert [each.mem_gb for each in record_of(galaxy, job).attempts] == [1, 2]
+
+
+def test_a_request_that_ignores_mem_is_sent_once(galaxy):
+    job = galaxy.run("fixed_request", need_gb=40)
+    assert (job.state, len(job.attempts)) == ("error", 1)
+    assert job.info.startswith("Ran out of memory after 1 attempt (6 GB).")
+
+
+def test_the_jobs_own_page_shows_its_attempts(galaxy):
+    user = "scientist@example.org"
+    job = galaxy.run(need_gb=10, user=user)
+    attempts = {"Attempt 1": "Ran out of memory with 5 GB on small_nodes", "Attempt 2": "Ran with 10 GB on small_nodes"}
+    metrics = galaxy.api("GET", f"jobs/{job.encoded_id}/metrics")
+    assert {each["title"]: each["value"] for each in metrics if each["plugin"] == "tpv_oom"} == attempts
+    [message] = galaxy.api("GET", f"jobs/{job.encoded_id}?full=true", user=user)["job_messages"]
+    assert all(f"{name}: {text}." in message["desc"] for name, text in attempts.items())
+
+
+def test_a_job_lost_at_the_ceiling_says_what_to_do_next(galaxy):
+    job = galaxy.run("max_mem_as_size", need_gb=300)
+    assert "Try a smaller input or lighter settings, or ask your administrator" in job.info
+    assert "Attempt 3: Ran out of memory with 12 GB" in job.details["job_messages"][-1]["desc"]

@@ -93,6 +93,28 @@ tools:
     resubmit:
       more_memory: {<<: *up_to_nine, memory_regex: "(unclosed"}
 
+  named_config_file: {}
+  by_job_state:
+    rules:
+      - if: job is not None and job.state == "resubmitted"
+        execute: |
+          resubmissions = [each.state for each in job.state_history].count("resubmitted")
+          entity.mem = f"({entity.mem}) * {3 ** resubmissions}"
+    resubmit:
+      more_memory: {condition: memory_limit_reached and attempt <= 3, destination: tpv_dispatcher}
+  refined:
+    resubmit:
+      more_memory: {scale_mem: 3}
+  whole_request:
+    mem: 1.25
+    env: {GALAXY_MEMORY_MB: "{int(mem) * 1024}"}
+    scheduling: {require: [unlimited]}
+    resubmit:
+      more_memory: {scale_mem: 1.5}
+  fixed_request:
+    env: {GALAXY_MEMORY_MB: "6144"}
+    scheduling: {require: [unlimited]}
+
   cleanup_always:
     params: {cleanup_job: always}
   cleanup_onsuccess:

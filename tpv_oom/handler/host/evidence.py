@@ -18,7 +18,7 @@ from tpv_oom.core.conditions import Evaluate, Facts
 from tpv_oom.core.errors import InputError
 from tpv_oom.core.record import Attempt, FailedAttempt, Record, without_record
 from tpv_oom.core.sizes import as_number
-from tpv_oom.diagnosis import Diagnosis, Failure, MemoryPattern, compile_memory_regex, diagnose, plain_tail, read_ends
+from tpv_oom.diagnosis import Diagnosis, Failure, MemoryPattern, compile_memory_regex, diagnose, plain_tail, read_output
 from tpv_oom.handler.site import Site
 
 log = logging.getLogger(__name__)
@@ -153,7 +153,7 @@ def is_retriable(job_state: JobState) -> bool:
     return _runner_state(job_state) in _RETRIABLE_STATES
 
 
-def read_output(job_state: JobState, full_status: dict[str, Any] | None) -> Output:
+def output_of(job_state: JobState, full_status: dict[str, Any] | None) -> Output:
     """Read the output of an attempt whose failure the scheduler reported. The database has none of it."""
     status = full_status or {}
     folder = os.path.join(job_state.job_wrapper.working_directory, job_state.job_wrapper.outputs_directory or "")
@@ -185,6 +185,6 @@ def _runner_state(job_state: JobState) -> str:
 def _read(path: str | None) -> str:
     try:
         # Opening a named pipe would wait for ever.
-        return read_ends(path).decode(errors="replace").replace("\0", "") if path and os.path.isfile(path) else ""
+        return read_output(path) if path and os.path.isfile(path) else ""
     except OSError:
         return ""

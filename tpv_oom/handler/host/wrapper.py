@@ -26,7 +26,7 @@ from tpv_oom.core.rules import galaxy_understands
 from tpv_oom.handler import phases
 from tpv_oom.handler.failure import observe_failure
 from tpv_oom.handler.host import job_page, workspace
-from tpv_oom.handler.host.evidence import Output, RunnerReport, is_retriable, read_output
+from tpv_oom.handler.host.evidence import Output, RunnerReport, is_retriable, output_of
 from tpv_oom.handler.host.job import GalaxyJob
 from tpv_oom.handler.phases import Phase
 from tpv_oom.handler.site import Site
@@ -245,7 +245,7 @@ class AttemptWrapper(JobWrapper):
             self.hosted.record = self._begun_at(self.job_destination)
         if not (self.attempt_record and is_retriable(job_state)):
             return None
-        self.output = self.output or read_output(job_state, self.full_status)
+        self.output = self.output or output_of(job_state, self.full_status)
         return RunnerReport(self.site, self, job_state, self.hosted.record, self.output)
 
     def _begun_at(self, destination: JobDestination) -> Record:
