@@ -1,15 +1,30 @@
 """The handler's switches and limits."""
 
 import socket
+import time
 
 import pytest
-from support.galaxy import RULES, SAMPLES, file_present, log_lines_of, record_of, states_of, wait_for_retry
+from support.galaxy import (
+    RULES,
+    SABOTEUR,
+    SAMPLES,
+    WITH_SITE_PLUGINS,
+    file_present,
+    log_lines_of,
+    record_of,
+    states_of,
+    status_of,
+    trap,
+    wait_for_attempt,
+    wait_for_retry,
+    while_present,
+)
 
 from tpv_oom.core.record import Stop
 from tpv_oom.harness import HarnessError
 from tpv_oom.harness.api import wait_for
 
-TPV_FILES = [SAMPLES / "scale_mem.yml", RULES / "gate.yml"]
+TPV_FILES = [SAMPLES / "scale_mem.yml", RULES / "gate.yml", RULES / "settings.yml"]
 STATIC = {
     "environments": {
         "static": {"runner": "local", "resubmit": [{"condition": "memory_limit_reached and attempt < 2"}]},
@@ -41,10 +56,10 @@ def received(server):
 def galaxy(start_galaxy, statsd):
     return start_galaxy(
         TPV_FILES,
-        tools=["hog", "gated", "broken", "static", "by_default"],
+        tools=["hog", "gated", "delayed", "broken", "held_by_the_breaker", "odd,tool:1", "static", "by_default"],
         handler={"diagnose": False, "max_attempts": 3, "max_wait_seconds": 8, "breaker_jobs": 3},
         job_config={
-            "runners": {"old": {"load": "galaxy.jobs.runners.condor:CondorJobRunner"}},
+            "runners": SABOTEUR,
             "execution": STATIC,
             "tools": STATIC_TOOLS,
         },
@@ -52,7 +67,9 @@ def galaxy(start_galaxy, statsd):
             "default_job_resubmission_condition": "any_failure",
             "statsd_host": "127.0.0.1",
             "statsd_port": statsd.getsockname()[1],
+            "statsd_influxdb": True,
         },
+        env=WITH_SITE_PLUGINS,
     )
 
 
@@ -80,6 +97,8 @@ def test_a_broken_tool_does_not_climb_the_ladder_once_for_each_job(galaxy):
     assert {job.wait().state for job in jobs} == {"error"}
     assert sum(len(job.attempts) == 4 for job in jobs) <= 6
     assert galaxy.log.count("the breaker is open for the tool broken") == 1
+    [breaker] = wait_for(lambda: status_of(galaxy).breakers, "the status file", 30)
+    assert breaker.tool == "broken"
     latecomer = galaxy.run("broken", script="exit 42")
     assert latecomer.sizes_gb == [5]
     assert "Retries are paused for your jobs with this tool" in latecomer.info
@@ -87,9 +106,24 @@ def test_a_broken_tool_does_not_climb_the_ladder_once_for_each_job(galaxy):
     assert galaxy.run("hog", need_gb=10).sizes_gb == [5, 10]
 
 
+def test_others_take_the_place_of_cancelled_jobs_that_the_breaker_let_through(galaxy):
+    def held():
+        return [job for job in jobs if status_of(galaxy).holds.get(job.id) == "breaker"]
+
+    with file_present(galaxy.folder / "hold") as hold:
+        script = f"[ $ATTEMPT != 3 ] || {while_present(hold)}"
+        jobs = [galaxy.submit("held_by_the_breaker", need_gb=20, script=script) for _ in range(4)]
+        [waiting] = wait_for(held, "the breaker to hold a job", 60)
+        for job in jobs:
+            if job is not waiting:
+                job.cancel()
+        wait_for_attempt(waiting, 3)
+    assert (waiting.wait().state, waiting.sizes_gb) == ("ok", [5, 10, 20])
+
+
 def test_counters_reach_statsd(galaxy, statsd):
     received(statsd)
-    galaxy.run(need_gb=20)
+    galaxy.run("odd,tool:1", need_gb=20)
     counters = []
 
     def rescue_is_counted():
@@ -97,11 +131,23 @@ def test_counters_reach_statsd(galaxy, statsd):
         return any("rescued" in packet for packet in counters)
 
     wait_for(rescue_is_counted, "the counters", 30)
-    assert counters == ["galaxy.tpv_oom.retried:1|c"] * 2 + ["galaxy.tpv_oom.rescued:1|c"]
+    assert counters == [
+        f"galaxy.,tool=odd_tool_1,cause=memory,destination={destination},path=tpv_oom.{event}:1|c"
+        for destination, event in [("small_nodes", "retried"), ("small_nodes", "retried"), ("large_nodes", "rescued")]
+    ]
 
 
-def test_a_runner_that_cannot_work_gets_a_warning(galaxy):
-    assert wait_for(lambda: "Failures on the runner old never reach the handler" in galaxy.log, "the warning", 60)
+def test_a_retry_that_falls_overdue_while_galaxy_is_down_goes_on_and_one_given_up_stays_so(galaxy):
+    with file_present(galaxy.folder / "gate"), trap(galaxy, "failing") as until_caught:
+        given_up, overdue = galaxy.submit("gated", need_gb=10), galaxy.submit("delayed", need_gb=20)
+        until_caught()
+        wait_for_retry(galaxy, overdue)
+        galaxy.kill()
+    time.sleep(max(0, record_of(galaxy, overdue).plan.not_before + 8.5 - time.time()))
+    galaxy.start()
+    assert (overdue.wait().state, overdue.sizes_gb) == ("ok", [5, 10, 20])
+    assert (given_up.wait().state, given_up.sizes_gb) == ("error", [5])
+    assert "The retry waited more than 8 seconds" in given_up.info
 
 
 @pytest.mark.slow

@@ -39,11 +39,12 @@ def test_on_galaxy_26_1_a_job_that_outgrows_every_destination_blocks_all_others(
 
 @pytest.mark.slow
 @pytest.mark.logs_errors
-def test_if_a_part_of_galaxy_is_missing_we_say_so_and_galaxy_carries_on(start_galaxy):
-    runners = {"older_galaxy": {"load": "older_galaxy:LacksAPart"}}
-    galaxy = start_galaxy(RECIPE, rules_module="tpv.rules", job_config={"runners": runners}, env=WITH_SITE_PLUGINS)
+def test_if_a_part_of_galaxy_differs_we_say_so_and_galaxy_carries_on(start_galaxy):
+    runners = {"later_galaxy": {"load": "later_galaxy:ChangesAPart"}}
+    galaxy = start_galaxy(RECIPE, job_config={"runners": runners}, env=WITH_SITE_PLUGINS)
     assert "tpv-oom IS NOT ACTIVE" in galaxy.log
-    assert "JobWrapper.queue_with_limit is missing" in galaxy.log
+    assert "JobHandlerQueue._JobHandlerQueue__verify_job_ready takes (job, job_wrapper, novelty)" in galaxy.log
     job = galaxy.run(need_gb=40)
+    assert galaxy.log.count("tpv_oom.rules hands all jobs to TPV's own function") == 1
     assert job.sizes_gb == STOCK_LADDER
     assert job.output.startswith("attempt 1\n")

@@ -9,6 +9,7 @@ from pathlib import Path
 import sqlalchemy
 import yaml
 
+from tpv_oom.core.handler_status import read_status
 from tpv_oom.core.record import read_record
 from tpv_oom.harness.api import wait_for
 
@@ -49,6 +50,10 @@ def states_of(galaxy, job):
         state
         for (state,) in query(galaxy, "SELECT state FROM job_state_history WHERE job_id = :id ORDER BY id", id=job.id)
     ]
+
+
+def status_of(galaxy):
+    return read_status(galaxy.folder / "data" / "tpv_oom_status" / "main.json")
 
 
 def log_lines_of(galaxy, job):

@@ -25,15 +25,27 @@ def test_a_few_jobs_go_ahead_and_the_rest_wait_for_their_result():
     breaker = Breaker(jobs=3, seconds=100)
     for job_id in range(5):
         breaker.retry_failed(KEY, job_id, 0)
-    assert [breaker.must_wait(KEY, job_id, 1) for job_id in range(5)] == [False, False, False, True, True]
+    assert [breaker.lets_through(KEY, job_id, 1) for job_id in range(5)] == [True, True, True, False, False]
     breaker.rescued(KEY, 2)
-    assert not breaker.must_wait(KEY, 4, 3)
+    assert breaker.lets_through(KEY, 4, 3)
 
 
-def test_jobs_do_not_wait_for_ever_on_scouts_that_never_report():
+def test_jobs_do_not_wait_for_ever_on_others_that_never_report():
     breaker = Breaker(jobs=1, seconds=100)
     breaker.retry_failed(KEY, 1, 0)
-    assert [breaker.must_wait(KEY, 2, now) for now in (99, 100)] == [True, False]
+    assert [breaker.lets_through(KEY, 2, now) for now in (99, 100)] == [False, True]
+
+
+def test_others_take_the_places_of_jobs_that_give_no_result():
+    breaker = Breaker(jobs=3, seconds=100)
+    for job_id in range(9):
+        breaker.retry_failed(KEY, job_id, 0)
+    breaker.free_places(KEY, [0, 1], 1)
+    assert [job_id for job_id in range(2, 9) if breaker.lets_through(KEY, job_id, 1)] == [2, 3, 4]
+
+
+def test_it_tells_when_each_open_breaker_closes():
+    assert [opened(now=5).open_until(now) for now in (6, 105)] == [{KEY: 105}, {}]
 
 
 def test_zero_jobs_switches_it_off():
@@ -41,7 +53,7 @@ def test_zero_jobs_switches_it_off():
     breaker.retry_failed(KEY, 1, 0)
     assert not breaker.ladder_lost(KEY, 1, 0)
     assert not breaker.is_open(KEY, 1)
-    assert not breaker.must_wait(KEY, 2, 1)
+    assert breaker.lets_through(KEY, 2, 1)
 
 
 def test_it_forgets_the_oldest_when_it_knows_too_many():

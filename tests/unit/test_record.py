@@ -39,7 +39,8 @@ WAITING = Record(
 
 
 def test_a_record_of_version_1_opens_whole():
-    assert read_record({PARAMETER: VERSION_1}) == WAITING
+    record = read_record({PARAMETER: VERSION_1})
+    assert (record, repr(record.attempts)) == (WAITING, repr(WAITING.attempts))
 
 
 def test_a_field_from_a_later_release_is_ignored():
@@ -51,7 +52,19 @@ def test_a_job_can_have_no_record(params):
     assert read_record(params) is None
 
 
-@pytest.mark.parametrize("stored", ["", "{", "[]", "null", 7, '{"version":1}', VERSION_1.replace("memory", "luck")])
+@pytest.mark.parametrize(
+    "stored",
+    [
+        "",
+        "{",
+        "[]",
+        "null",
+        7,
+        '{"version":1}',
+        VERSION_1.replace("memory", "luck"),
+        VERSION_1.replace(":5,", ':"five",'),
+    ],
+)
 def test_a_damaged_record_is_named_as_such(stored):
     with pytest.raises(InputError, match="damaged"):
         read_record({PARAMETER: stored})

@@ -26,6 +26,7 @@ POINTS = {
     "checking_limits": (JobHandlerQueue, "_JobHandlerQueue__check_user_jobs"),
     "dispatching": (JobWrapper, "enqueue"),
     "preparing": (JobWrapper, "prepare"),
+    "failing": (JobWrapper, "fail"),
     "finishing": (JobWrapper, "finish"),
     "storing_the_id": (JobWrapper, "set_external_id"),
 }

@@ -1,0 +1,76 @@
+"""When `tpv_oom.rules` cannot work, TPV's own function maps the job."""
+
+import sys
+
+import pytest
+from support.tpv_site import tpv_config
+from tpv.rules import gateway as tpv_gateway
+
+from tpv_oom.core.causes import Cause
+from tpv_oom.core.record import Attempt, FailedAttempt, Plan, Record
+from tpv_oom.handler import startup_check
+from tpv_oom.handler.host import patches
+from tpv_oom.mapping import mapper
+from tpv_oom.preflight.configs.offline_app import OfflineApp
+from tpv_oom.preflight.simulation.scenario import Scenario
+from tpv_oom.preflight.simulation.stand_ins import rule_arguments
+from tpv_oom.rules import gateway
+
+CONFIG = tpv_config({"env": {"SEEN": "{mem} GB, attempt {retry.attempt}"}})
+
+
+@pytest.fixture(autouse=True)
+def new_process(monkeypatch):
+    monkeypatch.setattr(tpv_gateway, "ACTIVE_DESTINATION_MAPPERS", {})
+    monkeypatch.setattr(gateway, "_logged_faults", set())
+    monkeypatch.setattr(startup_check, "log_findings", lambda app: None)
+    gateway._we_fit.cache_clear()
+    yield
+    gateway._we_fit.cache_clear()
+
+
+def seen_by_the_tool(config=CONFIG, record=None):
+    arguments = rule_arguments(OfflineApp(), Scenario("tool"))
+    arguments["job_wrapper"].attempt_record = record
+    return gateway.map_tool_to_destination(tpv_configs=[config], **arguments).env[0]["value"]
+
+
+def our_lines(caplog):
+    return [each.getMessage() for each in caplog.records if each.name.startswith("tpv_oom")]
+
+
+def break_our_mapping(monkeypatch):
+    monkeypatch.setattr(mapper, "map_job", lambda *_, **__: 1 / 0)
+
+
+def test_with_a_tpv_that_is_too_old(monkeypatch, caplog):
+    for name in [name for name in sys.modules if name.startswith(("tpv_oom.handler.host.", "tpv_oom.mapping.pools"))]:
+        if not name.endswith(("patches", "fit")):
+            monkeypatch.delitem(sys.modules, name)
+    monkeypatch.delattr("tpv_oom.mapping.pools", raising=False)
+    monkeypatch.setitem(sys.modules, "tpv.core.resource_pool", None)
+    monkeypatch.setattr(patches, "version", lambda name: "3.2.1")
+    assert [seen_by_the_tool(), seen_by_the_tool()] == ["5 GB, attempt 1"] * 2
+    [line] = our_lines(caplog)
+    assert "it needs TPV 3.3 or later, and 3.2.1 is installed" in line
+
+
+def test_after_a_fault_of_ours_on_a_first_attempt(monkeypatch, caplog):
+    with monkeypatch.context() as briefly:
+        break_our_mapping(briefly)
+        assert [seen_by_the_tool(), seen_by_the_tool()] == ["5 GB, attempt 1"] * 2
+    assert len(our_lines(caplog)) == 1
+    waiting = Record((FailedAttempt(Attempt("small", 5), Cause.MEMORY),), plan=Plan(mem_gb=10, must_grow=True))
+    assert seen_by_the_tool(record=waiting) == "10 GB, attempt 2"
+
+
+def test_but_not_for_a_retry_which_would_get_the_size_that_failed(monkeypatch):
+    break_our_mapping(monkeypatch)
+    with pytest.raises(ZeroDivisionError):
+        seen_by_the_tool(record=Record((FailedAttempt(Attempt("small", 5), Cause.MEMORY),), plan=Plan(mem_gb=10)))
+
+
+def test_a_fault_in_the_sites_rules_is_not_called_ours(caplog):
+    with pytest.raises(NameError):
+        seen_by_the_tool(tpv_config({"mem": "no_such_name"}))
+    assert our_lines(caplog) == []

@@ -1,0 +1,4 @@
+tools:
+  delayed:
+    resubmit:
+      more_memory: {delay: 20 * (attempt == 1)}
