@@ -31,6 +31,8 @@ class Failure:
     runner_message: str = ""
     tool_streams: tuple[bytes | str, ...] = ()
     job_streams: tuple[bytes | str, ...] = ()
+    kernel_says_memory: bool = False
+    """The job's own cgroup counted a kill for memory."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,7 @@ def diagnose(failure: Failure, signs: Signs | None = None, memory_patterns: Sequ
         or _from_signs(firm, Cause.GPU_MEMORY, SignKind.GPU_MEMORY)
         or _killed_for_time(failure, firm)
         or _host_shortage(firm)
+        or (Diagnosis(Cause.MEMORY, "the job's cgroup counted an oom_kill") if failure.kernel_says_memory else None)
         or _declared_memory(failure, sightings, texts, memory_patterns)
         or _from_signs(firm, Cause.OTHER, SignKind.STOPPED)
         or _signalled(failure, firm)

@@ -28,6 +28,7 @@ ENVIRONMENTS = {
     "with_peaks": static(
         1,
         {"condition": "memory_limit_reached", "environment": "static_big"},
+        tpv_mem=1,
         # A folder that the test's job fills as the kernel would.
         metrics=[{"type": "cgroup", "version": "2", "cgroup_mount": "$_GALAXY_JOB_DIR/cgroup"}],
     ),

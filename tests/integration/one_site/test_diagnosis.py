@@ -132,8 +132,18 @@ def test_a_silent_kill_escalates_with_job_metrics_on_and_off(galaxy, tool):
     assert (job.state, job.sizes_gb) == ("ok", [1, 50])
 
 
-def test_the_peak_of_a_failed_attempt_is_kept(galaxy):
+def with_cgroup(peak_bytes, kills=0):
+    """A command that fills the folder from which Galaxy's cgroup metrics are read here."""
     folder = "../cgroup/$(sed -n 's/^0:://p' /proc/self/cgroup)"
-    script = f"mkdir -p {folder}; touch ../cgroup/cgroup.controllers; echo 5000000 > {folder}/memory.peak"
-    job = galaxy.run("with_peaks", need_gb=10, script=script)
+    files = f"echo {peak_bytes} > {folder}/memory.peak; echo oom_kill {kills} > {folder}/memory.events"
+    return f"mkdir -p {folder}; touch ../cgroup/cgroup.controllers; {files}"
+
+
+def test_the_peak_of_a_failed_attempt_is_kept(galaxy):
+    job = galaxy.run("with_peaks", need_gb=10, script=with_cgroup(5000000))
     assert record_of(galaxy, job).failures[0].peak_bytes == 5000000
+
+
+@pytest.mark.parametrize(("peak_gb", "state"), [(1, "ok"), (240, "error")])
+def test_a_kill_counts_in_the_jobs_own_cgroup_and_not_in_the_nodes(galaxy, peak_gb, state):
+    assert galaxy.run("with_peaks", script=f"{with_cgroup(peak_gb << 30, kills=1)}; [ $ATTEMPT != 1 ]").state == state

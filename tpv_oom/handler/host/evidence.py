@@ -19,6 +19,7 @@ from tpv_oom.core.errors import InputError
 from tpv_oom.core.record import Attempt, FailedAttempt, Record, without_record
 from tpv_oom.core.sizes import as_number
 from tpv_oom.diagnosis import Diagnosis, Failure, MemoryPattern, compile_memory_regex, diagnose, plain_tail, read_output
+from tpv_oom.diagnosis.cgroups import killed_in_own_cgroup, peak_bytes
 from tpv_oom.handler.site import Site
 
 log = logging.getLogger(__name__)
@@ -36,7 +37,6 @@ _RETRIABLE_STATES = (
     _STATES.UNKNOWN_ERROR,
     _TOOL_TIME_LIMIT,
 )
-_PEAK_METRICS = ("memory.peak", "memory.max_usage_in_bytes")
 
 
 @dataclass(frozen=True)
@@ -72,15 +72,17 @@ class RunnerReport:
         self.wrapper.cleanup(delete_files=self.wrapper.cleanup_job != "never")
 
     def diagnose(self) -> tuple[FailedAttempt, Facts]:
-        facts, diagnosis, output = self._facts(), self._diagnosis(), self.output
+        given, metrics = self.record.current or Attempt(), self._metrics()
+        facts, output = self._facts(), self.output
+        diagnosis = self._diagnosis(killed_in_own_cgroup(metrics, given.mem_gb))
         failure = FailedAttempt(
-            given=self.record.current or Attempt(),
+            given=given,
             cause=diagnosis.cause,
             evidence=diagnosis.evidence,
             needed_gb=diagnosis.needed_gb,
             exit_code=output.exit_code,
             seconds=round(facts.seconds_running, 1),
-            peak_bytes=self._peak_bytes(),
+            peak_bytes=peak_bytes(metrics),
             stderr_tail=plain_tail(output.tool_stderr or output.job_stderr or "", STDERR_TAIL_CHARS),
             ended_at=self.site.now(),
             object_store_id=self.wrapper.get_job().object_store_id,
@@ -104,7 +106,7 @@ class RunnerReport:
             seconds_since_queued=(now - since.get(Job.states.QUEUED, now)).total_seconds(),
         )
 
-    def _diagnosis(self) -> Diagnosis:
+    def _diagnosis(self, kernel_says_memory: bool) -> Diagnosis:
         runner_state, output, patterns = _runner_state(self.job_state), self.output, self._memory_patterns()
         if runner_state == _TOOL_TIME_LIMIT:
             return Diagnosis(Cause.OTHER, "Galaxy stopped the job at the tool's own time limit")
@@ -123,6 +125,7 @@ class RunnerReport:
             runner_message=message,
             tool_streams=tool_streams,
             job_streams=(output.job_stderr or "", output.job_stdout or ""),
+            kernel_says_memory=kernel_says_memory,
         )
         return diagnose(failure, self.site.signs, patterns)
 
@@ -136,7 +139,7 @@ class RunnerReport:
                 self.site.report_once(f"{error} The rule applies without it.")
         return patterns
 
-    def _peak_bytes(self) -> int | None:
+    def _metrics(self) -> dict[str, object]:
         wrapper, destination_id = self.wrapper, self.wrapper.get_job().destination_id
         try:
             by_plugin = wrapper.app.job_metrics.collect_properties(
@@ -144,9 +147,8 @@ class RunnerReport:
             )
         except Exception:
             log.debug("(%s) The failed attempt left no job metrics", wrapper.job_id, exc_info=True)
-            return None
-        peaks = (as_number(metrics.get(name)) for metrics in by_plugin.values() for name in _PEAK_METRICS)
-        return next((int(peak) for peak in peaks if peak), None)
+            return {}
+        return {name: value for metrics in by_plugin.values() for name, value in metrics.items()}
 
 
 def is_retriable(job_state: JobState) -> bool:

@@ -1,0 +1,37 @@
+"""The kernel's count of kills is evidence only in a cgroup of the job's own."""
+
+import pytest
+
+from tpv_oom.core.causes import Cause
+from tpv_oom.diagnosis import Failure, diagnose
+from tpv_oom.diagnosis.cgroups import killed_in_own_cgroup
+
+GB = 1024**3
+
+
+@pytest.mark.parametrize(
+    ("metrics", "request_gb", "is_evidence"),
+    [
+        ({"memory.events.oom_kill": 1, "memory.peak": 8 * GB}, 8, True),
+        ({"memory.oom_control.oom_kill": 2, "memory.max_usage_in_bytes": 7.9 * GB}, 8, True),
+        ({"memory.events.oom_kill": 0, "memory.peak": 8 * GB}, 8, False),
+        ({"memory.events.oom_kill": 31, "memory.peak": 250 * GB}, 8, False),
+        ({"memory.events.oom_kill": 1, "memory.peak": 2 * GB}, 8, False),
+        ({"memory.events.oom_kill": 1}, 8, False),
+        ({"memory.events.oom_kill": 1, "memory.peak": 8 * GB}, None, False),
+    ],
+)
+def test_a_count_is_the_jobs_if_the_cgroup_filled_at_its_request(metrics, request_gb, is_evidence):
+    assert killed_in_own_cgroup(metrics, request_gb) is is_evidence
+
+
+@pytest.mark.parametrize(
+    ("stderr", "cause"),
+    [
+        ("Broken pipe", Cause.MEMORY),
+        ("slurmstepd: error: *** JOB 5 ON n1 CANCELLED AT 2025-01-02T03:04:05 ***", Cause.OTHER),
+        ("slurmstepd: error: *** JOB 5 ON n1 CANCELLED AT 2025-01-02T03:04:05 DUE TO TIME LIMIT ***", Cause.WALLTIME),
+    ],
+)
+def test_it_explains_a_silent_failure_but_not_a_cancel_or_a_time_limit(stderr, cause):
+    assert diagnose(Failure(exit_code=1, job_streams=(stderr,), kernel_says_memory=True)).cause is cause
