@@ -39,7 +39,7 @@ def install(app: GalaxyManagerApplication, settings: Settings) -> ExitStack:
     assert isinstance(handler, JobHandler)
     assert handler.dispatcher
     if "tpv_oom_site" in vars(handler):
-        log.warning("tpv-oom is listed twice under runners. Only one entry's settings apply.")
+        log.warning("tpv-oom is listed twice under runners. The first entry's settings apply.")
         return ExitStack()
     if not app.config.track_jobs_in_database:
         raise InputError("it needs track_jobs_in_database: true in galaxy.yml")

@@ -122,7 +122,8 @@ def before_runners_start(action: Callable[[], None]) -> None:
         action()
         start(self)
 
-    replace(dispatcher, "start", act_and_start, undo)
+    if start.__name__ != act_and_start.__name__:  # Of two entries for our runner, the first counts.
+        replace(dispatcher, "start", act_and_start, undo)
 
 
 def _is_set_by_init(owner: object, name: str) -> bool:

@@ -158,6 +158,7 @@ class RetryingWrapper(AttemptWrapper):
     @override
     @_patient
     def change_state(self, state: str, info: object = False, flush: bool = True, job: Job | None = None) -> None:
+        self.has_reached_scheduler |= state == Job.states.RUNNING
         super().change_state(state, info, flush, job)
 
     @override

@@ -95,8 +95,9 @@ def _own_datasets(job: Job) -> set[Dataset]:
 
 def _delete_dataset(store: ObjectStore, dataset: Dataset) -> None:
     _delete(store, dataset)
-    if not dataset._extra_files_path:
-        _delete(store, dataset, dir_only=True, extra_dir=dataset.extra_files_path_name_from(store))
+    # With no name, the folder would be the one that holds other datasets too.
+    if not dataset._extra_files_path and (name := dataset.extra_files_path_name_from(store)):
+        _delete(store, dataset, dir_only=True, extra_dir=name)
 
 
 def _delete(store: ObjectStore, stored: Dataset | MetadataFile, **where: Any) -> None:
