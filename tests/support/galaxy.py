@@ -103,6 +103,6 @@ def trap(galaxy, point, action="pause"):
     caught = galaxy.folder / f"caught.{point}"
     with file_present(galaxy.folder / f"trap.{point}", action):
         try:
-            yield lambda: wait_for(caught.exists, f"a job to reach {point}", 120)
+            yield lambda: wait_for(caught.exists, f"a job to reach {point}", 90)
         finally:
             caught.unlink(missing_ok=True)

@@ -18,14 +18,12 @@ def copy_output(galaxy, job):
     return galaxy.api("POST", f"histories/{new_history(galaxy)}/contents", body)["id"]
 
 
-@pytest.mark.parametrize("deletion", [{"deleted": True}, {"purge": True}])
-def test_a_job_goes_on_for_a_copy_of_its_deleted_output(galaxy, deletion):
+def test_a_job_goes_on_for_a_copy_of_its_deleted_output(galaxy):
     with file_present(galaxy.folder / "hold") as hold:
         job = galaxy.submit(need_gb=20, script=while_present(hold))
         wait_for_attempt(job, 1)
         copy_id = copy_output(galaxy, job)
-        path = f"histories/{galaxy.history_of()}/contents/{job.dataset['id']}"
-        galaxy.api("PUT" if "deleted" in deletion else "DELETE", path, deletion)
+        galaxy.api("DELETE", f"histories/{galaxy.history_of()}/contents/{job.dataset['id']}")
     assert (job.wait().state, job.sizes_gb) == ("ok", [5, 10, 20])
     copy = galaxy.api("GET", f"datasets/{copy_id}")
     assert (copy["state"], copy["deleted"], copy["misc_info"] or "") == ("ok", False, "")

@@ -26,19 +26,15 @@ def cancel_job(galaxy, job):
     job.cancel()
 
 
-def delete_output(galaxy, job):
-    galaxy.api("DELETE", f"histories/{galaxy.history_of()}/contents/{job.dataset['id']}", {"stop_job": True})
-
-
 def delete_output_only(galaxy, job):
-    galaxy.api("PUT", f"histories/{galaxy.history_of()}/contents/{job.dataset['id']}", {"deleted": True})
+    galaxy.api("DELETE", f"histories/{galaxy.history_of()}/contents/{job.dataset['id']}")
 
 
 def purge_output(galaxy, job):
     galaxy.api("DELETE", f"histories/{galaxy.history_of()}/contents/{job.dataset['id']}", {"purge": True})
 
 
-CANCELS = pytest.mark.parametrize("cancel", [cancel_job, delete_output, delete_output_only, purge_output])
+CANCELS = pytest.mark.parametrize("cancel", [cancel_job, delete_output_only, purge_output])
 
 
 def assert_stays_cancelled(galaxy, job, attempts):

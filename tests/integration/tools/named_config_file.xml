@@ -1,6 +1,6 @@
 <tool id="named_config_file" name="A hog with a config file that Galaxy can write only once" version="1.0" profile="23.0">
     <command detect_errors="exit_code" oom_exit_code="42"><![CDATA[
-        tools=\${_GALAXY_JOB_DIR%/data/jobs_directory/*}/tools &&
+        tools=\${PWD%/data/jobs_directory/*}/tools &&
         \$tools/python -I -S \$tools/hog.py order.json '$output'
     ]]></command>
     <configfiles>
