@@ -1,4 +1,4 @@
-"""The options with which `report`, `export` and `suggest` choose a database and its jobs."""
+"""The options with which `report`, `status`, `export` and `suggest` choose a database and its jobs."""
 
 from __future__ import annotations
 
@@ -16,54 +16,78 @@ from tpv_oom.commands.wording import counted, warn
 from tpv_oom.core.errors import InputError
 from tpv_oom.history.connection import parse_url, read_only_engine
 from tpv_oom.history.galaxy_config import configured_database, usual_config_file
-from tpv_oom.history.scan import Selection, scan_jobs
+from tpv_oom.history.scan import Selection, scan_pages
 from tpv_oom.history.stored_job import StoredJob
 
 _UNITS = {"h": timedelta(hours=1), "d": timedelta(days=1), "w": timedelta(weeks=1)}
 
 
 def add_database_options(parser: argparse.ArgumentParser) -> None:
-    source = parser.add_mutually_exclusive_group()
-    source.add_argument("--database", metavar="URL", help="Galaxy's database_connection; it is only read")
-    source.add_argument(
-        "--galaxy-config",
-        metavar="FILE",
-        help="take the URL from this galaxy.yml (default: $GALAXY_CONFIG_FILE, galaxy.yml or config/galaxy.yml)",
-    )
+    """Add the options that choose a database, and those that select its jobs."""
+    add_source_options(parser)
     parser.add_argument(
         "--since", metavar="WHEN", help="only jobs that ended since 2025-01-31 or 2025-01-31T14:00 (UTC), 12h, 30d, 8w"
     )
     parser.add_argument(
         "--tool", action="append", default=[], metavar="ID", help="only this tool, by id or short name; may be repeated"
     )
+
+
+def add_source_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--database", metavar="URL", help="Galaxy's database_connection; it is only read")
+    parser.add_argument(
+        "--galaxy-config",
+        metavar="FILE",
+        help="Galaxy's galaxy.yml (without --database, the default is $GALAXY_CONFIG_FILE, or galaxy.yml here or "
+        "in config/)",
+    )
     # argparse would print a URL that it did not expect, with its password.
     parser.add_argument("stray", nargs="*", help=argparse.SUPPRESS)
 
 
-def open_database(args: argparse.Namespace) -> AbstractContextManager[Engine]:
+def galaxy_config_file(args: argparse.Namespace) -> Path | None:
+    """Return the galaxy.yml to read, if any. One that merely lies here may not be that of `--database`."""
     if args.stray or "://" in (args.galaxy_config or ""):
         raise InputError("an argument is out of place. Write --database URL or --galaxy-config FILE; see --help.")
+    if args.galaxy_config:
+        return Path(args.galaxy_config)
+    return usual_config_file() if args.database is None else None
+
+
+def open_database(args: argparse.Namespace) -> AbstractContextManager[Engine]:
+    config_file = galaxy_config_file(args)
     if args.database is not None:
         return read_only_engine(parse_url(args.database, "--database"), "--database")
-    config_file = Path(args.galaxy_config) if args.galaxy_config else usual_config_file()
     if config_file is None:
         raise InputError("there is no galaxy.yml here. Give --database URL or --galaxy-config FILE.")
     return read_only_engine(*configured_database(config_file))
 
 
+def selection_of(args: argparse.Namespace) -> Selection:
+    return Selection(None if args.since is None else parse_since(args.since), frozenset(args.tool))
+
+
 def selected_jobs(args: argparse.Namespace) -> Iterator[StoredJob]:
-    """Oldest first, with progress and warnings on stderr."""
-    selection = Selection(None if args.since is None else parse_since(args.since), frozenset(args.tool))
+    """Yield the jobs that the options select, oldest first."""
+    selection = selection_of(args)
+    with open_database(args) as engine:
+        for page in selected_pages(engine, selection):
+            yield from page
+
+
+def selected_pages(engine: Engine, selection: Selection) -> Iterator[list[StoredJob]]:
+    """Yield pages of jobs, oldest first, with progress and warnings on stderr."""
     jobs, damaged, first_damaged = 0, 0, None
-    with open_database(args) as engine, ProgressLine() as progress:
-        for job in scan_jobs(engine, selection, progress.show):
-            jobs += 1
-            if job.damage:
-                damaged, first_damaged = damaged + 1, first_damaged or job
-            yield job
+    with ProgressLine() as progress:
+        for page in scan_pages(engine, selection, progress.show):
+            jobs += len(page)
+            for job in page:
+                if job.damage:
+                    damaged, first_damaged = damaged + 1, first_damaged or job
+            yield page
     if first_damaged:
         warn(f"skipped the records of {counted(damaged, 'job')}. Job {first_damaged.id}: {first_damaged.damage}")
-    if not jobs and (args.tool or args.since):
+    if not jobs and (selection.tools or selection.since):
         warn("no job matches. --tool takes a whole id or short name, not a pattern, and --since is in UTC.")
 
 

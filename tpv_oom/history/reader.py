@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import json
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from sqlalchemy import Engine, Float, cast, select
+from sqlalchemy import Engine, Executable, Float, Row, cast, select
 
 from tpv_oom.core.errors import InputError
 from tpv_oom.core.record import PARAMETER, Attempt, Record, read_record
@@ -16,7 +15,7 @@ from tpv_oom.core.request import read_request, with_request
 from tpv_oom.core.sizes import as_number
 from tpv_oom.history.inputs import INPUT_BYTES_BY_JOB
 from tpv_oom.history.stored_job import StoredJob
-from tpv_oom.history.tables import PAGE_IDS, job, metric
+from tpv_oom.history.tables import PAGE_IDS, as_json, job, metric
 
 PAGE_JOBS = 500
 """While a query runs, SQLite keeps Galaxy from writing; so no query covers more jobs than this."""
@@ -42,8 +41,14 @@ _METRICS = select(metric.c.job_id, metric.c.metric_name, cast(metric.c.metric_va
 )
 
 
+def read_rows(engine: Engine, query: Executable, **values: object) -> Sequence[Row[Any]]:
+    """Run one query in a transaction of its own."""
+    with engine.connect() as connection:
+        return connection.execute(query, values).all()
+
+
 def read_jobs(engine: Engine, ids: Sequence[int]) -> list[StoredJob]:
-    """Those that exist, in the order of `ids`: at most PAGE_JOBS of them."""
+    """Return the jobs that exist, in the order of `ids`. Ask for at most PAGE_JOBS."""
     if not ids:
         return []
     page = {"ids": list(ids)}
@@ -62,7 +67,7 @@ def read_jobs(engine: Engine, ids: Sequence[int]) -> list[StoredJob]:
 def _stored_job(row: Sequence[Any], metrics: Mapping[str, float], input_bytes: int | None) -> StoredJob:
     job_id, tool_id, state, user_id, destination, raw_params, copied_from, dynamic_tool, imported = row
     try:
-        params = _decode(raw_params)
+        params = read_params(raw_params)
         record, damage = _checked(read_record(params) or _NO_RECORD), None
     except InputError as error:
         params, record, damage = {}, _NO_RECORD, str(error)
@@ -88,10 +93,11 @@ def _stored_job(row: Sequence[Any], metrics: Mapping[str, float], input_bytes: i
     )
 
 
-def _decode(raw: bytes | memoryview | str | None) -> Mapping[str, Any]:
+def read_params(stored: bytes | memoryview | str | None) -> Mapping[str, Any]:
+    """Return a job's destination parameters. Raises InputError if they are damaged."""
     try:
-        params = json.loads(raw.tobytes() if isinstance(raw, memoryview) else raw or "null")
-    except (ValueError, TypeError, RecursionError):
+        params = as_json(stored)
+    except ValueError:
         raise InputError("its destination_params are not JSON, and are ignored.") from None
     return params if isinstance(params, dict) else {}
 

@@ -1,20 +1,27 @@
-"""Stream the whole job table, in the order in which the jobs were created."""
+"""Stream the jobs of a period and of some tools, in the order in which they were created."""
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import islice
+from typing import Any
 
-from sqlalchemy import ColumnElement, DateTime, Engine, func, literal, select, true
+from sqlalchemy import DateTime, Engine, Row, func, literal, select
 
-from tpv_oom.history.reader import PAGE_JOBS, read_jobs
+from tpv_oom.history.reader import PAGE_JOBS, read_jobs, read_rows
 from tpv_oom.history.stored_job import StoredJob
 from tpv_oom.history.tables import job
 from tpv_oom.learning.learner import tool_key
 
 Progress = Callable[[int, float], None]
 """Takes the number of jobs passed so far, and the share of the work that is done."""
+
+_Pages = Iterator[tuple[list[int], int, float]]
+"""For each page: the selected ids, the number of jobs looked at, and the share of the work that is then done."""
+_IDS_PER_BLOCK = 1024
 
 
 @dataclass(frozen=True)
@@ -29,37 +36,65 @@ class Selection:
 
 
 def short_name(tool_id: str) -> str:
-    """A Tool Shed tool's own id; any other id as it is."""
+    """Return a Tool Shed tool's own id, and any other id as it is."""
     key = tool_key(tool_id)
     return key.rpartition("/")[2] if has_versions(key) else key
 
 
 def has_versions(key: str) -> bool:
-    """Whether the ids of this tool are the key, a slash and a version."""
+    """Return whether the ids of this tool are the key, a slash and a version."""
     return tool_key(f"{key}/1") == key
 
 
-def scan_jobs(engine: Engine, selection: Selection, progress: Progress) -> Iterator[StoredJob]:
-    """No transaction outlasts a page. Jobs that are created meanwhile are left out."""
-    is_recent: ColumnElement[bool] = true()
-    if selection.since:
-        is_recent = job.c.update_time >= literal(selection.since, DateTime)
-    with engine.connect() as connection:
-        # The + 0 makes the planner use the index on update_time, and not walk the table from its start.
-        first = connection.scalar(select(func.min(job.c.id + 0 if selection.since else job.c.id)).where(is_recent))
-        last = connection.scalar(select(func.max(job.c.id)))
+def scan_pages(engine: Engine, selection: Selection, progress: Progress) -> Iterator[list[StoredJob]]:
+    """Yield the selected jobs, a page at a time. No transaction outlasts a page."""
+    pages = _changed_since(engine, selection, selection.since) if selection.since else _all(engine, selection)
+    passed = 0
+    for ids, looked_at, share in pages:
+        yield read_jobs(engine, ids)
+        passed += looked_at
+        progress(passed, share)
+
+
+def _all(engine: Engine, selection: Selection) -> _Pages:
+    """Page by id. Jobs that are created meanwhile are left out."""
+    [(first,)], [(last,)] = (read_rows(engine, select(end(job.c.id))) for end in (func.min, func.max))
     if first is None:
         return
-    # The filters stay out of WHERE, so that a query reads one page however few jobs they let through.
-    pages = select(job.c.id, job.c.tool_id, is_recent).where(job.c.id <= last).order_by(job.c.id).limit(PAGE_JOBS)
-    after, passed = first - 1, 0
-    while True:
-        with engine.connect() as connection:
-            rows = connection.execute(pages.where(job.c.id > after)).all()
-        if not rows:
-            return
-        yield from read_jobs(
-            engine, [each for each, tool, recent in rows if recent and selection.takes_tool(tool or "")]
-        )
-        after, passed = rows[-1].id, passed + len(rows)
-        progress(passed, (after - first + 1) / (last - first + 1))
+    # The tools stay out of WHERE, so that a query reads one page however few jobs they let through.
+    pages = select(job.c.id, job.c.tool_id).where(job.c.id <= last).order_by(job.c.id).limit(PAGE_JOBS)
+    after = first - 1
+    while rows := read_rows(engine, pages.where(job.c.id > after)):
+        after = rows[-1].id
+        ids = [row.id for row in rows if selection.takes_tool(row.tool_id or "")]
+        yield ids, len(rows), (after - first + 1) / (last - first + 1)
+
+
+def _changed_since(engine: Engine, selection: Selection, since: datetime) -> _Pages:
+    """Find the jobs by the index on their time of change, and then page through them by id."""
+    # One bit for each job, which also counts once a job that changes while we look.
+    blocks: dict[int, int] = defaultdict(int)
+    for row in _rows_by_time(engine, since):
+        if selection.takes_tool(row.tool_id or ""):
+            blocks[row.id // _IDS_PER_BLOCK] |= 1 << row.id % _IDS_PER_BLOCK
+    total, passed = sum(bits.bit_count() for bits in blocks.values()), 0
+    remaining = (
+        block * _IDS_PER_BLOCK + bit
+        for block, bits in sorted(blocks.items())
+        for bit in range(bits.bit_length())
+        if bits >> bit & 1
+    )
+    while ids := list(islice(remaining, PAGE_JOBS)):
+        passed += len(ids)
+        yield ids, len(ids), passed / total
+
+
+def _rows_by_time(engine: Engine, since: datetime) -> Iterator[Row[Any]]:
+    columns = select(job.c.id, job.c.tool_id, job.c.update_time)
+    pages = columns.order_by(job.c.update_time).limit(PAGE_JOBS)
+    is_unread = job.c.update_time >= literal(since, DateTime)
+    while rows := read_rows(engine, pages.where(is_unread)):
+        yield from rows
+        # The index has no ids, so paging within one moment would sort all its jobs again for each page.
+        yield from read_rows(engine, columns.where(job.c.update_time == rows[-1].update_time))
+        is_unread = job.c.update_time > rows[-1].update_time

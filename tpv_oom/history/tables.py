@@ -1,5 +1,8 @@
 """The columns of Galaxy's schema that we read. They have no types, so that one odd value cannot fail a whole page."""
 
+import json
+from datetime import datetime
+
 from sqlalchemy import BindParameter, bindparam, column, table
 
 PAGE_IDS: BindParameter[list[int]] = bindparam("ids", expanding=True)
@@ -7,6 +10,7 @@ PAGE_IDS: BindParameter[list[int]] = bindparam("ids", expanding=True)
 job = table(
     "job",
     column("id"),
+    column("create_time"),
     column("update_time"),
     column("tool_id"),
     column("state"),
@@ -16,8 +20,30 @@ job = table(
     column("copied_from_job_id"),
     column("dynamic_tool_id"),
     column("imported"),
+    column("handler"),
+    column("exit_code"),
+    column("info"),
+    column("job_messages"),
+    column("tool_stderr"),
+    column("tool_stdout"),
+    column("job_stderr"),
+    column("job_stdout"),
 )
+state_history = table("job_state_history", column("job_id"), column("state"), column("create_time"))
 metric = table("job_metric_numeric", column("job_id"), column("metric_name"), column("metric_value"))
 job_input = table("job_to_input_dataset", column("job_id"), column("dataset_id"))
 history_dataset = table("history_dataset_association", column("id"), column("dataset_id"))
 dataset = table("dataset", column("id"), column("file_size"))
+
+
+def as_time(stored: datetime | str) -> datetime:
+    """Return the value of a time column, which SQLite gives as text. It is in UTC, without a zone."""
+    return datetime.fromisoformat(str(stored))
+
+
+def as_json(stored: bytes | memoryview | str | None) -> object:
+    """Return the value of one of Galaxy's JSON columns. Raises ValueError if it holds anything else."""
+    try:
+        return json.loads(stored.tobytes() if isinstance(stored, memoryview) else stored or "null")
+    except (TypeError, RecursionError) as error:
+        raise ValueError from error
