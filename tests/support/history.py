@@ -1,6 +1,7 @@
 """Job histories in Galaxy's own tables, for tests and benchmarks."""
 
 import json
+import os
 import random
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -21,10 +22,11 @@ from .postgres import Postgres
 GB = 2**30
 START = datetime(2025, 1, 1)
 BWA = "toolshed.g2.bx.psu.edu/repos/devteam/bwa/bwa_mem"
-TABLES = {
-    name: model.Base.metadata.tables[name]
-    for name in ("job", "job_metric_numeric", "job_to_input_dataset", "history_dataset_association", "dataset")
-}
+GRANTED_TABLES = ("job", "job_metric_numeric", "job_to_input_dataset", "history_dataset_association", "dataset")
+TABLES = {name: model.Base.metadata.tables[name] for name in (*GRANTED_TABLES, "job_state_history")}
+_EMPTY_COLUMNS = dict.fromkeys(
+    ("handler", "exit_code", "info", "job_messages", "tool_stdout", "tool_stderr", "job_stdout", "job_stderr")
+)
 
 
 @dataclass
@@ -40,6 +42,10 @@ class Job:
     ended: datetime | None = None
     metrics: dict[str, float] = field(default_factory=dict)
     columns: dict[str, object] = field(default_factory=dict)
+    copies_of: tuple[int, ...] = ()
+    """Further inputs: earlier jobs' datasets, which are numbered from 1."""
+    states: tuple[tuple[str, int], ...] = ()
+    """Each state that it entered, and how many seconds after START."""
 
 
 def failure(mem_gb, cause=Cause.MEMORY, seconds=1800, **details):
@@ -93,10 +99,17 @@ class History:
 
     def _lay_out(self, job, rows):
         job_id = job.id or next(self._job_ids)
+        ended = job.ended or START + timedelta(seconds=job_id)
+        rows["job_state_history"] += [
+            {"job_id": job_id, "state": state, "create_time": START + timedelta(seconds=after)}
+            for state, after in job.states
+        ]
         rows["job"].append(
             {
+                **_EMPTY_COLUMNS,
                 "id": job_id,
-                "update_time": job.ended or START + timedelta(seconds=job_id),
+                "create_time": ended,
+                "update_time": ended,
                 "tool_id": job.tool,
                 "state": job.state,
                 "user_id": job.user,
@@ -124,6 +137,10 @@ class History:
             rows["dataset"].append({"id": dataset_id, "file_size": size})
             rows["history_dataset_association"].append({"id": dataset_id, "dataset_id": dataset_id})
             rows["job_to_input_dataset"].append({"job_id": job_id, "dataset_id": dataset_id})
+        for original in job.copies_of:
+            copy_id = next(self._dataset_ids)
+            rows["history_dataset_association"].append({"id": copy_id, "dataset_id": original})
+            rows["job_to_input_dataset"].append({"job_id": job_id, "dataset_id": copy_id})
 
 
 def busy_site(jobs: int, tools: list[str]) -> Iterator[Job]:
@@ -196,8 +213,8 @@ class Outcome:
 def tpv_oom(capsys, monkeypatch, tmp_path):
     """Runs the command where it can find no Galaxy but the test's."""
     monkeypatch.chdir(tmp_path)
-    for name in ("FILE", "DATABASE_CONNECTION", "OVERRIDE_DATABASE_CONNECTION", "DATA_DIR", "OVERRIDE_DATA_DIR"):
-        monkeypatch.delenv(f"GALAXY_CONFIG_{name}", raising=False)
+    for name in [name for name in os.environ if name.startswith("GALAXY_CONFIG_")]:
+        monkeypatch.delenv(name)
     monkeypatch.delenv("TPV_OOM_FULL_TRACEBACK", raising=False)
 
     def run(*arguments):

@@ -1,11 +1,14 @@
 # ruff: noqa: F401, F811 (fixtures are imported)
 import csv
 import io
+import random
 import sys
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
 import pytest
+from galaxy.security.idencoding import IdEncodingHelper
+from sqlalchemy import event
 from support.history import (
     BWA,
     GB,
@@ -61,6 +64,13 @@ def test_each_tool_is_counted_across_its_versions(tpv_oom, any_history):
         "would_retry": 0,
         "failed_gb_hours": (4 + 8 + 4 + 8 + 4 + 4 + 10) / 2,
         "failures_of_unknown_size": 1,
+        "unrecorded_memory_failures": 0,
+        "gpu_memory_failures": 0,
+        "walltime_failures": 1,
+        "jobs_lost": 2,
+        "users_hit": 1,
+        "memory_gb_hours": (4 + 8 + 4 + 8 + 4 + 4) / 2,
+        "reruns_by_hand": 0,
     }
     assert result["total"]["jobs"] == 7
 
@@ -226,7 +236,9 @@ def test_a_story_says_how_things_stand(tpv_oom, history, job, words):
     ("options", "words"),
     [
         (("--job", 99999999999), "no job 99999999999"),
-        (("--job", "f2db41e1fa331b3e"), "not a job's number"),
+        (("--job", "f2db41e1fa331b3e"), "takes --galaxy-config"),
+        (("--job", "f2db41e1"), "not a job's number or id"),
+        (("--job", 1, "--job-config", "job_conf.yml"), "--job-config does not apply"),
         (("--job", 1, "--csv"), "--csv does not apply"),
         (("--plot", "losses.doc"), "End it in .png"),
         (("--plot", "absent/losses.png"), "the folder absent does not exist"),
@@ -302,3 +314,46 @@ def test_a_job_with_no_record_is_told_with_its_request(tpv_oom, history):
     history.add(Job(params={"native_specification": "--mem=28672", "tpv_mem": "8"}))
     [attempt] = report(tpv_oom, history, "--job", "1", "--json").json["attempts"]
     assert (attempt["mem"], attempt["request"]) == (28, "--mem=28672")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_since_gives_each_job_once_and_oldest_first_whatever_the_times(any_history, monkeypatch, seed):
+    monkeypatch.setattr(scan, "PAGE_JOBS", 4)
+    chance = random.Random(seed)
+    minutes = {job_id: chance.randrange(12) for job_id in chance.sample(range(1, 5000), 80)}
+    any_history.extend(Job(id=job_id, ended=START + timedelta(minutes=each)) for job_id, each in minutes.items())
+    pages = scan.scan_pages(any_history.engine, scan.Selection(START + timedelta(minutes=5)), lambda *_: None)
+    assert [job.id for page in pages for job in page] == sorted(each for each in minutes if minutes[each] >= 5)
+
+
+def test_an_old_job_that_changed_lately_does_not_bring_in_all_after_it(history, monkeypatch):
+    monkeypatch.setattr(scan, "PAGE_JOBS", 5)
+    lately = START + timedelta(days=9)
+    history.extend(Job(ended=lately if number in (1, 200) else None) for number in range(1, 201))
+    queries = []
+    event.listen(history.engine, "before_execute", lambda *_: queries.append(1))
+    pages = scan.scan_pages(history.engine, scan.Selection(lately), lambda *_: None)
+    assert [job.id for page in pages for job in page] == [1, 200]
+    assert len(queries) < 10
+
+
+@pytest.mark.parametrize(
+    ("setting", "secret"),
+    [("", "USING THE DEFAULT IS NOT SECURE!"), ("id_secret: 'größe #1'", "größe #1"), ("id_secret: 123456", 123456)],
+)
+@pytest.mark.parametrize("number", [7, 12_345_678])
+def test_job_takes_the_id_that_galaxy_shows(tpv_oom, history, setting, secret, number):
+    history.add(Job(id=number))
+    Path("site.yml").write_text(f"galaxy:\n  {setting}\n", encoding="utf-8")
+    encoded = IdEncodingHelper(id_secret=secret).encode_id(number)
+    assert report(tpv_oom, history, "--galaxy-config", "site.yml", "--job", encoded, "--json").json["job"] == number
+
+
+def test_another_galaxys_id_is_refused_without_showing_the_secret(tpv_oom, history, monkeypatch):
+    history.add(Job())
+    Path("galaxy.yml").write_text(f"galaxy: {{database_connection: '{history.url}', id_secret: hunter2}}")
+    encoded = IdEncodingHelper(id_secret="another").encode_id(1)
+    outcome = tpv_oom("report", "--job", encoded)
+    assert (outcome.status, "does not decode this id" in outcome.err, "hunter2" in outcome.err) == (2, True, False)
+    monkeypatch.setenv("GALAXY_CONFIG_OVERRIDE_ID_SECRET", "another")
+    assert tpv_oom("report", "--job", encoded, "--json").json["job"] == 1

@@ -1,9 +1,11 @@
 """Count, per tool, the jobs that ran out of memory, were rescued or were lost, and what learning saves.
 
 It reads Galaxy's database, PostgreSQL or SQLite, and changes nothing. A tool's versions count as one tool.
+Failures that tpv-oom did not record are diagnosed from what Galaxy stored, so it also works before the install.
 
 example:
   $ tpv-oom report --database postgresql:///galaxy --since 30d --plot losses.png
+  $ tpv-oom report --database postgresql:///galaxy --since 30d --job-config job_conf.yml
   $ tpv-oom report --galaxy-config config/galaxy.yml --job 4711
 
 The exit status is 0 whatever the report says, and 2 if it could not be made.
@@ -13,19 +15,38 @@ from __future__ import annotations
 
 import argparse
 import re
+from typing import TYPE_CHECKING
 
 from tpv_oom.commands import report_job, report_plot, report_tools
-from tpv_oom.commands.database_options import add_database_options, open_database, selected_jobs
+from tpv_oom.commands.database_options import (
+    add_database_options,
+    galaxy_config_file,
+    open_database,
+    selected_pages,
+    selection_of,
+)
 from tpv_oom.commands.output import print_json
-from tpv_oom.commands.wording import print_any_text
+from tpv_oom.commands.wording import print_any_text, warn
 from tpv_oom.core.errors import InputError
+from tpv_oom.history.galaxy_site import GalaxySite
+from tpv_oom.history.post_mortem import PostMortem
 from tpv_oom.history.reader import read_jobs
+from tpv_oom.history.reruns import RerunFinder
 from tpv_oom.history.tally import Tally
+
+if TYPE_CHECKING:
+    from tpv_oom.commands.report_rules import RulesOnTrial
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_database_options(parser)
-    parser.add_argument("--job", metavar="ID", help="tell the story of one job, by its number in Galaxy's log")
+    parser.add_argument("--job", metavar="ID", help="tell the story of one job, by its number or the id that users see")
+    parser.add_argument(
+        "--job-config",
+        action="append",
+        metavar="FILE",
+        help="count the unrecorded failures that these rules would have retried; needs Galaxy; repeat for TPV files",
+    )
     form = parser.add_mutually_exclusive_group()
     form.add_argument("--json", action="store_true", help="print JSON")
     form.add_argument("--csv", action="store_true", help="print the tools as CSV that is safe in a spreadsheet")
@@ -44,9 +65,7 @@ def run(args: argparse.Namespace) -> int:
 def _report_on_tools(args: argparse.Namespace) -> None:
     if args.plot is not None:
         report_plot.check_before_reading(args.plot)
-    tally = Tally()
-    for job in selected_jobs(args):
-        tally.add(job)
+    tally = _tally(args)
     if args.plot is not None:
         report_plot.draw(tally.tools(), args.plot)
     if args.json:
@@ -54,22 +73,58 @@ def _report_on_tools(args: argparse.Namespace) -> None:
     elif args.csv:
         report_tools.print_csv(tally)
     else:
-        report_tools.print_text(tally)
+        report_tools.print_text(tally, has_rules=bool(args.job_config))
+
+
+def _tally(args: argparse.Namespace) -> Tally:
+    selection, tally = selection_of(args), Tally()
+    with open_database(args) as engine:
+        rules = _load_rules(args.job_config) if args.job_config else None
+        post_mortem, rerun_finder = PostMortem(engine), RerunFinder(engine)
+        for page in selected_pages(engine, selection):
+            jobs = post_mortem.examine(page)
+            reruns = rerun_finder.reruns_among(jobs)
+            for job in jobs:
+                would_retry = rules is not None and rules.would_retry(job)
+                tally.add(job, is_rerun=job.stored.id in reruns, rules_would_retry=would_retry)
+    if rules:
+        rules.warn_of_faults()
+    if post_mortem.lacked_state_history:
+        warn("some failed jobs have no run time among their metrics. To time them, grant SELECT on job_state_history.")
+    return tally
+
+
+def _load_rules(sources: list[str]) -> RulesOnTrial:
+    from tpv_oom.commands.report_rules import RulesOnTrial
+
+    return RulesOnTrial(sources)
 
 
 def _report_on_job(args: argparse.Namespace) -> None:
-    if others := [f"--{name}" for name in ("since", "tool", "csv", "plot") if getattr(args, name)]:
-        raise InputError(f"--job tells of one job, so {others[0]} does not apply. Leave it out.")
-    if not re.fullmatch(r"[0-9]{1,15}", args.job):
-        raise InputError(
-            "--job: this is not a job's number. Take it from Galaxy's log, or have Galaxy decode an API id "
-            "at /api/configuration/decode/ID."
-        )
+    if others := [name for name in ("since", "tool", "csv", "plot", "job_config") if getattr(args, name)]:
+        raise InputError(f"--job tells of one job, so --{others[0].replace('_', '-')} does not apply. Leave it out.")
     with open_database(args) as engine:
-        jobs = read_jobs(engine, [int(args.job)])
+        number = _job_number(args)
+        jobs = PostMortem(engine).examine(read_jobs(engine, [number]))
     if not jobs:
-        raise InputError(f"--job: this database has no job {args.job}. Check the number and the database.")
+        raise InputError(f"--job: this database has no job {number}. Check the number and the database.")
+    stored, found = jobs[0].stored, jobs[0].unrecorded
     if args.json:
-        print_json(report_job.as_json(jobs[0]))
-    else:
-        report_job.print_story(jobs[0])
+        diagnosis = found and {"cause": found.attempt.cause.value, "evidence": found.attempt.evidence}
+        print_json({**report_job.as_json(stored), "unrecorded_failure": diagnosis})
+        return
+    report_job.print_story(stored)
+    if found:
+        print(f"By what Galaxy stored, the cause was {found.attempt.cause.value}: {found.attempt.evidence}")
+
+
+def _job_number(args: argparse.Namespace) -> int:
+    """Return the number that `--job` names. An id has 16 characters or more, even if all are digits."""
+    text = args.job.strip()
+    if re.fullmatch(r"[0-9]{1,15}", text):
+        return int(text)
+    if not re.fullmatch(r"([0-9a-fA-F]{16}){1,2}", text):
+        raise InputError("--job: this is not a job's number or id. Write one such as 4711 or f2db41e1fa331b3e.")
+    if not (config_file := galaxy_config_file(args)):
+        raise InputError("--job: this is not a job's number, and decoding an id takes --galaxy-config FILE. Add that.")
+    return GalaxySite(config_file).decode_id(text)

@@ -28,7 +28,7 @@ _PLAIN_TEXT: Any = {"text.parse_math": False, "text.usetex": False}
 
 
 def check_before_reading(file: str) -> None:
-    """Reading can take minutes, so refuse now what would fail afterwards."""
+    """Refuse now what would fail afterwards, as reading can take minutes."""
     path = Path(file)
     if path.suffix.lower() not in _FORMATS:
         raise InputError(f"--plot: the file's name does not tell the format. End it in {', '.join(_FORMATS)}.")
@@ -39,7 +39,7 @@ def check_before_reading(file: str) -> None:
 
 
 def draw(tools: Sequence[tuple[str, Counts]], file: str) -> None:
-    """`tools` has those that lose most first."""
+    """Save the plot. `tools` has those that lose most first."""
     import matplotlib
     from matplotlib.figure import Figure
 
@@ -53,7 +53,7 @@ def draw(tools: Sequence[tuple[str, Counts]], file: str) -> None:
             figure.suptitle(f"Tools that lose most to failed attempts{of_all}", fontweight="bold")
             _draw_bars(figure, shown)
         else:
-            figure.text(0.5, 0.5, "No failed attempts are recorded.", ha="center", va="center")
+            figure.text(0.5, 0.5, "No attempt has failed.", ha="center", va="center")
         figure.savefig(file, dpi=120)
 
 
@@ -86,7 +86,7 @@ def _draw_bars(figure: Any, shown: Sequence[tuple[str, Counts]]) -> None:
 
 
 def _labels(tools: Sequence[str]) -> list[str]:
-    """Short names; with owner and repository where two tools share one."""
+    """Return short names, with owner and repository where two tools share one."""
     uses = Counter(map(short_name, tools))
     names = [short_name(tool) if uses[short_name(tool)] == 1 else tool.split("/repos/")[-1] for tool in tools]
     return [printable(name if len(name) <= _LONGEST_LABEL else f"{name[: _LONGEST_LABEL - 1]}…") for name in names]

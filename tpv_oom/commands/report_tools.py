@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import sys
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, fields
 
 from tpv_oom.commands.output import print_table, printable
@@ -22,6 +23,12 @@ _HEADINGS = {
     "lost_below_ceiling": "lost below",
     "would_retry": "would retry",
     "failed_gb_hours": "failed GB-hours",
+}
+_LOSS_HEADINGS = {
+    "jobs_lost": "jobs lost",
+    "users_hit": "users hit",
+    "memory_gb_hours": "GB-hours burnt",
+    "reruns_by_hand": "reruns by hand",
 }
 _ONLY_IF_ANY = ("other_failures", "lost_below_ceiling", "would_retry")
 _POLICIES = {"configured": "as configured", "raised_only": "learn", "learned": "learn and learn_lower"}
@@ -50,29 +57,49 @@ def print_csv(tally: Tally) -> None:
     writer.writerows([safe_cell(printable(tool)), *_figures(counts).values()] for tool, counts in tally.tools())
 
 
-def print_text(tally: Tally) -> None:
+def print_text(tally: Tally, has_rules: bool) -> None:
     total = tally.total()
     if not total.jobs:
         print("There are no jobs to report on.")
         return
-    columns = [name for name in _HEADINGS if name not in _ONLY_IF_ANY or getattr(total, name)]
-    rows = [
-        [*(_cell(getattr(counts, name)) for name in columns), tool or "(no tool)"]
-        for tool, counts in [*tally.tools(), ("(all tools)", total)]
-    ]
-    print_table([*(_HEADINGS[name] for name in columns), "tool"], rows, right=range(len(columns)))
-    for paragraph in (_notes(total), _what_learning_saved(tally.savings.sized)):
+    tools = tally.tools()
+    headings = {name: text for name, text in _HEADINGS.items() if name not in _ONLY_IF_ANY or getattr(total, name)}
+    _print_counts(headings, tools, total)
+    if total.jobs_lost:
+        print("\nLost for lack of memory:")
+        losing = sorted((each for each in tools if each[1].memory_failures), key=lambda each: -each[1].jobs_lost)
+        _print_counts(_LOSS_HEADINGS, losing, total)
+    for paragraph in (_notes(total, has_rules), _what_learning_saved(tally.savings.sized)):
         if paragraph:
             print("", *paragraph, sep="\n")
     _print_trial(tally.savings.trial)
 
 
-def _notes(total: Counts) -> list[str]:
+def _print_counts(headings: Mapping[str, str], tools: Sequence[tuple[str, Counts]], total: Counts) -> None:
+    rows = [
+        [*(_cell(getattr(counts, name)) for name in headings), tool or "(no tool)"]
+        for tool, counts in [*tools, ("(all tools)", total)]
+    ]
+    print_table([*headings.values(), "tool"], rows, right=range(len(headings)))
+
+
+def _notes(total: Counts, has_rules: bool) -> list[str]:
     notes = []
-    if total.would_retry:
-        notes.append(f"Without observe_only, {counted(total.would_retry, 'job')} would have been retried.")
+    if total.unrecorded_memory_failures:
+        failures = counted(total.unrecorded_memory_failures, "memory failure")
+        notes.append(f"{failures} had no record of ours, and showed in what Galaxy stored.")
+    if total.gpu_memory_failures or total.walltime_failures:
+        notes.append(
+            f"Of the other failures, {total.gpu_memory_failures:,} ran out of GPU memory "
+            f"and {total.walltime_failures:,} out of time."
+        )
+    if total.would_retry or has_rules:
+        notes.append(f"With tpv-oom active, {counted(total.would_retry, 'job')} would have been retried.")
+    if total.unrecorded_memory_failures and not has_rules:
+        notes.append("To see how many of the unrecorded failures your rules would retry, add --job-config FILE.")
     if total.failures_of_unknown_size:
-        notes.append(f"The GB-hours leave out {counted(total.failures_of_unknown_size, 'attempt')} of unknown size.")
+        attempts = counted(total.failures_of_unknown_size, "attempt")
+        notes.append(f"The GB-hours leave out {attempts} of unknown size or run time.")
     return notes
 
 

@@ -1,20 +1,21 @@
-"""Count failures, rescues and the effect of learning, per tool. Memory grows with the tools and not with the jobs."""
+"""Count failures, rescues, losses and the effect of learning, per tool. Memory does not grow with the jobs."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 from tpv_oom.core.causes import Cause
 from tpv_oom.core.record import Record, Stop
+from tpv_oom.history.post_mortem import ExaminedJob
 from tpv_oom.history.savings import Savings
-from tpv_oom.history.stored_job import ERROR_STATES, OK, StoredJob, gb_hours
+from tpv_oom.history.stored_job import OK, gb_hours
 from tpv_oom.learning.learner import tool_key
 
 
 @dataclass(slots=True)
 class Counts:
-    """docs/reporting.md defines each."""
+    """docs/reporting.md defines each. The order is that of the CSV's columns, so a new field goes last."""
 
     jobs: int = 0
     memory_failures: int = 0
@@ -25,23 +26,35 @@ class Counts:
     would_retry: int = 0
     failed_gb_hours: float = 0.0
     failures_of_unknown_size: int = 0
+    unrecorded_memory_failures: int = 0
+    gpu_memory_failures: int = 0
+    walltime_failures: int = 0
+    jobs_lost: int = 0
+    users_hit: int = 0
+    memory_gb_hours: float = 0.0
+    reruns_by_hand: int = 0
 
-    def add(self, job: StoredJob) -> None:
-        self.jobs += 1
-        record = job.record
-        if not record.failures:
-            return
-        self.memory_failures += len(job.memory_failures)
-        self.other_failures += len(record.failures) - len(job.memory_failures)
-        self.failed_gb_hours += sum(map(gb_hours, record.failures))
-        self.failures_of_unknown_size += len(record.failures) - len(record.failed_sizes_gb)
-        if _was_lost_at_ceiling(record):
+    def add_failures(self, job: ExaminedJob) -> None:
+        for failure in job.failures:
+            self.failed_gb_hours += gb_hours(failure)
+            self.failures_of_unknown_size += not failure.given.mem_gb
+            if failure.cause is Cause.MEMORY:
+                self.memory_failures += 1
+                self.memory_gb_hours += gb_hours(failure)
+            else:
+                self.other_failures += 1
+                self.gpu_memory_failures += failure.cause is Cause.GPU_MEMORY
+                self.walltime_failures += failure.cause is Cause.WALLTIME
+        if unrecorded := job.unrecorded:
+            self.unrecorded_memory_failures += unrecorded.attempt.cause is Cause.MEMORY
+            self.failures_of_unknown_size += bool(unrecorded.attempt.given.mem_gb) and not unrecorded.is_timed
+        if _was_lost_at_ceiling(job.stored.record):
             self.lost_at_ceiling += 1
-        elif job.state == OK:
-            self.rescued += job.last_attempt is not None
-        elif job.state in ERROR_STATES and not record.current and record.causes[-1] is Cause.MEMORY:
+        elif job.stored.state == OK:
+            self.rescued += job.stored.last_attempt is not None
+        elif job.was_lost_to_memory:
             self.lost_below_ceiling += 1
-        self.would_retry += _would_retry(record)
+        self.jobs_lost += job.was_lost_to_memory
 
 
 class Tally:
@@ -49,14 +62,24 @@ class Tally:
         self.savings = Savings()
         self.damaged_records = 0
         self._by_tool: dict[str, Counts] = defaultdict(Counts)
+        self._users_hit: dict[str, set[int | None]] = defaultdict(set)
 
-    def add(self, job: StoredJob) -> None:
-        self._by_tool[tool_key(job.tool_id)].add(job)
-        self.savings.add(job)
-        self.damaged_records += job.damage is not None
+    def add(self, job: ExaminedJob, *, is_rerun: bool, rules_would_retry: bool) -> None:
+        stored, tool = job.stored, tool_key(job.stored.tool_id)
+        counts = self._by_tool[tool]
+        counts.jobs += 1
+        counts.reruns_by_hand += is_rerun
+        if job.failures:
+            counts.add_failures(job)
+            counts.would_retry += rules_would_retry or _would_retry(stored.record)
+        if job.was_lost_to_memory:
+            self._users_hit[tool].add(stored.user_id)
+            counts.users_hit = len(self._users_hit[tool])
+        self.savings.add(stored)
+        self.damaged_records += stored.damage is not None
 
     def tools(self) -> list[tuple[str, Counts]]:
-        """Those that lose most come first."""
+        """Return each tool with its counts. Those that lose most come first."""
         return sorted(
             self._by_tool.items(),
             key=lambda item: (-item[1].failed_gb_hours, -item[1].memory_failures, -item[1].jobs, item[0]),
@@ -64,7 +87,8 @@ class Tally:
 
     def total(self) -> Counts:
         tools = [Counts(), *self._by_tool.values()]
-        return Counts(*(sum(getattr(tool, each.name) for tool in tools) for each in fields(Counts)))
+        sums = Counts(*(sum(getattr(tool, each.name) for tool in tools) for each in fields(Counts)))
+        return replace(sums, users_hit=len(set().union(*self._users_hit.values())))
 
 
 def _would_retry(record: Record) -> bool:

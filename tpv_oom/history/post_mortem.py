@@ -1,0 +1,191 @@
+"""Diagnose the failures that tpv-oom did not record, such as those before its install, from what Galaxy stored."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from sqlalchemy import ColumnElement, Engine, Row, String, case, func, select
+from sqlalchemy.exc import OperationalError, ProgrammingError
+
+from tpv_oom.core.causes import Cause
+from tpv_oom.core.record import Attempt, FailedAttempt
+from tpv_oom.core.sizes import BYTES_PER_GB
+from tpv_oom.diagnosis import Diagnosis, Failure, diagnose
+from tpv_oom.diagnosis.text import HEAD_BYTES, TAIL_BYTES
+from tpv_oom.history.reader import read_rows
+from tpv_oom.history.stored_job import ERROR_STATES, StoredJob
+from tpv_oom.history.tables import PAGE_IDS, as_json, as_time, job, metric, state_history
+
+# Galaxy stores a runner's verdict only as the sentence that it shows to the user.
+_RUNNERS_VERDICTS = {
+    "terminated because it used more memory than it was allocated": Cause.MEMORY,
+    "killed because it used more memory than it was allocated": Cause.MEMORY,
+    "used more than the maximum allowed memory": Cause.MEMORY,
+    "Tool failed due to insufficient memory": Cause.MEMORY,
+    "held by HTCondor because it exceeded its requested memory": Cause.MEMORY,
+    "held by HTCondor because it exceeded its maximum run time": Cause.WALLTIME,
+    "ran longer than the maximum allowed job run time": Cause.WALLTIME,
+    "longer than specified deadline": Cause.WALLTIME,
+}
+# Galaxy killed these jobs itself, so their exit codes tell nothing, and no rule for a limit applies.
+_STOPPED_BY_GALAXY = {
+    "ran longer than the maximum allowed execution time": Cause.WALLTIME,
+    "Job output file grew too large": Cause.OTHER,
+    "Job exceeded tool time limit": Cause.OTHER,
+}
+_OUT_OF_MEMORY_LEVEL = 4
+"""Galaxy's StdioErrorLevel.FATAL_OOM."""
+_KILL_METRICS = ("memory.events.oom_kill", "memory.oom_control.oom_kill")
+# A peak further above the job's size is that of a cgroup which the job shares, and so are the kills.
+_MOST_OWN_PEAK = 1.1
+# With four streams of 64 KiB for each, this many take 13 MB.
+_JOBS_AT_A_TIME = 50
+
+
+def _ends(stream: ColumnElement[Any]) -> ColumnElement[Any]:
+    head = func.substr(stream, 1, HEAD_BYTES, type_=String)
+    tail = func.substr(stream, func.length(stream) - TAIL_BYTES + 1, type_=String)
+    return case((func.length(stream) > HEAD_BYTES + TAIL_BYTES, head + "\n" + tail), else_=stream)
+
+
+_REMAINS = select(
+    job.c.id,
+    job.c.exit_code,
+    job.c.info,
+    job.c.job_messages,
+    *(_ends(job.c[name]).label(name) for name in ("tool_stderr", "tool_stdout", "job_stderr", "job_stdout")),
+).where(
+    job.c.id.in_(PAGE_IDS),
+    # A job from the cache or from another server did not fail here.
+    job.c.copied_from_job_id.is_(None),
+    job.c.imported.is_not(True),
+)
+_KILLED = select(metric.c.job_id).where(
+    metric.c.job_id.in_(PAGE_IDS), metric.c.metric_name.in_(_KILL_METRICS), metric.c.metric_value > 0
+)
+_STATE_CHANGES = select(state_history).where(state_history.c.job_id.in_(PAGE_IDS))
+
+
+@dataclass(frozen=True, slots=True)
+class UnrecordedFailure:
+    attempt: FailedAttempt
+    is_timed: bool
+    """False if the run time is unknown, in which case the attempt has 0 seconds."""
+    is_retriable: bool
+
+
+@dataclass(frozen=True, slots=True)
+class ExaminedJob:
+    stored: StoredJob
+    unrecorded: UnrecordedFailure | None = None
+
+    @property
+    def failures(self) -> tuple[FailedAttempt, ...]:
+        recorded = self.stored.record.failures
+        return (*recorded, self.unrecorded.attempt) if self.unrecorded else recorded
+
+    @property
+    def was_lost_to_memory(self) -> bool:
+        if self.stored.state not in ERROR_STATES or not self.failures:
+            return False
+        return self.failures[-1].cause is Cause.MEMORY and bool(self.unrecorded or not self.stored.record.current)
+
+
+class PostMortem:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self.lacked_state_history = False
+        """A run time was unknown, and this user may not read the table that could tell it."""
+
+    def examine(self, jobs: Sequence[StoredJob]) -> list[ExaminedJob]:
+        """Return the jobs, each with its last attempt's failure if that is not in its record."""
+        failed = [each for each in jobs if each.state in ERROR_STATES and each.last_attempt and not each.damage]
+        found: dict[int, UnrecordedFailure] = {}
+        for start in range(0, len(failed), _JOBS_AT_A_TIME):
+            found |= self._diagnose({each.id: each for each in failed[start : start + _JOBS_AT_A_TIME]})
+        return [ExaminedJob(each, found.get(each.id)) for each in jobs]
+
+    def _diagnose(self, jobs: Mapping[int, StoredJob]) -> dict[int, UnrecordedFailure]:
+        killed = {row.job_id for row in read_rows(self._engine, _KILLED, ids=list(jobs))}
+        attempts = {}
+        for row in read_rows(self._engine, _REMAINS, ids=list(jobs)):
+            stored = jobs[row.id]
+            stop = _said_in(row.info, _STOPPED_BY_GALAXY)
+            diagnosis = stop or _diagnosis(row, was_killed=row.id in killed and _had_own_cgroup(stored))
+            given = stored.last_attempt or Attempt()
+            # An ordinary error with no destination came before the job could run, and is no attempt.
+            if given.destination or diagnosis.cause is not Cause.OTHER:
+                attempts[row.id] = given, diagnosis, row.exit_code, stop is None
+        seconds = self._run_times([jobs[job_id] for job_id in attempts])
+        return {
+            job_id: UnrecordedFailure(
+                FailedAttempt(
+                    given, found.cause, found.evidence, found.needed_gb, exit_code, seconds=seconds.get(job_id, 0)
+                ),
+                is_timed=job_id in seconds,
+                is_retriable=is_retriable,
+            )
+            for job_id, (given, found, exit_code, is_retriable) in attempts.items()
+        }
+
+    def _run_times(self, jobs: Sequence[StoredJob]) -> dict[int, float]:
+        """Return the known run times in seconds. A job that was killed whole wrote no such metric."""
+        seconds = {each.id: each.runtime_s for each in jobs if each.runtime_s is not None}
+        untimed = [each.id for each in jobs if each.runtime_s is None]
+        if untimed and self._may_read_state_history:
+            changes = [row for row in read_rows(self._engine, _STATE_CHANGES, ids=untimed) if row.create_time]
+            started = {}
+            for job_id, state, moment in sorted(changes, key=lambda row: row.create_time):
+                if state == "running":
+                    started[job_id] = as_time(moment)
+                elif job_id in started:
+                    seconds[job_id] = (as_time(moment) - started.pop(job_id)).total_seconds()
+        elif untimed:
+            self.lacked_state_history = True
+        return seconds
+
+    @cached_property
+    def _may_read_state_history(self) -> bool:
+        with suppress(OperationalError, ProgrammingError):
+            read_rows(self._engine, select(state_history).limit(0))
+            return True
+        return False
+
+
+def _diagnosis(row: Row[Any], was_killed: bool) -> Diagnosis:
+    verdict = _said_in(row.info, _RUNNERS_VERDICTS)
+    failure = Failure(
+        exit_code=row.exit_code,
+        scheduler_verdict=verdict.cause if verdict else None,
+        tool_says_memory=_tool_says_memory(row.job_messages),
+        runner_message=row.info or "",
+        tool_streams=(row.tool_stderr or "", row.tool_stdout or ""),
+        job_streams=(row.job_stderr or "", row.job_stdout or ""),
+    )
+    diagnosis = diagnose(failure)
+    if was_killed and diagnosis.cause is Cause.OTHER:
+        return Diagnosis(Cause.MEMORY, "the job's metrics show that the kernel killed a process for lack of memory")
+    return diagnosis
+
+
+def _said_in(info: str | None, causes: Mapping[str, Cause]) -> Diagnosis | None:
+    return next((Diagnosis(cause, words) for words, cause in causes.items() if words in (info or "")), None)
+
+
+def _tool_says_memory(stored: bytes | memoryview | str | None) -> bool:
+    try:
+        messages = as_json(stored)
+    except ValueError:
+        return False
+    return isinstance(messages, list) and any(
+        isinstance(message, dict) and message.get("error_level") == _OUT_OF_MEMORY_LEVEL for message in messages
+    )
+
+
+def _had_own_cgroup(stored: StoredJob) -> bool:
+    given_gb = stored.last_attempt.mem_gb if stored.last_attempt else None
+    return not given_gb or (stored.peak_bytes or 0) <= given_gb * BYTES_PER_GB * _MOST_OWN_PEAK
