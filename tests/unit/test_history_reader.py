@@ -140,6 +140,7 @@ def test_a_live_job_and_its_rows_have_the_same_input_size(tmp_path):
 def test_reading_needs_no_galaxy():
     code = (
         "import sys, tpv_oom.handler.advisor, tpv_oom.commands.report, tpv_oom.commands.suggest;"
+        "import tpv_oom.commands.status;"
         "print([name for name in ('galaxy', 'tpv', 'matplotlib') if name in sys.modules])"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"

@@ -1,0 +1,148 @@
+"""What tpv-oom is doing now, from the database, the stop file and the handlers' files. The fields are the JSON's."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from sqlalchemy import Engine
+
+from tpv_oom.core.errors import InputError
+from tpv_oom.core.handler_status import HandlerStatus, read_status, status_folder
+from tpv_oom.core.record import Attempt, Plan
+from tpv_oom.history.retries import LiveRetry, read_retries
+
+DELAY, STOP_SWITCH, NOTHING, UNKNOWN = "delay", "stop_switch", "nothing", "unknown"
+"""What holds a retry, beside the holds that a handler tells."""
+
+
+@dataclass(frozen=True, slots=True)
+class WaitingRetry:
+    job: int
+    tool: str
+    user_id: int | None
+    handler: str | None
+    attempt: int
+    mem_gb: float | None
+    due_at: float
+    """Unix time."""
+    held_by: str
+
+
+@dataclass(frozen=True, slots=True)
+class RunningRetry:
+    job: int
+    tool: str
+    user_id: int | None
+    handler: str | None
+    attempt: int
+    mem_gb: float | None
+    destination: str | None
+    state: str
+
+
+@dataclass(frozen=True, slots=True)
+class HandlerBreaker:
+    tool: str
+    user_id: int | None
+    handler: str
+    open_until: float
+    """Unix time."""
+
+
+@dataclass
+class Snapshot:
+    time: float
+    waiting: list[WaitingRetry] = field(default_factory=list)
+    running: list[RunningRetry] = field(default_factory=list)
+    breakers: list[HandlerBreaker] | None = None
+    """None if no handler's file could be read."""
+    stop_switch: bool | None = None
+    """None if it cannot be seen."""
+    stop_file: str | None = None
+    handlers: list[str] = field(default_factory=list)
+    """Those whose files were read."""
+    cannot_see: list[str] = field(default_factory=list)
+
+
+def take_snapshot(engine: Engine, stop_file: Path | None, now: float) -> Snapshot:
+    snapshot = Snapshot(now)
+    damaged: list[str] = []
+    retries = list(read_retries(engine, damaged))
+    if damaged:
+        snapshot.cannot_see.append(f"Jobs whose records cannot be read are left out ({len(damaged):,}). {damaged[0]}")
+    statuses = {}
+    if stop_file:
+        snapshot.stop_file, snapshot.stop_switch = str(stop_file), _stop_switch(stop_file, snapshot.cannot_see)
+        statuses = _statuses(status_folder(stop_file), retries, snapshot.cannot_see)
+    if statuses:
+        snapshot.handlers = list(statuses)
+        snapshot.breakers = [
+            HandlerBreaker(breaker.tool, breaker.user_id, handler, breaker.open_until)
+            for handler, status in statuses.items()
+            for breaker in status.breakers
+            if breaker.open_until > now
+        ]
+    for retry in retries:
+        which = retry.job_id, retry.tool_id, retry.user_id, retry.handler, len(retry.record.failures) + 1
+        if retry.is_waiting:
+            plan = retry.record.plan or Plan()
+            held_by = DELAY if now < plan.not_before else _hold(retry, snapshot.stop_switch, statuses)
+            snapshot.waiting.append(WaitingRetry(*which, _planned_gb(plan), plan.not_before, held_by))
+        else:
+            given = retry.record.current or Attempt()
+            snapshot.running.append(RunningRetry(*which, given.mem_gb, given.destination, retry.state))
+    return snapshot
+
+
+def _stop_switch(stop_file: Path, cannot_see: list[str]) -> bool | None:
+    try:
+        stop_file.stat()
+    except OSError as error:
+        # Without its folder, this may not be the disk that the handlers see.
+        if isinstance(error, FileNotFoundError) and stop_file.parent.is_dir():
+            return False
+        cannot_see.append(f"The stop switch is unknown. {stop_file.parent}: {error.strerror}.")
+        return None
+    return True
+
+
+def _statuses(folder: Path, retries: Sequence[LiveRetry], cannot_see: list[str]) -> dict[str, HandlerStatus]:
+    try:
+        paths = sorted(path for path in folder.iterdir() if path.suffix == ".json")
+        reason = "It is empty"
+    except OSError as error:
+        paths, reason = [], str(error.strerror)
+    if not paths:
+        cannot_see.append(
+            f"Breakers and holds are unknown. {folder}: {reason}. Each handler writes a file there when it starts."
+        )
+    statuses = {}
+    for path in paths:
+        try:
+            status = read_status(path)
+            statuses[status.handler] = status
+        except InputError as error:
+            cannot_see.append(f"One handler's breakers and holds are unknown. {error}")
+    if paths and (missing := {retry.handler for retry in retries if retry.handler} - statuses.keys()):
+        names = ", ".join(sorted(missing))
+        cannot_see.append(f"The breakers and holds of {names} are unknown: no file in {folder} tells them.")
+    return statuses
+
+
+def _hold(retry: LiveRetry, stop_switch: bool | None, statuses: Mapping[str, HandlerStatus]) -> str:
+    """Return what holds a retry that is due. Only its own handler knows: another's file may be out of date."""
+    if stop_switch:
+        return STOP_SWITCH
+    status = statuses.get(retry.handler or "")
+    if status and retry.job_id in status.holds:
+        return status.holds[retry.job_id]
+    return NOTHING if status and stop_switch is not None else UNKNOWN
+
+
+def _planned_gb(plan: Plan) -> float | None:
+    """Return the size that the rule asks for. A limit that depends on the destination applies only at dispatch."""
+    if plan.mem_gb and plan.max_mem and not plan.max_mem.is_percentage:
+        return min(plan.mem_gb, plan.max_mem.amount)
+    return plan.mem_gb
