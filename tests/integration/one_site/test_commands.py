@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from support.galaxy import file_present, wait_for_attempt, wait_for_retry, while_present
 
 from tpv_oom.cli import main
 
@@ -29,5 +30,42 @@ def test_report_counts_what_the_server_did(galaxy, capsys):
     database = ("--galaxy-config", galaxy.folder / "galaxy.yml")
     [tool] = run_json(capsys, "report", *database, "--tool", "reported")["tools"]
     assert [tool[name] for name in ("jobs", "memory_failures", "rescued", "lost_at_ceiling")] == [3, 6, 1, 1]
-    story = run_json(capsys, "report", *database, "--job", jobs[1].id)
+    story = run_json(capsys, "report", *database, "--job", jobs[1].encoded_id)
     assert [attempt["mem"] for attempt in story["attempts"]] == [5, 10, 20]
+
+
+def test_report_diagnoses_jobs_that_had_no_rules_and_finds_a_rerun(galaxy, capsys):
+    report = ("report", "--galaxy-config", galaxy.folder / "galaxy.yml", "--tool", "static_plain")
+    before = run_json(capsys, *report)["total"]
+    data = {"input": {"src": "hda", "id": galaxy.run().dataset["id"]}}
+    galaxy.run("static_plain", need_gb=20, inputs=data)
+    galaxy.run("static_plain", inputs=data)
+    galaxy.run("static_plain", script="kill -9 $$")
+    galaxy.run("static_plain", script="echo 'CUDA out of memory. Tried to allocate 2.00 GiB' >&2; exit 1")
+    galaxy.run("static_plain", script="echo 'no such column' >&2; exit 1")
+    after = run_json(capsys, *report)["total"]
+    expected = {"unrecorded_memory_failures": 2, "gpu_memory_failures": 1, "other_failures": 2, "reruns_by_hand": 1}
+    assert {name: after[name] - before[name] for name in expected} == expected
+
+
+def test_status_shows_what_the_server_is_doing(galaxy, capsys):
+    def shown(part, job):
+        status = run_json(capsys, "status", "--galaxy-config", galaxy.folder / "galaxy.yml")
+        return next((each for each in status[part] if each["job"] == job.id), None), status
+
+    delayed = galaxy.submit("delayed_for_long", need_gb=20)
+    wait_for_retry(galaxy, delayed)
+    retry, status = shown("waiting", delayed)
+    assert (retry["tool"], retry["attempt"], retry["mem_gb"], retry["held_by"]) == ("delayed_for_long", 2, 10, "delay")
+    assert 400 < retry["due_at"] - status["time"] <= 600
+    assert f"To stop all retries, create {status['stop_file']}" in galaxy.log
+    delayed.cancel()
+    assert shown("waiting", delayed)[0] is None
+
+    with file_present(galaxy.folder / "keep_running") as file:
+        job = galaxy.submit(need_gb=8, script=f'[ "$GALAXY_MEMORY_MB" = 5120 ] || {while_present(file)}')
+        wait_for_attempt(job, 2)
+        retry, _ = shown("running", job)
+        assert (retry["attempt"], retry["mem_gb"], retry["destination"]) == (2, 10, "small_nodes")
+    assert job.wait().state == "ok"
+    assert shown("running", job)[0] is None
