@@ -10,7 +10,7 @@ from typing import Any
 from sqlalchemy import Engine, Executable, Float, Row, cast, select
 
 from tpv_oom.core.errors import InputError
-from tpv_oom.core.record import PARAMETER, Attempt, Record, read_record
+from tpv_oom.core.record import Attempt, Record, read_record
 from tpv_oom.core.request import read_request, with_request
 from tpv_oom.core.sizes import as_number
 from tpv_oom.history.inputs import INPUT_BYTES_BY_JOB
@@ -68,7 +68,7 @@ def _stored_job(row: Sequence[Any], metrics: Mapping[str, float], input_bytes: i
     job_id, tool_id, state, user_id, destination, raw_params, copied_from, dynamic_tool, imported = row
     try:
         params = read_params(raw_params)
-        record, damage = _checked(read_record(params) or _NO_RECORD), None
+        record, damage = read_record(params) or _NO_RECORD, None
     except InputError as error:
         params, record, damage = {}, _NO_RECORD, str(error)
 
@@ -100,20 +100,6 @@ def read_params(stored: bytes | memoryview | str | None) -> Mapping[str, Any]:
     except ValueError:
         raise InputError("its destination_params are not JSON, and are ignored.") from None
     return params if isinstance(params, dict) else {}
-
-
-def _checked(record: Record) -> Record:
-    """`read_record` checks only the shape, and one NaN would spoil every total."""
-    amounts: list[object] = []
-    for attempt in record.attempts:
-        amounts += (attempt.mem_gb, attempt.tpv_mem_gb, attempt.configured_mem_gb, attempt.cores)
-    for failure in record.failures:
-        amounts += (failure.peak_bytes, failure.needed_gb)
-    if not all(amount is None or _is_amount(amount) for amount in amounts) or not all(
-        _is_amount(failure.seconds) for failure in record.failures
-    ):
-        raise InputError(f"its {PARAMETER} is damaged (a size or a time is not a number from 0 up) and is ignored.")
-    return record
 
 
 def _is_amount(value: object) -> bool:
