@@ -1,5 +1,6 @@
 # ruff: noqa: F401, F811 (fixtures are imported)
 import socket
+import sys
 import traceback
 from pathlib import Path
 
@@ -179,3 +180,13 @@ def test_a_bad_galaxy_yml_is_refused_without_quoting_it(tpv_oom, text, message):
 
 def test_with_no_database_in_sight_the_options_are_named(tpv_oom):
     assert "Give --database URL or --galaxy-config FILE" in tpv_oom("report").err
+
+
+def test_whichever_driver_is_installed_is_used(tpv_oom, postgres_history, monkeypatch):
+    postgres_history.add(Job())
+    monkeypatch.setitem(sys.modules, "psycopg", None)
+    for scheme in ("postgresql", "postgresql+psycopg"):
+        url = postgres_history.url.replace("postgresql+psycopg2", scheme)
+        assert jobs_in(tpv_oom("report", "--json", "--database", url)) == 1
+    monkeypatch.setitem(sys.modules, "psycopg2", None)
+    assert "pip install psycopg2-binary" in tpv_oom("report", "--database", url).err

@@ -6,21 +6,23 @@ import re
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 
 from sqlalchemy import URL, Engine, StaticPool, create_engine, make_url
-from sqlalchemy.exc import ArgumentError, NoSuchModuleError, SQLAlchemyError
+from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 
 from tpv_oom.core.errors import InputError
 from tpv_oom.history.faults import explain
 
 _WAIT_SECONDS = 30
+_DRIVERS = ("psycopg2", "psycopg")
 _FORMS = "Write postgresql://USER:PASSWORD@HOST/NAME or sqlite:////path/to/universe.sqlite."
 
 
 @contextmanager
 def read_only_engine(url: URL, source: str) -> Iterator[Engine]:
-    """`source` says where the URL came from. Database errors in the block become InputErrors that name it."""
+    """Open the database. Its errors in the block become InputErrors that name `source`, where the URL came from."""
     path = sqlite_path(url)
     if path and not re.search("@|password", str(path), re.IGNORECASE):
         source = f"{source} ({path})"
@@ -69,15 +71,16 @@ def _sqlite_engine(path: Path, source: str) -> Engine:
 
 
 def _postgres_engine(url: URL, source: str) -> Engine:
-    if url.get_driver_name() not in ("psycopg2", "psycopg"):
+    named = url.drivername.partition("+")[2]
+    if named not in ("", *_DRIVERS):
         raise InputError(f"{source}: this driver is not supported. Start the URL with postgresql://.")
-    url = url.update_query_dict({"connect_timeout": str(_WAIT_SECONDS), **url.query})  # type: ignore[dict-item]
+    # Either will do. Which one SQLAlchemy takes by itself depends on its version.
+    driver = next((each for each in (named, *_DRIVERS) if each and find_spec(each)), None)
+    if driver is None:
+        raise InputError(f"{source}: no driver for PostgreSQL is installed. Run: pip install psycopg2-binary")
+    url = url.set(drivername=f"postgresql+{driver}", query={"connect_timeout": str(_WAIT_SECONDS), **url.query})
     try:
         # This makes each transaction read-only. An option for the whole session would not pass through PgBouncer.
         return create_engine(url, execution_options={"postgresql_readonly": True})
-    except (ImportError, NoSuchModuleError):
-        raise InputError(
-            f"{source}: the driver {url.get_driver_name()} is not installed. Run this in Galaxy's environment."
-        ) from None
     except (ArgumentError, ValueError, TypeError):
         raise InputError(f"{source}: the driver refuses this URL. {_FORMS}") from None
