@@ -11,9 +11,9 @@ from typing import Any
 from xml.etree import ElementTree
 
 import yaml
-from Crypto.Cipher import Blowfish
 
 from tpv_oom.core.errors import InputError
+from tpv_oom.core.yaml_limits import MAX_BYTES, require_within_limits
 
 _DEFAULT_ID_SECRET = "USING THE DEFAULT IS NOT SECURE!"
 
@@ -26,6 +26,8 @@ class GalaxySite:
 
     def decode_id(self, encoded: str) -> int:
         """Return the number behind an id that Galaxy shows, which is hexadecimal."""
+        from Crypto.Cipher import Blowfish  # Late, as `status` must start quickly.
+
         secret = self._setting("id_secret") or _DEFAULT_ID_SECRET
         try:
             return int(Blowfish.new(secret.encode(), Blowfish.MODE_ECB).decrypt(bytes.fromhex(encoded)).lstrip(b"!"))
@@ -73,8 +75,11 @@ class GalaxySite:
 
 
 def _load_yaml(path: Path) -> dict[str, Any]:
+    with path.open("rb") as file:
+        content = file.read(MAX_BYTES + 1)
+    require_within_limits(content.decode(errors="replace"), str(path))
     try:
-        return _mapping(yaml.safe_load(path.read_bytes()))
+        return _mapping(yaml.load(content, getattr(yaml, "CSafeLoader", yaml.SafeLoader)))
     except (yaml.YAMLError, ValueError, RecursionError):
         raise InputError(f"{path}: this is not valid YAML. `tpv-oom check` says where.") from None
 
