@@ -213,6 +213,7 @@ tools:
     resubmit:
       more: {condition: memory_limit_reached and attempt <= 3, destination: tpv_dispatcher, scale_mem: 2, max_mem: 64}
   never: {resubmit: {more: {condition: attempt < 1, destination: tpv_dispatcher}}}
+  given more: {mem: 2}
   broken: {mem: 1 / 0}
 destinations: {nodes: {runner: local}}
 """
@@ -230,12 +231,14 @@ def test_the_rules_are_asked_which_jobs_they_would_have_retried(tpv_oom, history
         failed(TYPO, tool="typo"),
         failed(tool="never"),
         failed(tool="broken"),
+        failed(tool="given more", mem_gb=32),
+        failed(tool="given more", mem_gb=64),
     )
     outcome = report(tpv_oom, history, "--json", "--job-config", "job_conf.yml")
     retried = {tool["tool"]: tool["would_retry"] for tool in outcome.json["tools"] if tool["would_retry"]}
-    assert retried == {"retried": 2, "unknown size": 1}
+    assert retried == {"retried": 2, "unknown size": 1, "given more": 1}
     assert re.search("leaves out 1 job .* Job 9: .*ZeroDivisionError", outcome.err)
-    assert "3 jobs would have been retried" in report(tpv_oom, history, "--job-config", "job_conf.yml").out
+    assert "4 jobs would have been retried" in report(tpv_oom, history, "--job-config", "job_conf.yml").out
 
 
 def test_rules_that_cannot_be_read_are_refused(tpv_oom, history):

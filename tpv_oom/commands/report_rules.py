@@ -55,7 +55,8 @@ class RulesOnTrial:
             tool_id,
             failures=(failed.cause.value,),
             need_gb=too_small_gb and too_small_gb * _JUST_OVER,
-            reported_gb=failed.needed_gb,
+            # The job may have had more than the rules give it here. Its ladder would have started from that.
+            reported_gb=too_small_gb,
             seconds=failed.seconds,
             exit_code=failed.exit_code,
             input_gb=None if input_bytes is None else input_bytes / BYTES_PER_GB,
