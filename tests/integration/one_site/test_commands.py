@@ -1,11 +1,13 @@
 """The admin's commands agree with a real server."""
 
 import json
+from pathlib import Path
 
 import pytest
 from support.galaxy import file_present, wait_for_attempt, wait_for_retry, while_present
 
 from tpv_oom.cli import main
+from tpv_oom.harness.api import wait_for
 
 
 def run_json(capsys, *arguments):
@@ -69,3 +71,19 @@ def test_status_shows_what_the_server_is_doing(galaxy, capsys):
         assert (retry["attempt"], retry["mem_gb"], retry["destination"]) == (2, 10, "small_nodes")
     assert job.wait().state == "ok"
     assert shown("running", job)[0] is None
+
+
+def test_status_tells_what_holds_a_retry_that_is_due(galaxy, capsys):
+    def status():
+        return run_json(capsys, "status", "--galaxy-config", galaxy.folder / "galaxy.yml")
+
+    def holds():
+        return [each["held_by"] for each in status()["waiting"] if each["job"] == job.id]
+
+    with file_present(galaxy.folder / "gate"):
+        job = galaxy.submit("gated", need_gb=8)
+        wait_for(lambda: holds() == ["rule"], "status to show the rule's hold", 60)
+        assert status()["cannot_see"] == []
+        with file_present(Path(status()["stop_file"])):
+            assert (holds(), status()["stop_switch"]) == (["stop_switch"], True)
+    assert (job.wait().state, holds()) == ("ok", [])
