@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from sqlalchemy import ColumnElement, Engine, Row, String, case, func, select
+from sqlalchemy import ColumnElement, Engine, Float, Row, String, case, cast, func, select
 from sqlalchemy.exc import OperationalError, ProgrammingError
 
 from tpv_oom.core.causes import Cause
 from tpv_oom.core.record import Attempt, FailedAttempt
-from tpv_oom.core.sizes import BYTES_PER_GB
 from tpv_oom.diagnosis import Diagnosis, Failure, diagnose
+from tpv_oom.diagnosis.cgroups import killed_in_own_cgroup
 from tpv_oom.diagnosis.text import HEAD_BYTES, TAIL_BYTES
 from tpv_oom.history.reader import read_rows
 from tpv_oom.history.stored_job import ERROR_STATES, StoredJob
@@ -39,9 +40,6 @@ _STOPPED_BY_GALAXY = {
 }
 _OUT_OF_MEMORY_LEVEL = 4
 """Galaxy's StdioErrorLevel.FATAL_OOM."""
-_KILL_METRICS = ("memory.events.oom_kill", "memory.oom_control.oom_kill")
-# A peak further above the job's size is that of a cgroup which the job shares, and so are the kills.
-_MOST_OWN_PEAK = 1.1
 # With four streams of 64 KiB for each, this many take 13 MB.
 _JOBS_AT_A_TIME = 50
 
@@ -64,8 +62,8 @@ _REMAINS = select(
     job.c.copied_from_job_id.is_(None),
     job.c.imported.is_not(True),
 )
-_KILLED = select(metric.c.job_id).where(
-    metric.c.job_id.in_(PAGE_IDS), metric.c.metric_name.in_(_KILL_METRICS), metric.c.metric_value > 0
+_MEMORY_METRICS = select(metric.c.job_id, metric.c.metric_name, cast(metric.c.metric_value, Float)).where(
+    metric.c.job_id.in_(PAGE_IDS), metric.c.metric_name.like("memory.%")
 )
 _STATE_CHANGES = select(state_history).where(state_history.c.job_id.in_(PAGE_IDS))
 
@@ -110,13 +108,14 @@ class PostMortem:
         return [ExaminedJob(each, found.get(each.id)) for each in jobs]
 
     def _diagnose(self, jobs: Mapping[int, StoredJob]) -> dict[int, UnrecordedFailure]:
-        killed = {row.job_id for row in read_rows(self._engine, _KILLED, ids=list(jobs))}
+        metrics: dict[int, dict[str, float]] = defaultdict(dict)
+        for job_id, name, value in read_rows(self._engine, _MEMORY_METRICS, ids=list(jobs)):
+            metrics[job_id][name] = value
         attempts = {}
         for row in read_rows(self._engine, _REMAINS, ids=list(jobs)):
-            stored = jobs[row.id]
+            given = jobs[row.id].last_attempt or Attempt()
             stop = _said_in(row.info, _STOPPED_BY_GALAXY)
-            diagnosis = stop or _diagnosis(row, was_killed=row.id in killed and _had_own_cgroup(stored))
-            given = stored.last_attempt or Attempt()
+            diagnosis = stop or _diagnosis(row, killed_in_own_cgroup(metrics[row.id], given.mem_gb))
             # An ordinary error with no destination came before the job could run, and is no attempt.
             if given.destination or diagnosis.cause is not Cause.OTHER:
                 attempts[row.id] = given, diagnosis, row.exit_code, stop is None
@@ -156,7 +155,7 @@ class PostMortem:
         return False
 
 
-def _diagnosis(row: Row[Any], was_killed: bool) -> Diagnosis:
+def _diagnosis(row: Row[Any], kernel_says_memory: bool) -> Diagnosis:
     verdict = _said_in(row.info, _RUNNERS_VERDICTS)
     failure = Failure(
         exit_code=row.exit_code,
@@ -165,11 +164,9 @@ def _diagnosis(row: Row[Any], was_killed: bool) -> Diagnosis:
         runner_message=row.info or "",
         tool_streams=(row.tool_stderr or "", row.tool_stdout or ""),
         job_streams=(row.job_stderr or "", row.job_stdout or ""),
+        kernel_says_memory=kernel_says_memory,
     )
-    diagnosis = diagnose(failure)
-    if was_killed and diagnosis.cause is Cause.OTHER:
-        return Diagnosis(Cause.MEMORY, "the job's metrics show that the kernel killed a process for lack of memory")
-    return diagnosis
+    return diagnose(failure)
 
 
 def _said_in(info: str | None, causes: Mapping[str, Cause]) -> Diagnosis | None:
@@ -184,8 +181,3 @@ def _tool_says_memory(stored: bytes | memoryview | str | None) -> bool:
     return isinstance(messages, list) and any(
         isinstance(message, dict) and message.get("error_level") == _OUT_OF_MEMORY_LEVEL for message in messages
     )
-
-
-def _had_own_cgroup(stored: StoredJob) -> bool:
-    given_gb = stored.last_attempt.mem_gb if stored.last_attempt else None
-    return not given_gb or (stored.peak_bytes or 0) <= given_gb * BYTES_PER_GB * _MOST_OWN_PEAK
