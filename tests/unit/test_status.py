@@ -144,6 +144,7 @@ PLUGINS = f'<job_conf><plugins><plugin id="a" load="{LOAD}"><param id="stop_file
         ("data_dir: mutable", {}, "mutable/tpv_oom.stop"),
         (f"job_config: {RUNNERS}", {}, "own/halt"),
         ("data_dir: mutable", {"job_conf.yml": RUNNERS}, "own/halt"),
+        ("", {"job_conf.yml": f"runners: {{a: {{load: '{LOAD}', kwds: {{stop_file: own/halt}}}}}}"}, "own/halt"),
         ("job_config_file: config/jobs.xml", {"jobs.xml": f"{PLUGINS}</job_conf>"}, "own/halt"),
     ],
 )

@@ -59,7 +59,8 @@ class GalaxySite:
     def _handler_settings(self) -> dict[str, Any]:
         job_config = self._section.get("job_config") or self._job_config_in_a_file()
         runners = map(_mapping, _mapping(_mapping(job_config).get("runners")).values())
-        return next((runner for runner in runners if "tpv_oom" in str(runner.get("load"))), {})
+        ours = next((runner for runner in runners if "tpv_oom" in str(runner.get("load"))), {})
+        return _mapping(ours.get("kwds", ours))
 
     def _job_config_in_a_file(self) -> dict[str, Any]:
         named = self._setting("job_config_file")
