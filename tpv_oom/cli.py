@@ -18,6 +18,7 @@ COMMANDS = {
     "check": "find mistakes in resubmit rules",
     "simulate": "print the ladder that a tool would climb",
     "report": "count failures and rescues in Galaxy's database",
+    "status": "show waiting retries, open breakers and the stop switch",
     "export": "write Galaxy's job history as a trace",
     "replay": "score the learner on a trace",
     "suggest": "print better mem: values as a TPV file",
