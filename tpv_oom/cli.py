@@ -28,6 +28,8 @@ INTERRUPTED = 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    # Galaxy's environment has a pydantic plugin that takes longer to import than `status` takes to run.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     arguments = list(sys.argv[1:] if argv is None else argv)
     try:
         args = _parser(chosen=arguments[0] if arguments else None).parse_args(arguments)

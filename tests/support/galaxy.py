@@ -20,7 +20,7 @@ RULES = INTEGRATION / "rules"
 TOOLS = INTEGRATION / "tools"
 
 GALAXY_RELEASE = tuple(int(part) for part in version("galaxy-app").split(".")[:2])
-WITH_SITE_PLUGINS = {"PYTHONPATH": str(INTEGRATION / "site_plugins")}
+WITH_SITE_PLUGINS = {"PYTHONPATH": f"{INTEGRATION}/site_plugins:{ROOT}"}
 SABOTEUR = {"saboteur": {"load": "saboteur:Saboteur"}}
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from tpv_oom.core.causes import Cause
 from tpv_oom.diagnosis import Failure, diagnose
-from tpv_oom.diagnosis.cgroups import killed_in_own_cgroup
+from tpv_oom.diagnosis.cgroups import killed_in_own_cgroup, peak_bytes
 
 GB = 1024**3
 
@@ -35,3 +35,8 @@ def test_a_count_is_the_jobs_if_the_cgroup_filled_at_its_request(metrics, reques
 )
 def test_it_explains_a_silent_failure_but_not_a_cancel_or_a_time_limit(stderr, cause):
     assert diagnose(Failure(exit_code=1, job_streams=(stderr,), kernel_says_memory=True)).cause is cause
+
+
+@pytest.mark.parametrize("peak", [-1, 0, 10**30, "max", float("inf")])
+def test_a_peak_that_cannot_be_is_left_out(peak):
+    assert peak_bytes({"memory.peak": peak}) is None

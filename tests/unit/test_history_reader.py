@@ -91,6 +91,8 @@ def test_jobs_that_prove_nothing_about_the_tool_teach_nothing(history, job):
             for change in (
                 {"seconds": None},
                 {"seconds": float("nan")},
+                {"seconds": 10**400},
+                {"peak_bytes": -1},
                 {"given": Attempt("slurm", "lots")},
             )
         ),

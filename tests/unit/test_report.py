@@ -92,8 +92,11 @@ def test_an_empty_database_is_no_error(tpv_oom, any_history):
 
 def test_observe_only_shows_what_would_have_been_retried(tpv_oom, history):
     would = "It would have been retried with 8 GB."
-    history.add(ladder(4, stop=Stop.OBSERVE_ONLY, detail=would), ladder(4, stop=Stop.OBSERVE_ONLY))
-    assert "1 job would have been retried" in report(tpv_oom, history).out
+    observed = with_record({}, Record((failure(4),), ending=Ending(Stop.OBSERVE_ONLY, would, would_retry=True)))
+    as_released = {PARAMETER: observed[PARAMETER].replace(',"would_retry":true', "")}
+    history.add(*(Job(params=each, state="error") for each in (observed, as_released)))
+    history.add(ladder(4, stop=Stop.OBSERVE_ONLY))
+    assert "2 jobs would have been retried" in report(tpv_oom, history).out
     assert would in report(tpv_oom, history, "--job", 1).out
 
 

@@ -85,7 +85,8 @@ def test_each_handler_tells_the_holds_of_its_own_jobs(status, history):
 
 def test_the_size_respects_the_rules_ceiling(status, history):
     history.add(*(waiting(plan=Plan(mem_gb=64, max_mem=most)) for most in (Ceiling(40), Ceiling(50, True))))
-    assert [each["mem_gb"] for each in status(history, "--json").json["waiting"]] == [40, 64]
+    history.add(waiting(plan=Plan(mem_gb=64, expected_gb=60)))
+    assert [each["mem_gb"] for each in status(history, "--json").json["waiting"]] == [40, 64, 60]
 
 
 def test_the_text_has_a_table_for_each_part(status, history):

@@ -39,8 +39,8 @@ class Decision:
     problems: tuple[str, ...] = ()
     """Faults in the rules, for the admin."""
 
-    def stopped(self, stop: Stop, detail: str = "") -> Decision:
-        return replace(self, record=replace(self.record, plan=None, ending=Ending(stop, detail)))
+    def stopped(self, stop: Stop, detail: str = "", *, would_retry: bool = False) -> Decision:
+        return replace(self, record=replace(self.record, plan=None, ending=Ending(stop, detail, would_retry)))
 
 
 def decide(
@@ -72,6 +72,7 @@ def decide(
         expected = try_mapping(record)
         if expected:
             require_growth(record, expected)
+            record = replace(record, plan=replace(plan, expected_gb=expected.mem_gb))
     except CannotRetry as refusal:
         return decision.stopped(refusal.ending.stop, refusal.ending.detail)
     return replace(decision, record=record, expected=expected)

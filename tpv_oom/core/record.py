@@ -9,9 +9,9 @@ import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from enum import Enum
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import FiniteFloat, TypeAdapter
+from pydantic import Field, FiniteFloat, TypeAdapter
 
 from tpv_oom.core.causes import Cause
 from tpv_oom.core.errors import InputError
@@ -29,7 +29,8 @@ AT_THE_CEILING = ", at the ceiling"
 _INERT = {ord(character): f"\\u{ord(character):04x}" for character in "$`'"}
 
 # A whole number stays an int, as 10 and 10.0 are not the same in a command line.
-_Number = int | FiniteFloat
+_Whole = Annotated[int, Field(ge=0, lt=2**62)]
+_Number = _Whole | FiniteFloat
 
 
 class Stop(str, Enum):
@@ -88,7 +89,7 @@ class FailedAttempt:
     needed_gb: _Number | None = None
     exit_code: int | None = None
     seconds: _Number = 0
-    peak_bytes: int | None = None
+    peak_bytes: _Whole | None = None
     stderr_tail: str = ""
     ended_at: _Number = 0
     """Unix time."""
@@ -116,12 +117,16 @@ class Plan:
     scale_mem: _Number = 2
     """The step by which to go on, if `mem_gb` would not make the request larger."""
     min_step: _Number = 1
+    expected_gb: _Number | None = None
+    """What a trial mapping gave, with every ceiling applied. It is only shown."""
 
 
 @dataclass(frozen=True)
 class Ending:
     stop: Stop
     detail: str = ""
+    would_retry: bool = False
+    """Only observe-only mode kept the job from a retry."""
 
 
 @dataclass(frozen=True)
@@ -177,6 +182,8 @@ def read_record(params: Mapping[str, Any] | None) -> Record | None:
         stored = json.loads(params[PARAMETER])
         if stored["version"] not in (1, VERSION):
             raise InputError(f"its {PARAMETER} has version {stored['version']!r}, not {VERSION}. Upgrade tpv-oom.")
+        if isinstance(ending := stored.get("ending"), dict):  # Earlier releases told this by a detail alone.
+            ending.setdefault("would_retry", ending.get("stop") == Stop.OBSERVE_ONLY and bool(ending.get("detail")))
         record = _READER.validate_python(stored)
     except (ValueError, TypeError, KeyError, RecursionError) as error:
         raise InputError(f"its {PARAMETER} is damaged and is ignored.") from error

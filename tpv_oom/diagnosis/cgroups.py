@@ -12,7 +12,9 @@ _NEAR_THE_REQUEST = 0.1
 
 
 def peak_bytes(metrics: Mapping[str, object]) -> int | None:
-    return next((int(peak) for name in _PEAKS if (peak := as_number(metrics.get(name)))), None)
+    """Return the peak, unless it is one that no machine has: the job itself writes its metrics."""
+    peaks = (as_number(metrics.get(name)) or 0 for name in _PEAKS)
+    return next((int(peak) for peak in peaks if 0 < peak < 2**60), None)
 
 
 def killed_in_own_cgroup(metrics: Mapping[str, object], request_gb: float | None) -> bool:

@@ -77,7 +77,7 @@ def observe_failure(site: Site, job: HostedJob, report: Report, galaxy_resubmits
             log.info("(%s) tpv-oom only observes, and Galaxy resubmitted the job itself", job.id)
         elif decision:
             detail = "" if decision.record.ending else messages.would_retry(decision)
-            _record(site, job, decision.stopped(Stop.OBSERVE_ONLY, detail))
+            _record(site, job, decision.stopped(Stop.OBSERVE_ONLY, detail, would_retry=not decision.record.ending))
     except Exception:
         _log_fault(site, job)
 

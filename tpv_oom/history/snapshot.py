@@ -89,7 +89,9 @@ def take_snapshot(engine: Engine, stop_file: Path | None, now: float) -> Snapsho
         if retry.is_waiting:
             plan = retry.record.plan or Plan()
             held_by = DELAY if now < plan.not_before else _hold(retry, snapshot.stop_switch, statuses)
-            snapshot.waiting.append(WaitingRetry(*which, _planned_gb(plan), plan.not_before, held_by))
+            snapshot.waiting.append(
+                WaitingRetry(*which, plan.expected_gb or _planned_gb(plan), plan.not_before, held_by)
+            )
         else:
             given = retry.record.current or Attempt()
             snapshot.running.append(RunningRetry(*which, given.mem_gb, given.destination, retry.state))
@@ -142,7 +144,7 @@ def _hold(retry: LiveRetry, stop_switch: bool | None, statuses: Mapping[str, Han
 
 
 def _planned_gb(plan: Plan) -> float | None:
-    """Return the size that the rule asks for. A limit that depends on the destination applies only at dispatch."""
+    """Return the size that the rule asks for, for a retry that could not yet be mapped."""
     if plan.mem_gb and plan.max_mem and not plan.max_mem.is_percentage:
         return min(plan.mem_gb, plan.max_mem.amount)
     return plan.mem_gb

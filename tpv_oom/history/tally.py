@@ -71,7 +71,7 @@ class Tally:
         counts.reruns_by_hand += is_rerun
         if job.failures:
             counts.add_failures(job)
-            counts.would_retry += rules_would_retry or _would_retry(stored.record)
+            counts.would_retry += rules_would_retry or bool(stored.record.ending and stored.record.ending.would_retry)
         if job.was_lost_to_memory:
             self._users_hit[tool].add(stored.user_id)
             counts.users_hit = len(self._users_hit[tool])
@@ -89,11 +89,6 @@ class Tally:
         tools = [Counts(), *self._by_tool.values()]
         sums = Counts(*(sum(getattr(tool, each.name) for tool in tools) for each in fields(Counts)))
         return replace(sums, users_hit=len(set().union(*self._users_hit.values())))
-
-
-def _would_retry(record: Record) -> bool:
-    # Observe-only mode leaves the detail empty where no rule would have retried.
-    return bool(record.ending and record.ending.stop is Stop.OBSERVE_ONLY and record.ending.detail)
 
 
 def _was_lost_at_ceiling(record: Record) -> bool:
