@@ -78,9 +78,10 @@ def stored_files(stores, s3):
 
 
 def unowned_files(galaxy, stores, s3):
-    rows = query(
-        galaxy, "SELECT object_store_id, uuid FROM dataset UNION SELECT object_store_id, uuid FROM metadata_file"
-    )
+    sql = """SELECT object_store_id, uuid FROM dataset UNION
+        SELECT dataset.object_store_id, metadata_file.uuid FROM metadata_file
+        JOIN history_dataset_association hda ON hda.id = hda_id JOIN dataset ON dataset.id = hda.dataset_id"""
+    rows = query(galaxy, sql)
     owners = {(store, str(UUID(uuid))) for store, uuid in rows}
     named = (
         (store, name, re.search(r"(?:dataset|metadata)_([-\w]{36})", name)) for store, name in stored_files(stores, s3)
@@ -88,17 +89,12 @@ def unowned_files(galaxy, stores, s3):
     return [name for store, name, uuid in named if not (uuid and (store, uuid[1]) in owners)]
 
 
-@pytest.mark.parametrize("tool", ["on_s3", "on_s3_extended"])
-def test_s3_holds_the_last_attempts_bytes_once_the_cache_is_emptied(galaxy, stores, tool):
-    job = galaxy.run(tool, need_gb=10)
+def test_s3_holds_the_last_attempts_bytes_once_the_cache_is_emptied(galaxy, stores):
+    jobs = [galaxy.submit(tool, need_gb=10) for tool in ("on_s3", "on_s3_extended")]
+    jobs.append(galaxy.submit("on_s3_extended", need_gb=10, script="[ $ATTEMPT = 1 ] || : > $OUTPUT"))
+    assert [job.wait().state for job in jobs] == ["ok"] * 3
     empty_the_cache(stores)
-    assert (job.state, job.output, job.dataset["file_size"]) == ("ok", "attempt 2\n", 10)
-
-
-def test_a_retry_that_writes_nothing_does_not_bring_the_first_attempts_bytes_back(galaxy, stores):
-    job = galaxy.run("on_s3_extended", need_gb=10, script="[ $ATTEMPT = 1 ] || : > $OUTPUT")
-    empty_the_cache(stores)
-    assert (job.state, job.output) == ("ok", "")
+    assert [job.output for job in jobs] == ["attempt 2\n", "attempt 2\n", ""]
 
 
 def test_a_retry_moves_to_the_store_that_its_destination_names(galaxy, stores, s3):

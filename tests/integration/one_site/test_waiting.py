@@ -89,8 +89,8 @@ def test_an_admin_stops_all_retries_without_a_restart(galaxy):
         waiting = galaxy.submit("gated", need_gb=10)
         wait_for_retry(galaxy, waiting)
         with file_present(galaxy.folder / "data" / "tpv_oom.stop"):
-            gate.unlink()
             stopped = galaxy.run(need_gb=10)
+            gate.unlink()
             let_galaxy_catch_up(galaxy)
             assert waiting.sizes_gb == [5]
     assert (stopped.state, stopped.sizes_gb) == ("error", [5])

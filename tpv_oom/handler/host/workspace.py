@@ -65,8 +65,10 @@ def renew_working_directory(wrapper: JobWrapper, prefix: str) -> None:
 def delete_archives(wrapper: JobWrapper, record: Record) -> None:
     job = wrapper.get_job()
     for store_id in {failure.object_store_id or job.object_store_id for failure in record.failures}:
-        with showing(job, object_store_id=store_id), suppress(ObjectNotFound):
-            wrapper.app.object_store.delete(job, entire_dir=True, **_ARCHIVE)
+        with showing(job, object_store_id=store_id):
+            # A caching store logs an error if the folder is not there, unless it is asked about it first.
+            if wrapper.app.object_store.exists(job, **_ARCHIVE):
+                wrapper.app.object_store.delete(job, entire_dir=True, **_ARCHIVE)
 
 
 def may_change_store(job: Job) -> bool:
