@@ -26,4 +26,5 @@ destinations:
     runner: local
     max_accepted_mem: 64
     params:
-      native_specification: --mem={int(mem * 1024)} --time={int(minutes * retry["time_factor"])}
+      # sbatch and slurm-drmaa read 0:120:00 alike, as two hours. slurm-drmaa refuses bare minutes.
+      native_specification: --mem={int(mem * 1024)} --time=0:{int(minutes * retry["time_factor"])}:00

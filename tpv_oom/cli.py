@@ -8,6 +8,7 @@ import os
 import re
 import sys
 from collections.abc import Sequence
+from importlib.metadata import version
 from typing import NoReturn
 
 from tpv_oom.core.errors import InputError
@@ -51,12 +52,14 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        """argparse quotes the arguments that it refuses, and one may be a database URL with its password."""
+        """Refuse the arguments without quoting a database URL's password, as argparse would."""
         super().error(re.sub(r"(\w:/|password=).*", r"\1...", message, flags=re.IGNORECASE | re.DOTALL))
 
 
 def _parser(chosen: str | None) -> argparse.ArgumentParser:
     parser = _Parser(prog="tpv-oom", description="Retry Galaxy jobs that run out of memory with more.")
+    installed = version("tpv-oom") if str(chosen).startswith("--v") else ""  # A bare clone has none, and still runs.
+    parser.add_argument("--version", action="version", version=f"%(prog)s {installed}")
     subparsers = parser.add_subparsers(metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
         subparser = subparsers.add_parser(name, help=summary, formatter_class=argparse.RawDescriptionHelpFormatter)

@@ -11,7 +11,7 @@ from support.tpv_site import job_config, refusal, run_json, write
 
 from tpv_oom.cli import main
 from tpv_oom.core.errors import InputError
-from tpv_oom.preflight.configs.files import MAX_BYTES, MAX_DEPTH
+from tpv_oom.core.yaml_limits import MAX_BYTES, MAX_DEPTH
 
 CLEAN = """\
 global:
@@ -72,8 +72,8 @@ def test_a_file_saved_in_another_way_gives_the_same_results(tmp_path, capsys, co
 @pytest.mark.parametrize(
     ("content", "words"),
     [
-        pytest.param(CLEAN.encode("utf-16"), ":1: it is UTF-16", id="UTF-16"),
-        pytest.param((CLEAN + "# naïve").encode("latin-1"), ":13: this line is not UTF-8", id="Latin-1"),
+        pytest.param(CLEAN.encode("utf-16"), "as UTF-8, not UTF-16", id="UTF-16"),
+        pytest.param((CLEAN + "# naïve").encode("latin-1"), ":13: this is not valid YAML: unacceptable", id="Latin-1"),
         pytest.param(CLEAN.replace("    mem", "\tmem").encode(), "not tabs", id="tab"),
         pytest.param((CLEAN + "tools: {}").encode(), ":13: this is not valid YAML: found duplicate key", id="twice"),
         pytest.param((CLEAN + "---\n" + CLEAN).encode(), "Remove the ---", id="two documents"),

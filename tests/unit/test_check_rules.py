@@ -187,7 +187,7 @@ def test_never_true_agrees_with_trying_every_short_history(seed):
         for memory, time, other, last in product(range(5), range(5), (0, 1, 2, 3), Cause)
     )
     can_hold = any(safe_eval(condition, variables(Facts(len(causes)), causes)) for causes in histories)
-    assert bool(Situations([condition]).where(condition)) == can_hold
+    assert bool(Situations(condition).where(condition)) == can_hold
 
 
 def test_the_tools_that_the_recipe_cannot_scale_are_counted(check):

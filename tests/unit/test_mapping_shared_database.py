@@ -44,7 +44,7 @@ def second_attempt(stock, first, arguments):
     failure = FailedAttempt(record.current, Cause.MEMORY)
 
     def try_mapping(planned):
-        return attempt_or_wait(lambda: map_job(stock, planned, None, **arguments))
+        return attempt_or_wait(lambda: map_job(stock, planned, None, **arguments), arguments["app"].job_config)
 
     return decide(record, failure, Facts(1), first.params, Settings(), safe_eval, try_mapping)
 

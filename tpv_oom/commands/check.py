@@ -14,11 +14,11 @@ The exit status is 0 if there is no error, 1 if there is one, and 2 if the files
 from __future__ import annotations
 
 import argparse
-import sys
 from dataclasses import asdict
 
 from tpv_oom.commands.output import print_json, printable
-from tpv_oom.preflight.checks.findings import ERROR, Finding
+from tpv_oom.commands.wording import counted, print_any_text
+from tpv_oom.preflight.checks.findings import ERROR
 from tpv_oom.preflight.configs.files import read_config_file
 from tpv_oom.preflight.configs.quiet import quiet_galaxy
 
@@ -45,21 +45,11 @@ def run(args: argparse.Namespace) -> int:
         summary = {"errors": errors, "warnings": warnings, "job_config_checked": has_job_config}
         print_json({"findings": [asdict(each) for each in findings], **summary})
     else:
-        _print_findings(findings)
-        print(f"{_counted(errors, 'error')}, {_counted(warnings, 'warning')}")
+        print_any_text()
+        for each in findings:
+            print(printable(f"{each.place}: {each.severity}: {each.message} [{each.code}]"))
+            print(printable(f"    fix: {each.fix}"), end="\n\n" if each is findings[-1] else "\n")
+        print(f"{counted(errors, 'error')}, {counted(warnings, 'warning')}")
         if not has_job_config:
             print("Give the job config to check the rest of the set-up too.")
     return 1 if errors else 0
-
-
-def _print_findings(findings: list[Finding]) -> None:
-    encoding = sys.stdout.encoding or "utf-8"  # The terminal may know fewer characters than the file does.
-    for each in findings:
-        for line in (f"{each.place}: {each.severity}: {each.message} [{each.code}]", f"    fix: {each.fix}"):
-            print(printable(line).encode(encoding, "replace").decode(encoding))
-    if findings:
-        print()
-
-
-def _counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"

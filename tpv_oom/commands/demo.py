@@ -11,9 +11,7 @@ from __future__ import annotations
 
 import argparse
 import signal
-import sys
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from importlib.metadata import version
@@ -21,6 +19,7 @@ from pathlib import Path
 
 import tpv_oom.harness
 from tpv_oom.commands.output import printable
+from tpv_oom.commands.progress import progress_bar
 from tpv_oom.harness import Galaxy, Job
 from tpv_oom.harness.api import wait_for
 
@@ -38,7 +37,7 @@ def run(args: argparse.Namespace) -> int:
     alone = args.without_plugin
     galaxy = Galaxy([RULES], rules_module="tpv.rules" if alone else "tpv_oom.rules", handler=not alone)
     with ExitStack() as stack:
-        with _progress(f"Starting Galaxy {version('galaxy-app')} {'without' if alone else 'with'} tpv-oom"):
+        with _showing_time(f"Starting Galaxy {version('galaxy-app')} {'without' if alone else 'with'} tpv-oom"):
             stack.enter_context(galaxy)
         print(f"The job needs {NEED_GB} GB. TPV gives it 5, and a rule allows three retries.", flush=True)
         job = galaxy.submit(need_gb=NEED_GB)
@@ -69,24 +68,21 @@ def _print_attempts(job: Job) -> None:
 
 
 @contextmanager
-def _progress(title: str) -> Iterator[None]:
-    done, started = threading.Event(), time.monotonic()
+def _showing_time(title: str) -> Iterator[None]:
+    done = threading.Event()
+    with progress_bar(desc=title, bar_format="{desc}: {elapsed}", delay=0, leave=True) as bar, ExitStack() as stack:
 
-    def tick() -> None:
-        while not done.wait(2):
-            print(".", end="", file=sys.stderr, flush=True)
+        def tick() -> None:
+            while not done.wait(1):
+                bar.update()
 
-    print(title, end=" ", file=sys.stderr, flush=True)
-    threading.Thread(target=tick, daemon=True).start()
-    try:
+        threading.Thread(target=tick, daemon=True).start()
+        stack.callback(done.set)
         yield
-    finally:
-        done.set()
-        print(f" {time.monotonic() - started:.0f} s", file=sys.stderr, flush=True)
 
 
 def _interrupt_once(*_: object) -> None:
-    """A second Ctrl-C must not cut the clean-up short."""
+    """Interrupt the demo and ignore further signals, so that a second Ctrl-C cannot cut the clean-up short."""
     for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(stop, signal.SIG_IGN)
     raise KeyboardInterrupt

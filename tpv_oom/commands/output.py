@@ -24,5 +24,5 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], right: 
 
 
 def printable(text: str) -> str:
-    """Users' text must not drive the terminal."""
+    """Return the text with a space for each control character, so that users' text cannot drive the terminal."""
     return "".join(character if character.isprintable() else " " for character in text)

@@ -23,8 +23,9 @@ from dataclasses import asdict
 from typing import Any
 
 from tpv_oom.commands.output import print_json
-from tpv_oom.commands.progress import progress
+from tpv_oom.commands.progress import progress_bar
 from tpv_oom.commands.simulate_tables import print_ladder, print_site
+from tpv_oom.commands.wording import print_any_text
 from tpv_oom.core.errors import InputError
 from tpv_oom.core.sizes import as_number, parse_ceiling, tidy
 from tpv_oom.preflight.configs.files import read_config_file
@@ -59,15 +60,17 @@ def run(args: argparse.Namespace) -> int:
     terminal = sys.stderr
     with quiet_galaxy():
         from tpv_oom.preflight.configs.dispatchers import read_setup
-        from tpv_oom.preflight.simulation.ladder import Simulator
+        from tpv_oom.preflight.simulation.ladder import Simulation
+        from tpv_oom.preflight.simulation.routing import OfflineSite
         from tpv_oom.preflight.simulation.whole_site import named_tools, simulate_all
 
-        simulator = Simulator(read_setup(files))
+        site = OfflineSite(read_setup(files))
         if args.all:
-            tools = named_tools(simulator)
-            ladders = list(progress(simulate_all(simulator, scenario, tools), "tools", len(tools), terminal))
+            tools = named_tools(site)
+            ladders = list(progress_bar(terminal, iterable=simulate_all(site, scenario, tools), total=len(tools)))
         else:
-            ladders = [simulator.climb(scenario)]
+            ladders = [Simulation(site, scenario).run()]
+    print_any_text()
     if args.json:
         entries = json.loads(json.dumps(list(map(asdict, ladders)), default=str))  # YAML has dates, and JSON has none.
         print_json({"tools": entries} if args.all else {k: v for k, v in entries[0].items() if k != "flags"})

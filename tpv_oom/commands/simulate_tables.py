@@ -4,15 +4,11 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from tpv_oom.commands.output import print_table, printable
 from tpv_oom.commands.wording import counted
 from tpv_oom.core.sizes import format_gb, format_number
-from tpv_oom.preflight.simulation.flags import FLAGS
-
-if TYPE_CHECKING:
-    from tpv_oom.preflight.simulation.ladder import Ladder
+from tpv_oom.preflight.simulation.results import FLAGS, Ladder
 
 _RESULTS = {"memory": "out of memory", "gpu_memory": "out of GPU memory", "walltime": "out of time", "other": "failed"}
 
@@ -48,7 +44,7 @@ def print_ladder(ladder: Ladder) -> None:
 
 
 def print_site(ladders: Sequence[Ladder]) -> None:
-    """A line for each tool, then the tools that could not be mapped, and what each flag means."""
+    """Print a line for each tool, then the tools that could not be mapped, and what each flag means."""
     mapped = [ladder for ladder in ladders if ladder.attempts]
     print_table(("memory", "last request", "ends", "flags", "tool"), map(_row, mapped))
     if faulty := [ladder for ladder in ladders if ladder.errors or not ladder.attempts]:

@@ -1,4 +1,4 @@
-"""Small pieces of text that the commands on Galaxy's database share."""
+"""Small pieces of text that the commands share."""
 
 from __future__ import annotations
 
@@ -22,6 +22,6 @@ def warn(message: str) -> None:
 
 
 def print_any_text(encoding: str | None = None) -> None:
-    """Users' text may hold characters that the terminal's encoding lacks. Files name their own `encoding`."""
+    """Make stdout escape the characters that its encoding lacks. Output that is a file names its own `encoding`."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")

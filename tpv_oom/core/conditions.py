@@ -33,7 +33,7 @@ class Facts:
 
 
 def variables(facts: Facts, causes: Sequence[Cause]) -> Variables:
-    """`causes` has one entry per failed attempt, and ends with the failure at hand."""
+    """Return the value of each name. `causes` has one entry per failed attempt, and ends with this failure."""
     return {
         **vars(facts),
         "any_failure": True,
@@ -46,7 +46,7 @@ def variables(facts: Facts, causes: Sequence[Cause]) -> Variables:
 
 
 def is_unbounded(condition: str | None, now: Variables, evaluate: Evaluate) -> bool:
-    """Whether a condition that holds now would still hold after many more failures of the same kind."""
+    """Return whether a condition that holds now would still hold after many more failures of the same kind."""
     counts = ["attempt", *(name for name in COUNT_NAMES.values() if now[name])]
     try:
         return holds(condition, {**now, **dict.fromkeys(counts, HIGHEST_BOUND + 1)}, evaluate)
@@ -55,7 +55,7 @@ def is_unbounded(condition: str | None, now: Variables, evaluate: Evaluate) -> b
 
 
 def holds(condition: str | None, now: Variables, evaluate: Evaluate) -> bool:
-    """Whether the condition is true. One that orders an unknown exit code, as in `exit_code > 128`, is not."""
+    """Return whether the condition is true. One that orders an unknown exit code, as in `exit_code > 128`, is not."""
     try:
         return condition is None or bool(evaluate(condition, dict(now)))
     except TypeError as error:

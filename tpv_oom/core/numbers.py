@@ -11,14 +11,14 @@ _NUMBER = re.compile(r"(\d+(?:\.\d+)?)")
 
 
 def has_new_fraction(text: str, first: str) -> bool:
-    """Whether a number that is whole in `first` has a decimal point in `text`. Both come from one template."""
+    """Return whether a number that is whole in `first` has a decimal point in `text`. Both come from one template."""
     parts, first_parts = _NUMBER.split(text), _NUMBER.split(first)
     pairs = zip(parts[1::2], first_parts[1::2], strict=False)
     return parts[::2] == first_parts[::2] and any("." in now and "." not in before for now, before in pairs)
 
 
 def written_like(text: str, first: str) -> str:
-    """`text`, with each number that differs from `first`'s rounded up if that one is whole, and rid of noise if not."""
+    """Return `text` with each changed number rounded up if it is whole in `first`, and rid of float noise if not."""
     parts, first_parts = _NUMBER.split(text), _NUMBER.split(first)
     if parts[::2] != first_parts[::2]:
         return text

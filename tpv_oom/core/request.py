@@ -27,7 +27,7 @@ class Request:
 
 
 def read_request(params: Params, env: Iterable[Params] = (), runner: str = "") -> Request | None:
-    """The scheduler's request or Docker's limit, whichever is less; or else GALAXY_MEMORY_MB.
+    """Return the scheduler's request or Docker's limit, whichever is less; or else GALAXY_MEMORY_MB.
 
     `runner` is the runner's `load`, or its name. Sites give all jobs parameters that only some runners read.
     """
@@ -39,7 +39,7 @@ def read_request(params: Params, env: Iterable[Params] = (), runner: str = "") -
 
 
 def with_request(attempt: Attempt, request: Request | None) -> Attempt:
-    """An attempt that has TPV's `mem` for its size, with the request's size instead."""
+    """Return the attempt with the request's size in place of TPV's `mem`."""
     mem_gb = attempt.mem_gb and denoised(attempt.mem_gb)
     # A request in whole MB for 3.8 GB is still told as 3.8.
     if request and not (mem_gb and abs(request.mem_gb - mem_gb) < min(1 / 1024, mem_gb / 100)):
@@ -53,7 +53,7 @@ def _drmaa(params: Params) -> Request | None:
 
 
 def _cli(params: Params) -> Request | None:
-    """The `cli` runner takes each option as `job_<option>`, and the `pbs` runner takes PBS's own names."""
+    """Read the `cli` runner's `job_<option>` parameters, and the `pbs` runner's, which have PBS's own names."""
     names = {str(key).removeprefix("job_"): value for key, value in params.items() if str(key).startswith("job_")}
     names.update((key, params[key]) for key in ("Resource_List", "-l") if key in params)
     options = " ".join(f"{_CLI_OPTIONS.get(name, name)} {value}" for name, value in names.items())
@@ -73,7 +73,7 @@ def _kubernetes(params: Params) -> Request | None:
 
 
 def _pulsar(params: Params) -> Request | None:
-    """Pulsar hands its own scheduler the parameters that start with `submit_`."""
+    """Read the parameters that start with `submit_`, which Pulsar hands to its own scheduler."""
     remote = {str(key).removeprefix("submit_"): value for key, value in params.items() if "submit_" in str(key)}
     return _drmaa(remote) or _cli(remote) or _htcondor(remote) or _kubernetes(params)
 
@@ -120,14 +120,14 @@ def _pbs_or_grid_engine(options: str) -> Request | None:
 
 
 def _lsf(options: str) -> Request | None:
-    """A bare number is in the cluster's LSF_UNIT_FOR_LIMITS, taken to be MB."""
+    """Read LSF's limit or reservation. A bare number is in the cluster's LSF_UNIT_FOR_LIMITS, taken to be MB."""
     limit = _option(options, "-M")
     reserved = re.search(r"rusage\[[^\]]*?\bmem=([\w.]+)", options)
     return _request(f"-M {limit}", limit, _MB) or (_request(f"{reserved[0]}]", reserved[1], _MB) if reserved else None)
 
 
 def _option(options: str, *names: str) -> str | None:
-    """The last value of any of these options: `--long=4`, `--long 4`, `-s 4` or `-s4`."""
+    """Return the last value of any of these options: `--long=4`, `--long 4`, `-s 4` or `-s4`."""
     forms = "|".join(name + (r"[=\s]+" if name.startswith("--") else r"(?:[=\s]+|(?=\d))") for name in names)
     values: list[str] = re.findall(rf"(?<![^\s\"'])(?:{forms})[\"']?([^\s\"']+)", options)
     return values[-1] if values else None
@@ -139,7 +139,7 @@ def _count(text: str | None) -> int:
 
 
 def _request(text: str, size: object, bare_bytes: int, count: int = 1, is_decimal: bool = False) -> Request | None:
-    """None for an expression that only the scheduler can work out, and for 0, which means a whole node or no limit."""
+    """Return the request, or None for an expression and for 0, which means a whole node or no limit."""
     if not (match := _SIZE.fullmatch(str(size).strip(" \"'"))):
         return None
     power = " kmgtp".index(match[2].lower() or " ")

@@ -6,7 +6,7 @@ import math
 import re
 from dataclasses import dataclass
 
-from tpv_oom.core.errors import InputError
+from tpv_oom.core.mistakes import Mistake
 
 BYTES_PER_GB = 1024**3
 
@@ -28,17 +28,17 @@ class Ceiling:
 def parse_ceiling(value: object) -> Ceiling:
     match = _SIZE.fullmatch(str(value).strip())
     if not match or not 0 < float(match[1]) < math.inf:
-        raise InputError(f'max_mem: {value!r} is not a size. Write GB as in 512, a size as in "1.5TB", or "50%".')
+        raise Mistake(f"max_mem: {value!r} is not a size.", 'Write GB as in 512, a size as in "1.5TB", or "50%".')
     amount = float(match[1])
     if not match[2]:
         return Ceiling(amount * _GB_PER_UNIT[(match[3] or "g").lower()])
     if amount > 100:
-        raise InputError(f"max_mem: {value!r} is more than any destination accepts. Write 100% or less.")
+        raise Mistake(f"max_mem: {value!r} is more than any destination accepts.", "Write 100% or less.")
     return Ceiling(amount, is_percentage=True)
 
 
 def as_number(value: object) -> float | None:
-    """A finite number, from a number or its text."""
+    """Return a finite number from a number or its text, or else None."""
     if isinstance(value, bool) or not isinstance(value, (int, float, str)):
         return None
     try:
@@ -49,12 +49,12 @@ def as_number(value: object) -> float | None:
 
 
 def tidy(number: float) -> float:
-    """A whole number as an int, so that `-Xmx{mem}G` gives 16 and not 16.0."""
+    """Return a whole number as an int, so that `-Xmx{mem}G` gives 16 and not 16.0."""
     return int(number) if float(number).is_integer() else number
 
 
 def denoised(number: float) -> float:
-    """The number without floating point's noise: 11.4 for 3 * 3.8."""
+    """Return the number without floating point's noise: 11.4 for 3 * 3.8."""
     return tidy(float(f"{number:.12g}"))
 
 
@@ -63,10 +63,10 @@ def format_number(number: float) -> str:
 
 
 def exceeds(size_gb: float, other_gb: float) -> bool:
-    """Larger by more than floating point's noise."""
+    """Return whether the first size is larger by more than floating point's noise."""
     return size_gb > other_gb * (1 + 1e-9)
 
 
 def format_gb(*sizes_gb: float) -> str:
-    """Sizes for people to read, as in `5, 7.81 GB`."""
+    """Return sizes for people to read, as in `5, 7.81 GB`."""
     return ", ".join(format_number(round(size_gb, 2 if size_gb >= 1 else 4) or size_gb) for size_gb in sizes_gb) + " GB"

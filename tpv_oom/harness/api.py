@@ -2,35 +2,30 @@
 
 from __future__ import annotations
 
-import json
 import time
 from collections.abc import Callable
 from typing import Any, TypeVar
-from urllib.error import HTTPError
-from urllib.request import ProxyHandler, Request, build_opener
+
+import requests
 
 from tpv_oom.harness.process import HarnessError
 
 TIMEOUT_SECONDS = 300
 
 _Result = TypeVar("_Result")
-_without_proxy = build_opener(ProxyHandler({}))
 
 
 def call(url: str, key: str, method: str, path: str, body: object = None) -> Any:
-    """JSON is decoded; anything else comes back as text."""
-    request = Request(
-        f"{url}/api/{path}",
-        data=None if body is None else json.dumps(body).encode(),
-        headers={"x-api-key": key, "content-type": "application/json"},
-        method=method,
-    )
-    try:
-        with _without_proxy.open(request, timeout=TIMEOUT_SECONDS) as response:
-            text = response.read().decode(errors="replace")
-            return json.loads(text) if text and response.headers.get_content_type() == "application/json" else text
-    except HTTPError as error:
-        raise HarnessError(f"{method} /api/{path}: {error.code} {error.read().decode(errors='replace')}") from None
+    """Return the answer of /api/`path`: decoded if it is JSON, or else as text. Raises HarnessError for a refusal."""
+    with requests.Session() as session:
+        session.trust_env = False  # No proxy and no .netrc.
+        session.headers["x-api-key"] = key
+        response = session.request(method, f"{url}/api/{path}", json=body, timeout=TIMEOUT_SECONDS)
+    response.encoding = "utf-8"
+    if not response.ok:
+        raise HarnessError(f"{method} /api/{path}: {response.status_code} {response.text}")
+    is_json = response.content and response.headers.get("content-type", "").startswith("application/json")
+    return response.json() if is_json else response.text
 
 
 def wait_for(check: Callable[[], _Result | None], what: str, timeout_seconds: float = TIMEOUT_SECONDS) -> _Result:

@@ -24,7 +24,7 @@ _TELL_THE_HOG = {"tools": {"(?#harness).*": {"env": {MEM_VARIABLE: "{mem}"}}}}
 
 
 def write_tools(folder: Path, tools: Iterable[str | Path]) -> None:
-    """A hog for each id, and each Path as it is."""
+    """Write the toolbox: a stand-in tool for each id, and each Path as it is."""
     (folder / "tools" / "journal").mkdir(parents=True)
     shutil.copy(_HERE / "hog.py", folder / "tools")
     (folder / "tools" / "python").symlink_to(sys.executable)
@@ -89,7 +89,7 @@ def galaxy_config(folder: Path) -> dict[str, Any]:
 
 
 def environment(folder: Path, quick_metadata: bool, changes: Mapping[str, str]) -> dict[str, str]:
-    """None of the caller's own Galaxy settings gets through, lest they point at a real site."""
+    """Return Galaxy's environment, without the caller's own Galaxy settings, which could point at a real site."""
     env = {name: value for name, value in os.environ.items() if not name.startswith(("GALAXY_", "PYTHONDONTWRITE"))}
     env.update(changes)
     programs = folder / "bin"
@@ -102,7 +102,7 @@ def environment(folder: Path, quick_metadata: bool, changes: Mapping[str, str]) 
 
 
 def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """Nested mappings are merged too, and None removes a key."""
+    """Return `base` with the changes. Nested mappings are merged too, and None removes a key."""
     result = dict(base)
     for key, value in changes.items():
         both_are_mappings = isinstance(value, Mapping) and isinstance(base.get(key), Mapping)

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 @pytest.fixture(scope="module")
 def tpv_oom_galaxy() -> Iterator[Callable[..., Galaxy]]:
-    """Call it with the arguments of `Galaxy` to get a running server.
+    """Give a function that takes the arguments of `Galaxy` and returns a running server.
 
     Calls with the same arguments share one server. Other arguments, or the end of the test module, stop it.
     """

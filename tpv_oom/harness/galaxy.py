@@ -7,6 +7,7 @@ import os
 import secrets
 import shutil
 import tempfile
+import threading
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,7 @@ _LOG_TAIL_CHARS = 3000
 
 
 class Galaxy:
-    """Runs while its `with` block does, and leaves nothing behind. docs/testing-rules.md explains the arguments."""
+    """A Galaxy server that runs while its `with` block does. docs/testing-rules.md explains the arguments."""
 
     folder: Path
 
@@ -48,6 +49,7 @@ class Galaxy:
         self._quick_metadata = quick_metadata
         self._processes: list[GalaxyProcess] = []
         self._users: dict[str, tuple[str, str]] = {}
+        self._creating_a_user = threading.Lock()
 
     def __enter__(self) -> Galaxy:
         self.folder = Path(tempfile.mkdtemp(prefix="tpv-oom-")).resolve()
@@ -131,12 +133,13 @@ class Galaxy:
         self._processes = [GalaxyProcess(name, self.folder, env) for name in self._process_names]
 
     def _key_and_history(self, email: str) -> tuple[str, str]:
-        if email not in self._users:
-            url, bootstrap_key = self._processes[0].url, self.galaxy_config["bootstrap_admin_api_key"]
-            account = {"email": email, "username": f"user{len(self._users)}", "password": secrets.token_hex(8)}
-            user_id = api.call(url, bootstrap_key, "POST", "users", account)["id"]
-            key = api.call(url, bootstrap_key, "POST", f"users/{user_id}/api_key")
-            self._users[email] = key, api.call(url, key, "POST", "histories", {"name": "tpv-oom"})["id"]
+        with self._creating_a_user:
+            if email not in self._users:
+                url, bootstrap_key = self._processes[0].url, self.galaxy_config["bootstrap_admin_api_key"]
+                account = {"email": email, "username": f"user{len(self._users)}", "password": secrets.token_hex(8)}
+                user_id = api.call(url, bootstrap_key, "POST", "users", account)["id"]
+                key = api.call(url, bootstrap_key, "POST", f"users/{user_id}/api_key")
+                self._users[email] = key, api.call(url, key, "POST", "histories", {"name": "tpv-oom"})["id"]
         return self._users[email]
 
 

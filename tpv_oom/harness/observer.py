@@ -38,7 +38,7 @@ class Observer(BaseJobRunner):  # type: ignore[misc]
         threading.Thread(target=_end_with, args=(os.getppid(),), daemon=True).start()
 
     def shutdown(self) -> None:
-        """There are no workers to stop."""
+        """Do nothing, as there are no workers to stop."""
 
     def _noting(self, queue_job: Callable[[Any], None], is_local: bool) -> Callable[[Any], None]:
         def note_and_queue(wrapper: Any) -> None:
@@ -55,7 +55,7 @@ class Observer(BaseJobRunner):  # type: ignore[misc]
         return note_and_queue
 
     def _a_second_apart(self, clear: Callable[[], None], job_id: int) -> Callable[[], None]:
-        """Galaxy's own handler names an old directory after the second, and fails on a third one of that name."""
+        """Return `clear` with a second between calls: Galaxy names each old directory after the time, in seconds."""
 
         def wait_and_clear() -> None:
             time.sleep(max(0, self._cleared_at.get(job_id, 0) + 1 - time.time()))
@@ -83,7 +83,7 @@ def _drop_what_needs_the_cluster(wrapper: Any) -> None:
 
 
 def _end_with(parent_id: int) -> None:
-    """A harness that was killed outright cannot stop its Galaxy."""
+    """Kill this Galaxy once its parent is gone, as a harness that was killed outright cannot stop it."""
     while os.getppid() == parent_id:
         time.sleep(1)
     os.killpg(0, signal.SIGKILL)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
-import signal
 import socket
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
+
+import psutil
 
 LOOPBACK = "127.0.0.1"
 
@@ -49,36 +50,29 @@ class GalaxyProcess:
 
     @property
     def pid(self) -> int | None:
-        """None unless it is running."""
+        """The process's id, or None unless it is running."""
         return self._process.pid if self._process and self._process.poll() is None else None
 
     def kill(self) -> None:
-        """SIGKILL, for Galaxy alone: its jobs go on."""
+        """Send SIGKILL to Galaxy alone: its jobs go on."""
         if self._process:
             self._process.kill()
             self._process.wait()
 
     def kill_with_jobs(self) -> None:
         self.kill()
-        # Each local job has a process group of its own, but stays in Galaxy's session.
-        while members := [pid for pid in _running_processes() if _session_of(pid) in self._sessions]:
-            for pid in members:
-                with suppress(ProcessLookupError):
-                    os.kill(pid, signal.SIGKILL)
+        while members := list(self._members()):
+            for process in members:
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
         self._sessions.clear()
 
     def log(self) -> str:
         return self.log_file.read_text(errors="replace") if self.log_file.exists() else ""
 
-
-def _running_processes() -> list[int]:
-    return [int(name) for name in os.listdir("/proc") if name.isdigit()]
-
-
-def _session_of(pid: int) -> int | None:
-    """None for a process that has ended, even if nobody has collected it."""
-    try:
-        state, _, _, session = Path(f"/proc/{pid}/stat").read_text(errors="replace").rpartition(")")[2].split()[:4]
-    except (OSError, ValueError):
-        return None
-    return None if state == "Z" else int(session)
+    def _members(self) -> Iterator[psutil.Process]:
+        """Yield what still runs in Galaxy's sessions. Each local job has its own process group, but stays in one."""
+        for process in psutil.process_iter():
+            with suppress(psutil.Error, OSError):
+                if os.getsid(process.pid) in self._sessions and process.status() != psutil.STATUS_ZOMBIE:
+                    yield process

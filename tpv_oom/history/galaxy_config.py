@@ -10,10 +10,10 @@ import yaml
 from sqlalchemy import URL
 
 from tpv_oom.core.errors import InputError
+from tpv_oom.core.yaml_limits import MAX_BYTES, require_within_limits
 from tpv_oom.history.connection import parse_url, sqlite_path
 
 _KEY = "database_connection"
-_LARGEST_BYTES = 2 * 2**20
 _DEFAULT_FILE = "universe.sqlite"
 
 
@@ -24,7 +24,7 @@ def usual_config_file() -> Path | None:
 
 
 def configured_database(config_file: Path) -> tuple[URL, str]:
-    """The URL that Galaxy would use, and where it comes from."""
+    """Return the URL that Galaxy would use, and where it comes from."""
     section = _galaxy_section(config_file)
     # Galaxy takes relative paths from the folder in which it was started, which is usually one of these.
     folder = config_file.absolute().parent
@@ -49,13 +49,13 @@ def configured_database(config_file: Path) -> tuple[URL, str]:
 
 
 def _galaxy_section(config_file: Path) -> yaml.Node:
+    """Return the section as nodes and not as values, so that each keeps its line."""
     with config_file.open("rb") as file:
-        content = file.read(_LARGEST_BYTES + 1)
-    if len(content) > _LARGEST_BYTES:
-        raise InputError(f"{config_file}: over 2 MB is too large for a galaxy.yml. Name that file, or give --database.")
+        content = file.read(MAX_BYTES + 2)
     try:
-        # Nodes, and not values: aliases are never expanded, and each value keeps its line.
-        document = yaml.compose(content, yaml.SafeLoader)
+        text = yaml.reader.Reader(content).buffer.removesuffix("\0")
+        require_within_limits(text, str(config_file))
+        section = _lookup(yaml.compose(text, yaml.SafeLoader), "galaxy")
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise InputError(
@@ -63,16 +63,13 @@ def _galaxy_section(config_file: Path) -> yaml.Node:
         ) from None
     except yaml.YAMLError:
         raise InputError(f"{config_file}: this is not plain UTF-8 text. Save it as UTF-8.") from None
-    except RecursionError:
-        raise InputError(f"{config_file}: it is nested too deeply for a galaxy.yml. Give --database URL.") from None
-    section = _lookup(document, "galaxy")
     if section is None:
         raise InputError(f"{config_file}: it has no galaxy: section. Name Galaxy's galaxy.yml, or give --database URL.")
     return section
 
 
 def _setting(section: yaml.Node, key: str, config_file: Path) -> tuple[str, str] | None:
-    """A value and its source. As in Galaxy, one variable overrides the file, and another fills in for it."""
+    """Return a value and its source. As in Galaxy, one variable overrides the file and another fills in for it."""
     override, fallback = f"GALAXY_CONFIG_OVERRIDE_{key.upper()}", f"GALAXY_CONFIG_{key.upper()}"
     if os.environ.get(override):
         return os.environ[override], override
@@ -86,20 +83,10 @@ def _setting(section: yaml.Node, key: str, config_file: Path) -> tuple[str, str]
 
 
 def _lookup(mapping: yaml.Node | None, key: str) -> yaml.Node | None:
-    """The last value of the key, or else the first among the mappings that `<<` merges in."""
-    pending, visited = [mapping], set()
-    while pending:
-        node = pending.pop()
-        if id(node) in visited:
-            continue
-        visited.add(id(node))
-        if isinstance(node, yaml.MappingNode):
-            values: list[yaml.Node] = [value for name, value in node.value if name.value == key]
-            if values:
-                return values[-1]
-            for merged in (value for name, value in node.value if name.value == "<<"):
-                pending += reversed(merged.value) if isinstance(merged, yaml.SequenceNode) else [merged]
-    return None
+    if not isinstance(mapping, yaml.MappingNode):
+        return None
+    yaml.constructor.SafeConstructor().flatten_mapping(mapping)  # Writes out what `<<` merges in.
+    return next((value for name, value in reversed(mapping.value) if name.value == key), None)
 
 
 def _only_file(candidates: Sequence[Path], source: str) -> Path | None:

@@ -32,7 +32,7 @@ def has_side_effects(tool: Any) -> bool:
 
 
 def own_rules(rules: Sequence[RawRule], tool_id: str, mappers: Iterable[EntityToDestinationMapper]) -> list[RawRule]:
-    """Those of a destination's `rules` that a TPV entry for this very tool declares."""
+    """Return those of a destination's `rules` that a TPV entry for this very tool declares."""
     declared = [rule for mapper in mappers for rule in _declared_rules(mapper, tool_id)]
     return [rule for rule in rules if any(_is_same(written, rule) for written in declared)]
 
@@ -61,7 +61,7 @@ def _all_rules(entity: Any) -> list[tuple[str, RawRule]]:
 
 
 def _is_same(written: RawRule, evaluated: RawRule) -> bool:
-    """TPV drops a rule's name, renames its target and fills in its f-strings."""
+    """Return whether TPV could make `evaluated` of `written`, by renaming its target and filling in f-strings."""
     renamed = {("environment" if key == "destination" else key): value for key, value in written.items()}
     return renamed.keys() == evaluated.keys() and all(
         "{" in str(value) or str(value) == str(evaluated[key]) for key, value in renamed.items()

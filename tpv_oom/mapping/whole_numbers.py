@@ -18,7 +18,7 @@ NEW_FRACTION = "tpv_oom_new_fraction"
 
 
 def for_a_retry(destination: Destination) -> Destination:
-    """A copy of the destination that writes its numbers as the first attempt's were written."""
+    """Return a copy of the destination that writes its numbers as the first attempt's were written."""
     twin = destination.model_copy()
     object.__setattr__(twin, "__class__", _RetryDestination)
     return twin

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from galaxy.jobs.runners.state_handlers._safe_eval import safe_eval
 
 from tpv_oom.preflight.checks.findings import Finding, error
-from tpv_oom.preflight.checks.situations import FIRST_MEMORY_FAILURE, NAMES
-from tpv_oom.preflight.configs.entries import Entry, nearest
+from tpv_oom.preflight.checks.situations import FIRST_MEMORY_FAILURE
+from tpv_oom.preflight.configs.entries import Entry, did_you_mean
 
 _LONGEST = 2000
 _HIGHEST_EXPONENT = 100
@@ -35,10 +35,9 @@ def check_expression(entry: Entry, text: str) -> Iterator[Finding]:
         return
     called = {node.func for node in ast.walk(tree) if isinstance(node, ast.Call)}
     used = [node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and node not in called]
-    unknown = [name for name in dict.fromkeys(used) if name not in NAMES]
+    unknown = [name for name in dict.fromkeys(used) if name not in FIRST_MEMORY_FAILURE]
     for name in unknown:
-        meant = nearest(name, [*NAMES, "True", "False"], cutoff=0.5)
-        fix = f"Did you mean {meant}?" if meant else f"Use one of: {', '.join(NAMES)}."
+        fix = did_you_mean(name, [*FIRST_MEMORY_FAILURE, "True", "False"], cutoff=0.5)
         yield error("unknown-name", entry, f"A {entry.key} has no name `{name}`, so {effect}.", fix)
     if unknown:
         return

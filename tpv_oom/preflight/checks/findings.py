@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 
+from tpv_oom.core.errors import InputError
+from tpv_oom.core.mistakes import Mistake
 from tpv_oom.preflight.configs.entries import Entry
 
 ERROR = "error"
@@ -14,6 +17,8 @@ WARNING = "warning"
 
 @dataclass(frozen=True)
 class Finding:
+    """A mistake or a risk in a config. The fields are those of `check`'s JSON."""
+
     severity: str
     code: str
     file: str
@@ -29,19 +34,15 @@ class Finding:
         return f"{self.file}:{self.line}" if self.line else self.file
 
 
-def finding(severity: str, code: str, entry: Entry, message: str, fix: str) -> Finding:
-    return Finding(severity, code, entry.file, entry.line, ".".join(entry.keys), message, fix)
+def finding(code: str, entry: Entry, message: str, fix: str, is_error: bool) -> Finding:
+    return Finding(ERROR if is_error else WARNING, code, entry.file, entry.line, entry.dotted_keys, message, fix)
 
 
-def error(code: str, entry: Entry, message: str, fix: str) -> Finding:
-    return finding(ERROR, code, entry, message, fix)
+error = partial(finding, is_error=True)
+warning = partial(finding, is_error=False)
 
 
-def warning(code: str, entry: Entry, message: str, fix: str) -> Finding:
-    return finding(WARNING, code, entry, message, fix)
-
-
-def problem_and_fix(refusal: Exception) -> tuple[str, str]:
-    """An InputError's last sentence is its fix."""
-    problem, _, fix = str(refusal).rpartition(". ")
-    return (f"{problem}.", fix) if problem else (fix, "Correct it.")
+def refused(code: str, entry: Entry, refusal: InputError, effect: str, is_error: bool = True) -> Finding:
+    """Return the finding for a value that its parser refuses. `effect` says what follows from that."""
+    problem, fix = (refusal.problem, refusal.fix) if isinstance(refusal, Mistake) else (refusal, "Correct it.")
+    return finding(code, entry, f"{problem} {effect}", fix, is_error)

@@ -10,7 +10,6 @@ from typing import Any
 
 from tpv_oom.core.request import read_request
 from tpv_oom.preflight.checks.findings import Finding, warning
-from tpv_oom.preflight.checks.layout import holders
 from tpv_oom.preflight.configs.entries import Entry
 
 _OTHER_LADDERS = "time_factor|walltime_failures|gpu_memory_failures|other_failures"
@@ -22,7 +21,7 @@ _SETS_MEMORY = re.compile(r"mem|xmx", re.IGNORECASE)
 
 
 def can_grow(entity: Any) -> bool:
-    """In doubt, yes: an error must be certain."""
+    """Return whether the entity can give a retry more memory. In doubt it can, as an error must be certain."""
     rules = getattr(entity, "rules", {}).values()
     return (
         any(map(_reads_earlier_attempts, _sizing_expressions(entity)))
@@ -32,7 +31,7 @@ def can_grow(entity: Any) -> bool:
 
 
 def uses_a_recipe(entity: Any) -> bool:
-    """Whether its `mem` follows what Galaxy keeps of the attempt before, under whatever parameter's name."""
+    """Return whether its `mem` follows what Galaxy keeps of the attempt before, under whatever parameter's name."""
     sizes = [entity.mem, entity.min_mem, entity.cores if "cores" in str(entity.mem) else None]
     for rule in getattr(entity, "rules", {}).values():
         if rule.mem or rule.min_mem or "entity.mem" in str(rule.execute):
@@ -40,9 +39,9 @@ def uses_a_recipe(entity: Any) -> bool:
     return any(re.search(_GALAXYS_OWN, str(each)) for each in sizes)
 
 
-def check_first_sizes(files: Sequence[Entry]) -> Iterator[Finding]:
-    """In `4 * factor if job.destination_params else 1`, the 1 is the whole size and not the factor."""
-    for entry in (holder["mem"] for file in files for holder in holders(file)):
+def check_first_sizes(holders: Sequence[Entry]) -> Iterator[Finding]:
+    """Find `4 * factor if job.destination_params else 1`, in which the 1 is the whole size and not the factor."""
+    for entry in (holder["mem"] for holder in holders):
         if "destination_params" in str(entry.value) and _has_a_factor_for_a_size(str(entry.value)):
             message = "The first attempt gets 1 GB: the `else 1` stands for the whole size, not for the factor."
             yield warning("first-size", entry, message, "Write the first size after `else`, as in `else 4`.")
@@ -67,14 +66,13 @@ def _sizing_expressions(entity: Any) -> Iterator[object]:
 
 
 def _is_a_counter(name: str, value: object) -> bool:
-    """A recipe's own parameter reads itself, and no scheduler reads it."""
+    """Return whether this is a recipe's own parameter, which reads itself and which no scheduler reads."""
     return "destination_params" in str(value) and str(name) in str(value) and not read_request({name: 1})
 
 
 def _changes_the_job(rule: Any) -> bool:
-    return any(
-        (rule.mem, rule.min_mem, rule.cores, rule.execute, rule.params, rule.env, rule.context, *rule.tpv_tags.tags)
-    )
+    sizes = (rule.mem, rule.min_mem, rule.cores)
+    return any((*sizes, rule.execute, rule.params, rule.env, rule.context, *rule.tpv_tags.tags))
 
 
 def _reads_earlier_attempts(expression: object) -> bool:

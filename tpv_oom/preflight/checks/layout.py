@@ -1,9 +1,8 @@
-"""Find the resubmit rules in a TPV file, and those that are written where TPV does not look."""
+"""Find the resubmit rules in TPV files, and those that are written where TPV does not look."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
 from functools import cache
 
 from pydantic import BaseModel
@@ -15,59 +14,70 @@ from tpv_oom.preflight.checks.one_rule import RULE_KEYS
 from tpv_oom.preflight.configs.entries import Entry, Keys, nearest
 from tpv_oom.preflight.configs.tpv_loading import ENTITY_SECTIONS, entities
 
-_CLOSE = 0.8
 # TPV has a `max_mem` of its own, and the other words are too common to tell.
 _KEYS_OF_RULES_ONLY = {"condition", *OUR_KEYS} - {"max_mem", "message"}
 
 
-@dataclass
 class Layout:
-    rules: list[Entry] = field(default_factory=list)
-    findings: list[Finding] = field(default_factory=list)
+    """What stands where in one dispatcher's TPV files, as they are written."""
+
+    def __init__(self, files: Sequence[Entry]) -> None:
+        self.files = files
+        self.holders: list[Entry] = []
+        """All that can have a `resubmit`: the entities, and the items of their `rules`."""
+        self.rules: dict[Entry, Keys] = {}
+        """Each resubmit rule, with the section and the name of its entity."""
+        self.findings = [each for file in files for each in self._read(file)]
+        with_context = (*(file["global"] for file in files), *self.holders)
+        self.context = {item.key: item.value for each in with_context for item in each["context"]}
+        """The variables of all the `context`s together."""
+
+    def _read(self, file: Entry) -> Iterator[Finding]:
+        # A tool could be called resubmit, but would not have rules for keys.
+        owners = [each for each in entities(file) if not _is_a_resubmit_block(each)]
+        holders = [each for owner in owners for each in (owner, *owner["rules"]) if each.is_mapping]
+        self.holders += holders
+        lines_in_use = set()
+        for holder in holders:
+            keys, resubmit = holder.keys[len(file.keys) :], holder["resubmit"]
+            if message := _why_misshapen(resubmit):
+                fix = "Give each rule a name, and indent its keys under that: `resubmit:`, `more_memory:`, `delay: 60`."
+                yield error("wrong-shape", resubmit, message, fix)
+            for rule in (each for each in resubmit if each.is_mapping and not message):
+                self.rules[rule] = keys[:2]
+                lines_in_use.update(item.line for item in rule)
+            yield from _stray_keys(holder, Rule if keys[2:] else Destination if keys[0] == "destinations" else Tool)
+
+        in_place = {holder["resubmit"].keys for holder in holders}
+        for block in filter(_is_a_resubmit_block, file.descendants()):
+            is_in_place = any(block.keys[: depth + 1] in in_place for depth in range(len(block.keys)))
+            # A block can stand anywhere to define an anchor, if an alias then puts it to use.
+            if not is_in_place and lines_in_use.isdisjoint(each.line for each in block.descendants()):
+                yield self._wrong_level(block, block.keys[len(file.keys) :])
+        for parent, model in ((file, TPVConfig), (file["global"], GlobalConfig)):
+            yield from (each for item in parent for each in _misspelt(item, model))
+
+    def _wrong_level(self, block: Entry, keys: Keys) -> Finding:
+        if len(keys) == 2 and keys[0] in ENTITY_SECTIONS:
+            kind = keys[0].removesuffix("s")
+            message = f"resubmit is indented too little: TPV takes it for a {kind}, and retries no job by it."
+            return error("wrong-level", block, message, f"Indent the block one level more, under the {kind} it is for.")
+        defaults = filter(None, (file["global"]["default_inherits"].value for file in reversed(self.files)))
+        where = f"under {keys[-2]}" if len(keys) > 1 else "at the top of the file"
+        message = f"TPV does not look for resubmit {where}, so no job is retried by these rules."
+        fix = f"Put it directly under a tool, such as tools: {next(defaults, 'default')}:, level with mem."
+        return error("wrong-level", block, message, fix)
 
 
-def holders(file: Entry) -> Iterator[Entry]:
-    """All that can have a `resubmit`: the entities, and the items of their `rules`."""
-    for entity in entities(file):
-        if entity.is_mapping and not _is_taken_for_an_entity(entity):
-            yield entity
-            yield from (rule for rule in entity["rules"] if rule.is_mapping)
-
-
-def read_layout(file: Entry, default_name: str) -> Layout:
-    """`default_name` is that of the tool from which all inherit."""
-    layout = Layout()
-    for holder in holders(file):
-        _read_resubmit(holder["resubmit"], layout)
-        layout.findings += _stray_keys(holder, holder.keys[len(file.keys) :])
-    # A block can stand anywhere to define an anchor, if an alias then puts it to use.
-    lines_in_use = {item.line for rule in layout.rules for item in rule}
-    for stray in _misplaced(file):
-        if lines_in_use.isdisjoint(each.line for each in stray.descendants()):
-            layout.findings.append(_wrong_level(stray, stray.keys[len(file.keys) :], default_name))
-    layout.findings += _misspelt(file, _keys_of(TPVConfig))
-    layout.findings += _misspelt(file["global"], _keys_of(GlobalConfig))
-    return layout
-
-
-def _read_resubmit(resubmit: Entry, layout: Layout) -> None:
-    fix = "Give each rule a name, and indent its keys under that: `resubmit:`, `more_memory:`, `condition: ...`."
+def _why_misshapen(resubmit: Entry) -> str | None:
     if isinstance(resubmit.value, list):
-        message = "resubmit is a list, as in a job config. TPV needs named rules, and refuses the whole file."
-        layout.findings.append(error("wrong-shape", resubmit, message, fix))
-    elif any(item.key in RULE_KEYS and not item.is_mapping for item in resubmit):
-        message = "A rule's keys stand directly under resubmit, so TPV refuses the whole file."
-        layout.findings.append(error("wrong-shape", resubmit, message, fix))
-    else:
-        layout.rules += [rule for rule in resubmit if rule.is_mapping]
+        return "resubmit is a list, as in a job config. TPV needs named rules, and refuses the whole file."
+    has_no_names = any(item.key in RULE_KEYS and not item.is_mapping for item in resubmit)
+    return "A rule's keys stand directly under resubmit, so TPV refuses the whole file." if has_no_names else None
 
 
-def _stray_keys(holder: Entry, keys: Keys) -> Iterator[Finding]:
-    model = Rule if len(keys) > 2 else Destination if keys[0] == "destinations" else Tool
-    known = _keys_of(model)
-    for item in holder:
-        if item.key in known:
-            continue
+def _stray_keys(holder: Entry, model: type[BaseModel]) -> Iterator[Finding]:
+    for item in (each for each in holder if each.key not in _keys_of(model)):
         if nearest(item.key, ["resubmit"], cutoff=0.7):
             message = f"TPV has no key `{item.key}`, so these rules are ignored."
             yield error("unknown-key", item, message, "Did you mean resubmit?")
@@ -76,56 +86,22 @@ def _stray_keys(holder: Entry, keys: Keys) -> Iterator[Finding]:
             under = "`resubmit:`" if item.is_mapping else "a named rule in `resubmit:`"
             yield error("wrong-level", item, message, f"Indent it under {under}.")
         else:
-            yield from _misspelt_key(item, known)
+            yield from _misspelt(item, model)
 
 
-def _misplaced(file: Entry) -> Iterator[Entry]:
-    in_place = {holder["resubmit"].keys for holder in holders(file)}
-    for entry in file.descendants():
-        if entry.key == "resubmit" and _has_rules(entry) and in_place.isdisjoint(_with_those_above(entry.keys)):
-            yield entry
-
-
-def _with_those_above(keys: Keys) -> Iterator[Keys]:
-    return (keys[:depth] for depth in range(len(keys) + 1))
-
-
-def _is_taken_for_an_entity(entity: Entry) -> bool:
-    """A tool could be called resubmit, but would not have rules for keys."""
-    return entity.key == "resubmit" and _has_rules(entity)
-
-
-def _has_rules(entry: Entry) -> bool:
-    return _is_a_rule(entry) or any(_is_a_rule(each) for each in entry if each.key not in ("params", "env", "context"))
+def _is_a_resubmit_block(entry: Entry) -> bool:
+    parts = (each for each in entry if each.key not in ("params", "env", "context"))
+    return entry.key == "resubmit" and any(map(_is_a_rule, (entry, *parts)))
 
 
 def _is_a_rule(entry: Entry) -> bool:
     return entry.is_mapping and not {"destination", "environment", *_KEYS_OF_RULES_ONLY}.isdisjoint(entry.value)
 
 
-def _wrong_level(stray: Entry, keys: Keys, default_name: str) -> Finding:
-    if len(keys) == 2 and keys[0] in ENTITY_SECTIONS:
-        kind = keys[0].removesuffix("s")
-        message = f"resubmit is indented too little: TPV takes it for a {kind} of that name, and retries no job by it."
-        return error("wrong-level", stray, message, f"Indent the block one level more, under the {kind} it is for.")
-    where = f"under {keys[-2]}" if len(keys) > 1 else "at the top of the file"
-    message = f"TPV does not look for resubmit {where}, so no job is retried by these rules."
-    return error(
-        "wrong-level", stray, message, f"Put it directly under a tool, such as tools: {default_name}:, level with mem."
-    )
-
-
-def _misspelt(parent: Entry, known: set[str]) -> Iterator[Finding]:
-    for item in parent:
-        if item.key not in known:
-            yield from _misspelt_key(item, known)
-
-
-def _misspelt_key(item: Entry, known: set[str]) -> Iterator[Finding]:
-    if meant := nearest(item.key, known, _CLOSE):
-        yield warning(
-            "unknown-key", item, f"TPV has no key `{item.key}` here, and ignores it.", f"Did you mean {meant}?"
-        )
+def _misspelt(item: Entry, model: type[BaseModel]) -> Iterator[Finding]:
+    if item.key not in _keys_of(model) and (meant := nearest(item.key, _keys_of(model), cutoff=0.8)):
+        message = f"TPV has no key `{item.key}` here, and ignores it."
+        yield warning("unknown-key", item, message, f"Did you mean {meant}?")
 
 
 @cache

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
-from functools import lru_cache, partial
+from functools import partial
 
 from tpv_oom.core.conditions import COUNT_NAMES, Variables, is_unbounded, names_in
 from tpv_oom.core.errors import InputError
@@ -14,10 +14,10 @@ from tpv_oom.core.rules import GALAXY_KEYS, OUR_KEYS, parse_factor, parse_min_st
 from tpv_oom.core.sizes import as_number, parse_ceiling
 from tpv_oom.diagnosis import compile_memory_regex
 from tpv_oom.preflight.checks.expressions import check_expression
-from tpv_oom.preflight.checks.f_strings import FString, read_f_string
-from tpv_oom.preflight.checks.findings import ERROR, WARNING, Finding, error, finding, problem_and_fix, warning
-from tpv_oom.preflight.checks.situations import Situations, holds
-from tpv_oom.preflight.configs.entries import Entry, nearest
+from tpv_oom.preflight.checks.f_strings import names_of, read_f_string
+from tpv_oom.preflight.checks.findings import Finding, error, finding, refused, warning
+from tpv_oom.preflight.checks.situations import holds, situations_for
+from tpv_oom.preflight.configs.entries import Entry, did_you_mean, nearest
 
 RULE_KEYS = (*GALAXY_KEYS, *OUR_KEYS)
 _PARSERS: dict[str, Callable[[str], object]] = {
@@ -27,24 +27,21 @@ _PARSERS: dict[str, Callable[[str], object]] = {
     "min_step": parse_min_step,
 }
 _OTHER_WORDS = {"if": "condition", "when": "condition", "target": "destination", "factor": "scale_mem"}
-_PYTHON_ESCAPE = re.compile(r"[\x00-\x08]")
 
 
 @dataclass(eq=False)
 class WrittenRule:
+    """A resubmit rule as a config gives it, with what is wrong with it alone."""
+
     entry: Entry
     is_in_tpv: bool
     values: dict[str, str] = field(default_factory=dict)
     """The text that the handler gets, for each key that is set and has no {fields}."""
     findings: list[Finding] = field(default_factory=list)
-    situations: list[Variables] | None = None
-    """Failures in which the condition holds. None if it cannot be evaluated here."""
-    inherited_keys: frozenset[str] = frozenset()
-    """Those that it has from the rule that it refines."""
-
-    @property
-    def is_conditionless(self) -> bool:
-        return "condition" not in self.entry.value
+    situations: list[Variables] = field(default_factory=list)
+    """Failures in which the condition holds. There are none if it cannot be evaluated here."""
+    inherited_keys: Collection[str] = ()
+    """The keys that it has from the rule that it refines."""
 
     @property
     def name(self) -> str:
@@ -63,32 +60,43 @@ class WrittenRule:
     @property
     def is_for_memory(self) -> bool:
         named = "memory_limit_reached" in names_in(self.condition or "")
-        return named and any(each["memory_limit_reached"] for each in self.situations or ())
+        return named and any(each["memory_limit_reached"] for each in self.situations)
 
     @property
     def is_unbounded(self) -> bool:
-        return any(is_unbounded(self.condition, each, holds) for each in self.situations or ())
+        return any(is_unbounded(self.condition, each, holds) for each in self.situations)
 
     @property
     def has_a_counted_cause(self) -> bool:
         """Whether the condition bounds the failures of some cause by their own count, as in `memory_failures <= 3`."""
         counts = names_in(self.condition or "").intersection(COUNT_NAMES.values())
-        counted = (each for each in self.situations or () if each["attempt"] == 1 and any(map(each.get, counts)))
+        counted = (each for each in self.situations if each["attempt"] == 1 and any(map(each.get, counts)))
         return any(not is_unbounded(self.condition, each, holds) for each in counted)
 
     def has(self, key: str) -> bool:
         return self.entry[key].value not in (None, "")
 
+    def target_from(self, home: str) -> str | None:
+        """Return where the rule sends a job that failed at `home`, or None if a {field} decides that."""
+        return self.values.get(self.target.key) if self.has(self.target.key) else home
 
-def read_rule(entry: Entry, is_in_tpv: bool, variables: frozenset[str] = frozenset()) -> WrittenRule:
-    """`variables` are the names that an f-string can use."""
+
+def read_rule(entry: Entry, is_in_tpv: bool, variables: Collection[str] = ()) -> WrittenRule:
+    """Read a rule and check it. `variables` are the names that an f-string can use."""
     rule = WrittenRule(entry, is_in_tpv)
     for item in entry:
         if item.key not in RULE_KEYS:
             rule.findings.append(unknown_key(item))
         elif item.value is not None and not isinstance(item.value, (dict, list)):
             rule.findings += _check_value(rule, item, variables)
-    rule.findings += _check_condition(rule)
+    is_faulty = any(each.key == entry["condition"].dotted_keys for each in rule.findings)
+    if not is_faulty and (rule.condition or not rule.has("condition")):
+        situations = situations_for(rule.condition)
+        rule.situations = situations.where(rule.condition)
+        if not rule.situations and situations.is_complete:
+            message = f"The condition {rule.condition!r} can never be true, so the rule never applies."
+            fix = "A failure has one cause, and attempt starts at 1. Join causes with `or`, and check the comparisons."
+            rule.findings.append(error("never-true", entry["condition"], message, fix))
     for key in ("max_mem", "min_step"):
         if rule.has(key) and not rule.has("scale_mem") and not rule.findings:
             message = f"{key} limits only the steps of scale_mem, which this rule lacks, so it has no effect."
@@ -97,86 +105,49 @@ def read_rule(entry: Entry, is_in_tpv: bool, variables: frozenset[str] = frozens
 
 
 def unknown_key(item: Entry) -> Finding:
-    meant = _OTHER_WORDS.get(item.key) or nearest(item.key, RULE_KEYS)
-    fix = f"Did you mean {meant}?" if meant else f"Use one of: {', '.join(RULE_KEYS)}."
-    message = f"A resubmit rule has no key `{item.key}`, so it is ignored."
-    return finding(ERROR if meant else WARNING, "unknown-key", item, message, fix)
+    word, message = _OTHER_WORDS.get(item.key, item.key), f"A resubmit rule has no key `{item.key}`, so it is ignored."
+    return finding("unknown-key", item, message, did_you_mean(word, RULE_KEYS), bool(nearest(word, RULE_KEYS)))
 
 
-def _check_value(rule: WrittenRule, item: Entry, variables: frozenset[str]) -> Iterator[Finding]:
+def _check_value(rule: WrittenRule, item: Entry, variables: Collection[str]) -> Iterator[Finding]:
     written = str(item.value)
     try:
-        value = read_f_string(written) if rule.is_in_tpv else FString(written)
+        text, fields = read_f_string(written) if rule.is_in_tpv else (written, [])
     except SyntaxError as problem:
         message = f"TPV reads {item.key} as a Python f-string, and cannot ({problem.msg}), so its jobs fail."
-        yield error(
-            "bad-f-string", item, message, "Write {{ and }} for a brace, \\\\ for a backslash, \\' for a last '."
-        )
+        fix = "Write {{ and }} for a brace, \\\\ for a backslash, \\' for a last '."
+        yield error("bad-f-string", item, message, fix)
         return
     if item.key == "memory_regex":
-        yield from _check_memory_regex(item, value, variables)
-    text = value.text.strip()
-    if value.fields or not text:
+        yield from _check_memory_regex(item, text, fields, variables)
+    # A field can hold any part of a condition, so only the whole names beside it can be judged.
+    if fields and item.key == "condition" and not re.search(r"\w\{|\}\w", written):
+        yield from (each for each in check_expression(item, text.strip()) if each.code == "unknown-name")
+    if fields or not (text := text.strip()):
         return
     rule.values[item.key] = text
     if item.key == "delay" and (seconds := as_number(text)) is not None:
         if seconds < 0:
             yield warning("bad-delay", item, "A delay below 0 counts as 0.", "Write seconds, such as 60.")
-    elif item.key == "delay":
+    elif item.key in ("condition", "delay"):
         yield from check_expression(item, text)
     elif item.key in _PARSERS:
         try:
             _PARSERS[item.key](text)
         except InputError as refusal:
-            reason, fix = problem_and_fix(refusal)
-            yield error("bad-value", item, f"{reason} The rule is skipped.", fix)
+            yield refused("bad-value", item, refusal, "The rule is skipped.")
 
 
-def _check_memory_regex(item: Entry, value: FString, variables: frozenset[str]) -> Iterator[Finding]:
-    for expression in value.fields:
-        names = {node.id for node in ast.walk(expression) if isinstance(node, ast.Name)}
-        if not names & variables:
-            effect = "its jobs fail" if names else "the pattern is not the one written"
-            message = f"TPV takes the braces in memory_regex for a Python expression, so {effect}."
-            yield error("bad-regex", item, message, "Double them: write {{2,3}} for {2,3}.")
-            return
-    if _PYTHON_ESCAPE.search(value.text):
+def _check_memory_regex(item: Entry, text: str, fields: list[ast.expr], known: Collection[str]) -> Iterator[Finding]:
+    if stray := [names for names in map(names_of, fields) if names.isdisjoint(known)]:
+        effect = "its jobs fail" if stray[0] else "the pattern is not the one written"
+        message = f"TPV takes the braces in memory_regex for a Python expression, so {effect}."
+        yield error("bad-regex", item, message, "Double them: write {{2,3}} for {2,3}.")
+    elif re.search(r"[\x00-\x08]", text):
         message = "A backslash in memory_regex, as in \\b, becomes a control character, so the pattern never matches."
         yield error("bad-regex", item, message, "Put the pattern in single quotes, and in a TPV file write \\\\b.")
-    elif not value.fields:
+    elif not fields:
         try:
-            compile_memory_regex(value.text)
+            compile_memory_regex(text)
         except InputError as refusal:
-            reason, fix = problem_and_fix(refusal)
-            yield error("bad-regex", item, f"{reason} The rule applies without it.", fix)
-
-
-def _check_condition(rule: WrittenRule) -> Iterator[Finding]:
-    entry = rule.entry["condition"]
-    if rule.has("condition") and rule.condition is None:
-        yield from _check_names_around_fields(entry)
-        return
-    if rule.condition and (faults := list(check_expression(entry, rule.condition))):
-        yield from faults
-        return
-    rule.situations, is_complete = _situations_of(rule.condition)
-    if not rule.situations and is_complete:
-        message = f"The condition {rule.condition!r} can never be true, so the rule never applies."
-        fix = "A failure has one cause, and attempt starts at 1. Join causes with `or`, and check the comparisons."
-        yield error("never-true", entry, message, fix)
-
-
-@lru_cache(maxsize=64)
-def _situations_of(condition: str | None) -> tuple[list[Variables], bool]:
-    situations = Situations([condition])
-    return situations.where(condition), situations.is_complete
-
-
-def _check_names_around_fields(entry: Entry) -> Iterator[Finding]:
-    """A {field} can hold any part of the condition, so only the names beside it can be judged."""
-    try:
-        text = read_f_string(str(entry.value)).text.strip()
-    except SyntaxError:
-        return
-    if not re.search(r"\w\{|\}\w", str(entry.value)):  # A field can also be part of a name.
-        yield from (each for each in check_expression(entry, text) if each.code == "unknown-name")
+            yield refused("bad-regex", item, refusal, "The rule applies without it.")

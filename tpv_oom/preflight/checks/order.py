@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cache
 
 from tpv_oom.preflight.checks.findings import Finding, error, warning
 from tpv_oom.preflight.checks.one_rule import WrittenRule
-from tpv_oom.preflight.checks.situations import FIRST_MEMORY_FAILURE, Situations, holds
+from tpv_oom.preflight.checks.situations import FIRST_MEMORY_FAILURE, holds, situations_for
 
 RuleList = Sequence[WrittenRule]
 
@@ -15,10 +14,9 @@ RuleList = Sequence[WrittenRule]
 def check_order(rule_lists: Iterable[RuleList]) -> Iterator[Finding]:
     hidden: dict[WrittenRule, WrittenRule] = {}
     reached: set[WrittenRule] = set()
-    situations_for = cache(Situations)
     for rules in dict.fromkeys(map(tuple, rule_lists)):
         usable = [rule for rule in rules if rule.situations and not rule.findings]
-        situations = situations_for(tuple(rule.condition for rule in usable))
+        situations = situations_for(*(rule.condition for rule in usable))
         left = situations.all
         for position, rule in enumerate(usable):
             rest = [each for each in left if not holds(rule.condition, each)]
@@ -39,11 +37,11 @@ def check_order(rule_lists: Iterable[RuleList]) -> Iterator[Finding]:
 
 
 def takes_memory_failures(rule: WrittenRule, rules: RuleList) -> bool:
-    """Whether any memory failure gets past the rules before this one."""
+    """Return whether any memory failure gets past the rules before this one."""
     earlier = [each for each in rules[: rules.index(rule)] if each.situations]
     return any(
         each["memory_limit_reached"] and not any(holds(other.condition, each) for other in earlier)
-        for each in rule.situations or ()
+        for each in rule.situations
     )
 
 
@@ -53,6 +51,5 @@ def _check_first_step(rule: WrittenRule, earlier: RuleList) -> Iterator[Finding]
     winner = next((each for each in earlier if holds(each.condition, FIRST_MEMORY_FAILURE)), None)
     if winner and not winner.has("scale_mem") and not winner.is_for_memory:
         message = f"The rule at {winner.entry} takes the first memory failure, and retries it without this scale_mem."
-        yield warning(
-            "hidden-rule", rule.entry, message, "Put this rule first, or add `not memory_limit_reached` there."
-        )
+        fix = "Put this rule first, or add `not memory_limit_reached` there."
+        yield warning("hidden-rule", rule.entry, message, fix)

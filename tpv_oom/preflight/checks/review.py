@@ -7,28 +7,29 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
 
-from tpv_oom.preflight.checks import environments, handler_setup
-from tpv_oom.preflight.checks.findings import ERROR, WARNING, Finding, error, finding, problem_and_fix, warning
+from tpv_oom.preflight.checks.environments import Environments
+from tpv_oom.preflight.checks.findings import ERROR, Finding, error, finding, refused, warning
 from tpv_oom.preflight.checks.growth import check_first_sizes
+from tpv_oom.preflight.checks.handler_setup import check_handler_setup, max_attempts
 from tpv_oom.preflight.checks.ladders import check_ladders
-from tpv_oom.preflight.checks.layout import read_layout
+from tpv_oom.preflight.checks.layout import Layout
 from tpv_oom.preflight.checks.one_rule import WrittenRule, read_rule
 from tpv_oom.preflight.checks.requests import check_requests
-from tpv_oom.preflight.checks.rule_sets import RuleSets, rule_sets
-from tpv_oom.preflight.checks.tpv_values import check_values, variables_of
+from tpv_oom.preflight.checks.retry_object import check_retry_object
+from tpv_oom.preflight.checks.rule_sets import RuleSets
 from tpv_oom.preflight.configs.dispatchers import Dispatcher, Setup
 from tpv_oom.preflight.configs.files import is_url
 from tpv_oom.preflight.configs.tpv_loading import TpvRefuses
 
+_TPV_VARIABLES = ("app", "tool", "user", "job", "entity", "helpers", "input_size", "mem", "cores", "gpus", "retry")
+
 
 def review(setup: Setup) -> list[Finding]:
-    """In the order of the files and their lines."""
+    """Return all findings, in the order of the files and their lines."""
     checks = _Review(setup)
     findings = list(checks.run())
     # A mistake in an inherited key is reported where that key is written.
-    inherited = {
-        (rule.entry.file, ".".join(rule.entry[key].keys)) for rule in checks.rules for key in rule.inherited_keys
-    }
+    inherited = {(rule.entry.file, rule.entry[key].dotted_keys) for rule in checks.rules for key in rule.inherited_keys}
     findings = [each for each in findings if (each.file, each.key) not in inherited]
     # An alias, or a file that two environments share, repeats a finding.
     distinct = {(each.place, each.message): each for each in reversed(findings)}
@@ -38,104 +39,80 @@ def review(setup: Setup) -> list[Finding]:
 
 class _Review:
     def __init__(self, setup: Setup) -> None:
-        self._setup = setup
-        self._max_attempts = handler_setup.settings_of(setup.job_config).max_attempts
-        self._static_rules = environments.read_static_rules(setup.job_config) if setup.job_config else {}
-        self.rules: list[WrittenRule] = []
+        self._job_config, self._dispatchers = setup.job_config, setup.dispatchers
+        self._environments = Environments(setup.job_config, setup.dispatchers) if setup.job_config else None
         self._rules_by_runner: dict[str, list[WrittenRule]] = defaultdict(list)
+        self.rules: list[WrittenRule] = []
 
     def run(self) -> Iterator[Finding]:
-        for dispatcher in self._setup.dispatchers.values():
+        for dispatcher in self._dispatchers.values():
             yield from self._check_dispatcher(dispatcher)
-        if job_config := self._setup.job_config:
-            for name, rules in self._static_rules.items():
-                self._rules_by_runner[str(job_config.environments[name].runner)] += rules
+        if self._job_config and self._environments:
+            for name, rules in self._environments.static_rules.items():
+                self._rules_by_runner[str(self._job_config.environments[name].runner)] += rules
                 yield from self._check_rules(rules, name)
-            yield from environments.check_static_rules(job_config, self._static_rules)
-            yield from handler_setup.check_dispatchers(self._setup)
-            yield from handler_setup.check_handler(job_config, self.rules)
-            yield from handler_setup.check_runners(job_config, self._rules_by_runner)
-        yield from self._check_first_failure()
+            yield from self._environments.check()
+            yield from check_handler_setup(self._job_config, self._dispatchers, self.rules, self._rules_by_runner)
+        attempts = [{each["attempt"] for each in rule.situations} for rule in self.rules]
+        if attempts and all(each and 1 not in each for each in attempts):
+            is_whole = bool(self._job_config) and not any(each.unreadable for each in self._dispatchers.values())
+            message = "No rule holds for a job's first failure, so there is no later attempt for this one to act on."
+            fix = "attempt is the number of the attempt that failed, from 1. Write attempt <= 3 for three retries."
+            yield finding("never-true", self.rules[0].entry["condition"], message, fix, is_error=is_whole)
 
     def _check_dispatcher(self, dispatcher: Dispatcher) -> Iterator[Finding]:
         for entry, refusal in dispatcher.unreadable:
-            problem, fix = problem_and_fix(refusal)
             if is_url(entry.value):
-                yield warning("unreadable", entry, f"{problem} The checks that need all files are skipped.", fix)
+                yield refused("unreadable", entry, refusal, "The checks that need all files are skipped.", False)
             else:
-                yield error("unreadable", entry, f"{problem} Every job sent to {dispatcher.name} fails.", fix)
-
-        files = dispatcher.files
-        defaults = filter(None, (file["global"]["default_inherits"].value for file in reversed(files)))
-        default_name = str(next(defaults, "default"))
-        layouts = [read_layout(file, default_name) for file in files]
-        read = partial(read_rule, is_in_tpv=True, variables=variables_of(files))
-        rules = [read(entry) for layout in layouts for entry in layout.rules]
-        found = [each for layout in layouts for each in layout.findings]
-        is_whole = self._setup.job_config is not None and not dispatcher.unreadable
-        yield from found
-        yield from check_first_sizes(files)
-        with ExitStack() as stack:
-            try:
-                sets = None if dispatcher.unreadable else stack.enter_context(rule_sets(files, rules, read))
-            except TpvRefuses as refused:
-                sets = None
-                yield from _unexplained(refused, found + [each for rule in rules for each in rule.findings])
-            if sets:
-                rules = sets.rules
-                yield from self._check_loaded(sets, dispatcher.name, is_whole)
-        destinations = [each.key for file in files for each in file["destinations"]]
+                yield refused("unreadable", entry, refusal, f"Every job sent to {dispatcher.name} fails.")
+        layout = Layout(dispatcher.files)
+        read = partial(read_rule, is_in_tpv=True, variables={*_TPV_VARIABLES, *layout.context})
+        rules = list(map(read, layout.rules))
+        is_whole = self._job_config is not None and not dispatcher.unreadable
+        yield from layout.findings
+        yield from check_first_sizes(layout.holders)
+        try:
+            with ExitStack() as cleanup:
+                if not dispatcher.unreadable:
+                    sets = RuleSets(layout, rules, read, cleanup)
+                    rules = list(sets.rules)
+                    yield from self._check_loaded(layout, sets, dispatcher.name, is_whole)
+        except TpvRefuses as refuses:
+            yield from _unexplained(refuses, layout.findings + [each for rule in rules for each in rule.findings])
+        destinations = [each.key for file in layout.files for each in file["destinations"]]
         yield from self._check_rules(rules, dispatcher.name, destinations)
-        yield from check_values(dispatcher, rules, is_whole)
+        yield from check_retry_object(dispatcher, layout.holders, rules, is_whole)
 
-    def _check_loaded(self, sets: RuleSets, home: str, is_whole: bool) -> Iterator[Finding]:
-        if sets.rules:
-            yield from check_ladders(sets, lambda rule: environments.comes_back(rule, self._setup, home), is_whole)
+    def _check_loaded(self, layout: Layout, sets: RuleSets, home: str, is_whole: bool) -> Iterator[Finding]:
+        yield from check_ladders(sets, home, is_whole)
         if any(rule.has("scale_mem") or rule.is_for_memory for rule in sets.rules):
-            runners = self._setup.job_config.runners if self._setup.job_config else {}
-            yield from check_requests(sets, {name: str(runner.get("load")) for name, runner in runners.items()})
-        general = [rule for rule in sets.rules if sets.owner_of(rule)[0] != "destinations"]
+            yield from check_requests(layout, sets, self._job_config.runner_loads if self._job_config else {})
+        general = [rule for rule, (section, _) in sets.rules.items() if section != "destinations"]
         for destination in sets.destinations:
             self._rules_by_runner[destination.runner] += (*general, *sets.rules_of(destination))
 
-    def _check_rules(
-        self, rules: Sequence[WrittenRule], home: str, destinations: Sequence[str] = ()
-    ) -> Iterator[Finding]:
+    def _check_rules(self, rules: list[WrittenRule], home: str, destinations: Sequence[str] = ()) -> Iterator[Finding]:
         self.rules += rules
-        job_config = self._setup.job_config
         for rule in rules:
             yield from rule.findings
-            if job_config:
-                yield from environments.check_target(rule, self._setup, home, destinations)
-            if rule.is_unbounded and (
-                job_config is None or environments.can_repeat(rule, home, job_config, self._static_rules)
-            ):
-                yield self._unbounded(rule)
-
-    def _unbounded(self, rule: WrittenRule) -> Finding:
-        entry, runs = rule.entry["condition"], f"up to {self._max_attempts} times (max_attempts)"
-        if rule.has_a_counted_cause:
-            message = f"{rule.name} also holds for failures that it does not count, so such a job runs {runs}."
-            return warning("other-causes", entry, message, "Name the cause too, as in `memory_limit_reached and`.")
-        message = f"{rule.name} has no bound on attempts, so a job that always fails runs {runs}."
-        return warning("unbounded", entry, message, "Add `and attempt <= 3` to the condition.")
-
-    def _check_first_failure(self) -> Iterator[Finding]:
-        if not self.rules or not all(rule.situations for rule in self.rules):
-            return
-        if not any(each["attempt"] == 1 for rule in self.rules for each in rule.situations or ()):
-            is_whole = self._setup.job_config and not any(each.unreadable for each in self._setup.dispatchers.values())
-            message = "No rule holds for a job's first failure, so there is no later attempt for this one to act on."
-            fix = "attempt is the number of the attempt that failed, from 1. Write attempt <= 3 for three retries."
-            entry = self.rules[0].entry["condition"]
-            yield finding(ERROR if is_whole else WARNING, "never-true", entry, message, fix)
+            if self._environments:
+                yield from self._environments.check_target(rule, home, destinations)
+            if not rule.is_unbounded or (self._environments and not self._environments.can_repeat(rule, home)):
+                continue
+            entry, runs = rule.entry["condition"], f"up to {max_attempts(self._job_config)} times (max_attempts)"
+            if rule.has_a_counted_cause:
+                message = f"{rule.name} also holds for failures that it does not count, so such a job runs {runs}."
+                yield warning("other-causes", entry, message, "Name the cause too, as in `memory_limit_reached and`.")
+            else:
+                message = f"{rule.name} has no bound on attempts, so a job that always fails runs {runs}."
+                yield warning("unbounded", entry, message, "Add `and attempt <= 3` to the condition.")
 
 
-def _unexplained(refused: TpvRefuses, found: Sequence[Finding]) -> Iterator[Finding]:
-    """Leave out what another check has already put in better words."""
+def _unexplained(refuses: TpvRefuses, found: Sequence[Finding]) -> Iterator[Finding]:
+    """Yield what TPV refuses, but for what another check has already put in better words."""
     explained = [(each.file, f"{each.key}.") for each in found if each.severity == ERROR]
-    for refusal in refused.refusals:
-        key = ".".join(refusal.entry.keys) + "."
-        if not any(file == refusal.entry.file and key.startswith(above) for file, above in explained):
-            message = f"TPV cannot load this file, so every job that it maps fails: {refusal.reason}."
-            yield error("tpv-refuses", refusal.entry, message, refusal.fix)
+    for entry, reason, fix in refuses.values:
+        if not any(file == entry.file and f"{entry.dotted_keys}.".startswith(above) for file, above in explained):
+            message = f"TPV cannot load this file, so every job that it maps fails: {reason}."
+            yield error("tpv-refuses", entry, message, fix)

@@ -12,10 +12,10 @@ from functools import lru_cache
 from types import CodeType
 
 from tpv_oom.core.causes import Cause
-from tpv_oom.core.conditions import COUNT_NAMES, HIGHEST_BOUND, Facts, Variables, names_in, variables
+from tpv_oom.core.conditions import COUNT_NAMES, HIGHEST_BOUND, Facts, Variables, variables
+from tpv_oom.preflight.checks.f_strings import names_of
 
 FIRST_MEMORY_FAILURE = variables(Facts(attempt=1, exit_code=137), [Cause.MEMORY])
-NAMES = tuple(FIRST_MEMORY_FAILURE)
 
 _MOST_SITUATIONS = 50_000
 _RUNNER_STATES = ("tool_detected_failure", "unknown_error", "tool_timelimit_reached")
@@ -25,21 +25,25 @@ _DURATIONS = ("seconds_running", "seconds_since_queued")
 class Situations:
     """Failures that can really happen, with each number at and around the values that the conditions compare it to."""
 
-    def __init__(self, conditions: Sequence[str | None]) -> None:
-        """The conditions must be ones that Galaxy's `safe_eval` accepts."""
-        texts = [condition for condition in conditions if condition]
-        trees = [ast.parse(text, mode="eval") for text in texts]
-        names = {name for text in texts for name in names_in(text)}
+    def __init__(self, *conditions: str | None) -> None:
+        trees = [ast.parse(condition, mode="eval") for condition in conditions if condition]
+        names = {name for tree in trees for name in names_of(tree)}
         self.all = list(itertools.islice(_failures(names, _compared_values(trees)), _MOST_SITUATIONS))
         self.is_complete = len(self.all) < _MOST_SITUATIONS and not any(map(_calculates, trees))
         """Whether a condition that holds in none of them can never hold."""
+        self._where: dict[str | None, list[Variables]] = {}
 
     def where(self, condition: str | None) -> list[Variables]:
-        return [situation for situation in self.all if holds(condition, situation)]
+        if condition not in self._where:
+            self._where[condition] = [situation for situation in self.all if holds(condition, situation)]
+        return self._where[condition]
+
+
+situations_for = lru_cache(maxsize=64)(Situations)
 
 
 def holds(condition: str | None, situation: Variables) -> bool:
-    """For a condition that `safe_eval` has accepted; it would check the syntax again each time."""
+    """Evaluate a condition that Galaxy's `safe_eval` has accepted, which would check the syntax again each time."""
     try:
         return not condition or bool(eval(_compiled(condition), {}, situation))
     except Exception:
@@ -54,15 +58,14 @@ def _compiled(condition: str) -> CodeType:
 def _failures(names: set[str], compared: dict[str, set[float]]) -> Iterator[Variables]:
     def whole_numbers(name: str, always: Sequence[int]) -> list[int]:
         near = {math.floor(value) + step for value in compared[name] for step in (-1, 0, 1)}
-        return sorted(number for number in near.union(always) if always[0] <= number <= HIGHEST_BOUND)
+        return sorted(each for each in near.union(always) if name == "exit_code" or always[0] <= each <= HIGHEST_BOUND)
 
     def durations(name: str) -> list[float]:
         near = {value + step for value in compared[name] for step in (-0.001, 0, 0.001)}
         return sorted(seconds for seconds in {0, 1e9, *near} if seconds >= 0) if name in names else [0]
 
     attempts = whole_numbers("attempt", (1, 2, 3, 4, HIGHEST_BOUND - 1))
-    near_codes = {math.floor(value) + step for value in compared["exit_code"] for step in (-1, 0, 1)}
-    exit_codes = [None, *(sorted({0, 1, *near_codes}) if "exit_code" in names else ())]
+    exit_codes = [None, *(whole_numbers("exit_code", (0, 1)) if "exit_code" in names else ())]
     states = [None, *(state for state in _RUNNER_STATES if state in names)]
     counted = [name for name in COUNT_NAMES.values() if name in names]
     all_counts = list(itertools.product(*(whole_numbers(name, (0, 1, 2, 3)) for name in counted)))
@@ -80,28 +83,24 @@ def _failures(names: set[str], compared: dict[str, set[float]]) -> Iterator[Vari
 def _compared_values(trees: Sequence[ast.AST]) -> dict[str, set[float]]:
     values: dict[str, set[float]] = defaultdict(set)
     for comparison in (node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Compare)):
-        for name in _names(comparison):
+        for name in names_of(comparison):
             values[name].update(_constants(comparison))
     return values
 
 
 def _constants(tree: ast.AST) -> Iterator[float]:
-    """Also those written as a sum or product, such as 2 * 3600."""
+    """Yield the numbers in an expression, also those written as a sum or product, such as 2 * 3600."""
     for node in ast.walk(tree):
-        if isinstance(node, (ast.Constant, ast.BinOp)) and not _names(node):
+        if isinstance(node, (ast.Constant, ast.BinOp)) and not names_of(node):
             with suppress(Exception):
                 if math.isfinite(value := eval(compile(ast.Expression(node), "condition", "eval"), {})):
                     yield value
 
 
-def _names(tree: ast.AST) -> set[str]:
-    return {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
-
-
 def _calculates(tree: ast.AST) -> bool:
-    """Arithmetic on a variable, or comparing two, can make any value the one that matters."""
+    """Return whether it calculates with a variable or compares two, so that any value could matter."""
     return any(
-        len(_names(node)) > (1 if isinstance(node, ast.Compare) else 0)
+        len(names_of(node)) > (1 if isinstance(node, ast.Compare) else 0)
         for node in ast.walk(tree)
         if isinstance(node, (ast.BinOp, ast.Call, ast.Subscript, ast.Compare))
     )

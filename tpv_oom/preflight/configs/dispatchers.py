@@ -10,8 +10,9 @@ from galaxy.jobs import JobDestination
 from galaxy.util import listify
 
 from tpv_oom.core.errors import InputError
+from tpv_oom.core.mistakes import Mistake
 from tpv_oom.preflight.configs.entries import Entry
-from tpv_oom.preflight.configs.files import ConfigFile, Kind, is_url, read_config_file
+from tpv_oom.preflight.configs.files import ConfigFile, FileKind, is_url, read_config_file
 from tpv_oom.preflight.configs.job_config import JobConfig, read_job_config
 
 OUR_RULES = "tpv_oom.rules"
@@ -22,9 +23,11 @@ _SOURCE_PARAMS = ("tpv_configs", "tpv_config_files")
 
 @dataclass(frozen=True)
 class Dispatcher:
+    """An environment that hands jobs to TPV."""
+
     name: str
     rules_module: str | None
-    files: list[Entry]
+    files: list[Entry] = field(default_factory=list)
     """The top of each TPV config that could be read, in load order."""
     unreadable: list[tuple[Entry, InputError]] = field(default_factory=list)
     """Where the job config names a file, and what is wrong with it."""
@@ -32,16 +35,31 @@ class Dispatcher:
 
 @dataclass(frozen=True)
 class Setup:
+    """All that was given of a site: its dispatchers, and perhaps its job config."""
+
     job_config: JobConfig | None
     dispatchers: dict[str, Dispatcher]
     folders: Sequence[str] = ()
     """Where to look for a TPV file with a relative path."""
 
+    def read_dispatcher(self, environment: JobDestination) -> Dispatcher:
+        dispatcher = Dispatcher(str(environment.id), _rules_module(environment, self.job_config))
+        for source in _sources(environment, self.job_config):
+            try:
+                dispatcher.files.append(self._read(source.value) if isinstance(source.value, str) else source)
+            except InputError as error:
+                dispatcher.unreadable.append((source, error))
+        return dispatcher
+
+    def _read(self, name: str) -> Entry:
+        paths = [name] if is_url(name) else [os.path.normpath(os.path.join(at, name)) for at in self.folders or [""]]
+        return read_config_file(next(filter(os.path.exists, paths), paths[0]), FileKind.TPV).top
+
 
 def read_setup(files: Sequence[ConfigFile]) -> Setup:
-    """As in `tpv dry-run`, TPV files given beside a job config replace those that it names."""
-    tpv_files = [file.top for file in files if file.kind is Kind.TPV]
-    others = [file for file in files if file.kind is not Kind.TPV]
+    """Return the site that the files describe. TPV files beside a job config replace those that it names."""
+    tpv_files = [file.top for file in files if file.kind is FileKind.TPV]
+    others = [file for file in files if file.kind is not FileKind.TPV]
     if not others:
         return Setup(None, {USUAL_NAME: Dispatcher(USUAL_NAME, OUR_RULES, tpv_files)})
     if len(others) > 1:
@@ -53,69 +71,48 @@ def read_setup(files: Sequence[ConfigFile]) -> Setup:
 
 
 def setup_of(job_config: JobConfig, folders: Sequence[str], instead: Sequence[Entry] = ()) -> Setup:
+    """Read each dispatcher's TPV files. The default dispatcher gets the files in `instead`, if there are any."""
     environments = {name: each for name, each in job_config.environments.items() if is_dispatcher(each)}
     if instead and not environments:
         raise InputError(f"{job_config.written['execution']}: no environment uses TPV. Add one with tpv_config_files.")
     preferred = (job_config.parsed.default_destination_id, USUAL_NAME, *environments)
     main = next((name for name in preferred if name in environments), None)
-    dispatchers = {}
+    setup = Setup(job_config, {}, folders)
     for name, environment in environments.items():
-        if instead and name == main:
-            dispatchers[name] = Dispatcher(name, _rules_module(environment, job_config), list(instead))
-        else:
-            dispatchers[name] = read_dispatcher(environment, job_config, folders)
-    return Setup(job_config, dispatchers, folders)
+        draft = Dispatcher(name, _rules_module(environment, job_config), list(instead))
+        setup.dispatchers[name] = draft if instead and name == main else setup.read_dispatcher(environment)
+    return setup
 
 
 def is_dispatcher(environment: JobDestination) -> bool:
     return environment.runner == "dynamic" and any(environment.params.get(name) for name in _SOURCE_PARAMS)
 
 
-def why_tpv_is_not_reached(environment: JobDestination, job_config: JobConfig) -> InputError | None:
-    """For an environment that is meant for TPV, but that Galaxy would not hand to it."""
+def why_tpv_is_not_reached(environment: JobDestination, job_config: JobConfig) -> Mistake | None:
+    """Return what is wrong with an environment that is meant for TPV, but that Galaxy would not hand to it."""
     sources = [name for name in _SOURCE_PARAMS if environment.params.get(name)]
     if sources and environment.runner != "dynamic":
-        return InputError(f"{environment.id} names TPV files, but its runner is {environment.runner!r}. Write dynamic.")
+        return Mistake(f"{environment.id} names TPV files, but its runner is {environment.runner!r}.", "Write dynamic.")
     is_for_tpv = environment.runner == "dynamic" and _rules_module(environment, job_config) in (OUR_RULES, STOCK_RULES)
     if is_for_tpv and len(sources) != 1:
         found = "both tpv_configs and tpv_config_files" if sources else "no TPV files"
-        return InputError(f"{environment.id} has {found}. List them under tpv_config_files alone.")
+        return Mistake(f"{environment.id} has {found}.", "List them under tpv_config_files alone.")
     return None
 
 
-def read_dispatcher(environment: JobDestination, job_config: JobConfig | None, folders: Sequence[str]) -> Dispatcher:
-    files, unreadable = [], []
-    for source in _sources(environment, job_config):
-        try:
-            files.append(_read_source(source, folders))
-        except InputError as error:
-            unreadable.append((source, error))
-    return Dispatcher(environment.id, _rules_module(environment, job_config), files, unreadable)
-
-
 def local_paths(job_config: JobConfig) -> list[str]:
-    """The TPV files that the job config names, as it names them."""
+    """Return the paths of the TPV files that the job config names, as it names them."""
     dispatchers = filter(is_dispatcher, job_config.environments.values())
     values = (source.value for each in dispatchers for source in _sources(each, job_config))
     return [value for value in values if isinstance(value, str) and not is_url(value)]
 
 
 def _sources(environment: JobDestination, job_config: JobConfig | None) -> list[Entry]:
-    params = job_config.params_entry(environment) if job_config else Entry(environment.id, environment.params)
+    params = job_config.params_entry(environment) if job_config else Entry(str(environment.id), environment.params)
     named = next(params[name] for name in _SOURCE_PARAMS if params[name].value)
-    return list(named) if isinstance(named.value, list) else [named.holding(each) for each in listify(named.value)]
+    return list(named) if isinstance(named.value, list) else [named.with_value(each) for each in listify(named.value)]
 
 
 def _rules_module(environment: JobDestination, job_config: JobConfig | None) -> str | None:
     for_all = (job_config.parsed.dynamic_params if job_config else None) or {}
-    module = environment.params.get("rules_module") or for_all.get("rules_module")
-    return str(module) if module else None
-
-
-def _read_source(source: Entry, folders: Sequence[str]) -> Entry:
-    if not isinstance(source.value, str):
-        return source
-    if is_url(source.value):
-        return read_config_file(source.value, Kind.TPV).top
-    paths = [os.path.normpath(os.path.join(folder, source.value)) for folder in folders or ("",)]
-    return read_config_file(next(filter(os.path.exists, paths), paths[0]), Kind.TPV).top
+    return str(environment.params.get("rules_module") or for_all.get("rules_module") or "") or None

@@ -13,13 +13,15 @@ Keys = tuple[str, ...]
 
 @dataclass(frozen=True, eq=False)
 class Entry:
+    """A value, with the file and the keys under which it stands."""
+
     file: str
     value: Any = None
     lines: Mapping[Keys, int] = field(default_factory=dict, repr=False)
     keys: Keys = ()
 
     def __getitem__(self, key: object) -> Entry:
-        """The value is None where the file has no such key."""
+        """Return the entry under this key. Its value is None where the file has no such key."""
         value = None
         if isinstance(self.value, Mapping):
             value = self.value.get(key)
@@ -39,20 +41,21 @@ class Entry:
         return self.keys[-1] if self.keys else ""
 
     @property
+    def dotted_keys(self) -> str:
+        return ".".join(self.keys)
+
+    @property
     def is_mapping(self) -> bool:
         return isinstance(self.value, Mapping)
 
     @property
     def line(self) -> int | None:
-        """For a key that the file lacks, the line of the nearest key above it."""
+        """The key's line or, if the file lacks it, that of the nearest key above it."""
         above = (self.keys[:depth] for depth in range(len(self.keys), -1, -1))
         return next((self.lines[keys] for keys in above if keys in self.lines), None)
 
-    def holding(self, value: Any) -> Entry:
+    def with_value(self, value: Any) -> Entry:
         return replace(self, value=value)
-
-    def is_within(self, other: Entry) -> bool:
-        return self.lines is other.lines and self.keys[: len(other.keys)] == other.keys
 
     def descendants(self) -> Iterator[Entry]:
         for child in self:
@@ -61,7 +64,7 @@ class Entry:
 
 
 def plain_copy(value: Any) -> Any:
-    """Unlike `deepcopy`, this parts the values that a YAML alias shares, so that each can be changed alone."""
+    """Return a deep copy in which, unlike in `deepcopy`'s, the values that a YAML alias shared are apart."""
     if isinstance(value, Mapping):
         return {key: plain_copy(item) for key, item in value.items()}
     return [plain_copy(item) for item in value] if isinstance(value, list) else value
@@ -71,3 +74,9 @@ def nearest(word: str, words: Iterable[str], cutoff: float = 0.6) -> str | None:
     by_lower = {each.lower(): each for each in map(str, words)}  # YAML makes a number of the key 7.
     matches = difflib.get_close_matches(word.lower(), by_lower, 1, cutoff)
     return by_lower[matches[0]] if matches else None
+
+
+def did_you_mean(word: object, words: Iterable[str], otherwise: str = "", cutoff: float = 0.6) -> str:
+    """Return a fix that names the nearest of `words`; if none is near, `otherwise` or a list of them all."""
+    meant = nearest(str(word), words, cutoff)
+    return f"Did you mean {meant}?" if meant else otherwise or f"Use one of: {', '.join(words)}."

@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from galaxy.jobs import JobDestination
 
 from tpv_oom.core.errors import InputError
 from tpv_oom.preflight.configs.entries import Entry, plain_copy
-from tpv_oom.preflight.configs.files import ConfigFile, Kind, read_config_file
+from tpv_oom.preflight.configs.files import ConfigFile, FileKind, read_config_file
 from tpv_oom.preflight.configs.job_xml import read_job_xml
 from tpv_oom.preflight.configs.offline_app import OfflineApp
 
@@ -22,6 +23,8 @@ _DEFAULT_FILES = ("job_conf.yml", "job_conf.xml")
 
 @dataclass(frozen=True)
 class JobConfig:
+    """A job config as Galaxy parses it, with the place of each value."""
+
     parsed: Any
     """Galaxy's JobConfiguration. All values come from this; `written` gives their lines."""
     written: Entry
@@ -29,23 +32,23 @@ class JobConfig:
     """That of galaxy.yml. Empty if only the job config is known."""
     unread_attributes: list[Entry] = field(default_factory=list)
 
-    @property
+    @cached_property
     def environments(self) -> dict[str, JobDestination]:
         return {each.id: each for group in self.parsed.destinations.values() for each in group}
 
     @property
-    def runners(self) -> dict[str, Mapping[str, Any]]:
-        return {runner["id"]: runner for runner in self.parsed.runner_plugins}
+    def runner_loads(self) -> dict[str, str]:
+        return {runner["id"]: str(runner.get("load")) for runner in self.parsed.runner_plugins}
 
     @property
     def handler_id(self) -> str | None:
         """The id under which our handler is listed among the runners."""
-        return next((name for name, runner in self.runners.items() if runner.get("load") in _HANDLER_LOADS), None)
+        return next((name for name, load in self.runner_loads.items() if load in _HANDLER_LOADS), None)
 
     def handler_settings(self) -> Entry:
         runner = self.written["runners"][self.handler_id]
-        values = self.runners[self.handler_id].get("kwds", {}) if self.handler_id else {}
-        return (runner["kwds"] if runner["kwds"].is_mapping else runner).holding(values)
+        values = next((each.get("kwds", {}) for each in self.parsed.runner_plugins if each["id"] == runner.key), {})
+        return (runner["kwds"] if runner["kwds"].is_mapping else runner).with_value(values)
 
     def environment_entry(self, name: str | None) -> Entry:
         listed = self.written["execution"]["environments"]
@@ -55,13 +58,13 @@ class JobConfig:
 
     def params_entry(self, environment: JobDestination) -> Entry:
         entry = self.environment_entry(environment.id)
-        return (entry["params"] if entry["params"].is_mapping else entry).holding(environment.params)
+        return (entry["params"] if entry["params"].is_mapping else entry).with_value(environment.params)
 
 
 def read_job_config(file: ConfigFile) -> JobConfig:
-    section = file.top["galaxy"] if file.kind is Kind.GALAXY_YAML else Entry(file.top.file)
+    section = file.top["galaxy"] if file.kind is FileKind.GALAXY_YAML else Entry(file.top.file)
     app = OfflineApp(section.value if section.is_mapping else None)
-    written, unread = _as_written(_named_file(section) if file.kind is Kind.GALAXY_YAML else file, app.config)
+    written, unread = _as_written(_named_file(section) if file.kind is FileKind.GALAXY_YAML else file, app.config)
     try:
         app.load_job_config(plain_copy(written.value))
     except Exception as error:
@@ -75,13 +78,13 @@ def read_job_config(file: ConfigFile) -> JobConfig:
 
 
 def running_job_config(app: Any) -> JobConfig:
-    """A server's own job config. Where its file cannot be read again, findings go without lines."""
+    """Return a server's own job config. Where its file cannot be read again, findings go without lines."""
     config = app.config
     is_inline = "job_config" in config.config_dict
     galaxy_file = str(getattr(config, "config_file", None) or "galaxy.yml")
     path = galaxy_file if is_inline else str(config.job_config_file)
     try:
-        file = read_config_file(path, Kind.GALAXY_YAML if is_inline else Kind.JOB_YAML)
+        file = read_config_file(path, FileKind.GALAXY_YAML if is_inline else FileKind.JOB_YAML)
         if is_inline:
             return JobConfig(app.job_config, file.top["galaxy"]["job_config"], file.top["galaxy"])
         written, unread = _as_written(file, config)
@@ -91,24 +94,24 @@ def running_job_config(app: Any) -> JobConfig:
 
 
 def _named_file(section: Entry) -> ConfigFile:
-    """The job config that galaxy.yml holds, names or has beside it."""
+    """Return the job config that galaxy.yml holds, names or has beside it."""
     if section.is_mapping and "job_config" in section.value:
-        return ConfigFile(Kind.JOB_YAML, section["job_config"])
+        return ConfigFile(FileKind.JOB_YAML, section["job_config"])
     folder = os.path.join(os.path.dirname(section.file), str(section["config_dir"].value or ""))
     named = section["job_config_file"]
     names = [str(named.value)] if named.value else _DEFAULT_FILES
     paths = [os.path.join(base, name) for base in (folder, os.path.join(folder, os.pardir)) for name in names]
     if not (path := next(filter(os.path.exists, paths), None)):
         raise InputError(f"{named}: there is no job config at {paths[0]}. Set job_config_file, or give its path.")
-    return read_config_file(os.path.normpath(path), Kind.JOB_YAML)
+    return read_config_file(os.path.normpath(path), FileKind.JOB_YAML)
 
 
 def _as_written(file: ConfigFile, galaxy_config: Any) -> tuple[Entry, list[Entry]]:
-    return read_job_xml(file.top.file, galaxy_config) if file.kind is Kind.JOB_XML else (file.top, [])
+    return read_job_xml(file.top.file, galaxy_config) if file.kind is FileKind.JOB_XML else (file.top, [])
 
 
 def _why_refused(written: Entry, error: BaseException) -> str:
-    """Galaxy's own error has no line, and for these common slips no meaning."""
+    """Explain why Galaxy refuses a job config. Its own error has no line, and for common slips no meaning."""
     execution = written["execution"]
     runners, environments = written["runners"], execution["environments"]
     if not runners.is_mapping:

@@ -14,7 +14,7 @@ from tpv_oom.preflight.configs.entries import Entry, Keys
 
 
 def read_job_xml(path: str, galaxy_config: Any) -> tuple[Entry, list[Entry]]:
-    """The config, and the attributes of its <resubmit> elements that Galaxy does not read."""
+    """Return the config, and the attributes of its <resubmit> elements that Galaxy does not read."""
     try:
         root = xml_macros.load(path).getroot()
     except Exception as error:
@@ -40,7 +40,7 @@ def read_job_xml(path: str, galaxy_config: Any) -> tuple[Entry, list[Entry]]:
 
 
 def _elements(root: Any) -> Iterator[tuple[Keys, Any]]:
-    """Each element under the keys that it has in Galaxy's result."""
+    """Yield each element under the keys that it has in Galaxy's result."""
     yield (), root
     for plugins in root.findall("plugins"):
         yield ("runners",), plugins

@@ -96,5 +96,5 @@ def _defaults() -> dict[str, Any]:
 
 @cache
 def _model() -> Any:
-    """Galaxy's tables are slow to make, and `check` needs none."""
+    """Return Galaxy's model on an empty database. Its tables are slow to make, and `check` needs none."""
     return mapping.init(tempfile.gettempdir(), "sqlite:///:memory:", create_tables=True)

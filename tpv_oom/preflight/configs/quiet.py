@@ -10,7 +10,7 @@ import logging
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from types import SimpleNamespace
 
 from tpv_oom.core.errors import InputError
@@ -18,7 +18,7 @@ from tpv_oom.core.errors import InputError
 
 @contextmanager
 def quiet_galaxy() -> Iterator[None]:
-    """Import and use Galaxy within this. It affects the whole process, so it is not for a server."""
+    """Silence logs, warnings and printing while Galaxy is used. It affects the whole process: not for a server."""
     if not (importlib.util.find_spec("galaxy") and importlib.util.find_spec("galaxy.jobs")):
         raise InputError("this command needs Galaxy. Run it in Galaxy's environment, or install the `galaxy` extra.")
     level = logging.root.manager.disable
@@ -33,13 +33,14 @@ def quiet_galaxy() -> Iterator[None]:
 
 
 def _import_tpv_quickly() -> None:
-    """TPV imports all of Galaxy's application for one annotation, which takes longer than all else that we need."""
+    """Import TPV without Galaxy's application, which takes seconds and serves only one annotation."""
     if "galaxy.app" in sys.modules or "tpv.core.mapper" in sys.modules:
         return
     sys.modules["galaxy.app"] = SimpleNamespace(UniverseApplication=object)  # type: ignore[assignment]
     gc.disable()
     try:
-        importlib.import_module("tpv.core.mapper")
+        with suppress(ImportError):  # The command can then say why this TPV does not fit.
+            importlib.import_module("tpv.core.mapper")
     finally:
         del sys.modules["galaxy.app"]
         gc.freeze()

@@ -20,7 +20,7 @@ _ANY = ""
 
 
 def example_id(pattern: str) -> str | None:
-    """An id that the pattern matches, or None if it asks for more than can be told from its parts."""
+    """Return an id that the pattern matches, or None if it asks for more than can be told from its parts."""
     parts = list(sre_parse.parse(pattern))
     examples = [text for ending in _ENDINGS if re.match(pattern, text := _example(parts, ending))]
     whole = (text for text in examples if "/repos/" not in text or text.count("/") == _SHED_SLASHES)
@@ -39,7 +39,7 @@ class PatternIndex:
             node.setdefault(None, []).append((number, re.compile(pattern)))
 
     def matching(self, tool_id: str) -> list[str]:
-        """In the order in which they were given."""
+        """Return the patterns that match, in the order in which they were given."""
         nodes, found = [self._root], list(self._root.get(None, ()))
         for character in tool_id:
             nodes = [node[key] for node in nodes for key in (character, _ANY) if key in node]
@@ -80,7 +80,7 @@ def _example(parts: Iterable[tuple[Any, Any]], ending: str) -> str:
 
 
 def _filling(before: str, ending: str, is_last: bool) -> str:
-    """What `.*` stands for after this text."""
+    """Return what `.*` stands for after this text."""
     if not is_last or "/" not in before:
         return "x"
     return ending if before.endswith("/") or ending == "x" or before.count("/") == _SHED_SLASHES else f"/{ending}"

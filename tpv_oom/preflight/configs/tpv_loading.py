@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 from tpv.core.loader import InvalidParentException, TPVConfigLoader
@@ -16,65 +15,49 @@ from tpv.core.resource_pool import InMemoryAllocationStore
 
 from tpv_oom.core.errors import InputError
 from tpv_oom.mapping.refinement import refine_rules_in_tpv
-from tpv_oom.preflight.configs.entries import Entry, Keys, nearest, plain_copy
+from tpv_oom.preflight.configs.entries import Entry, did_you_mean, plain_copy
 
 ENTITY_SECTIONS = ("tools", "users", "roles", "destinations")
-_IN_A_RULE = 4
-"""The keys that lead to one of an entity's `rules`: the section, the entity, "rules" and the index."""
 
 
-@dataclass(frozen=True)
-class Refusal:
+class RefusedValue(NamedTuple):
     entry: Entry
     reason: str
     fix: str
 
 
 class TpvRefuses(InputError):
-    def __init__(self, refusals: Sequence[Refusal]) -> None:
-        first = refusals[0]
+    def __init__(self, first: RefusedValue, *others: RefusedValue) -> None:
         super().__init__(f"{first.entry}: TPV cannot load this: {first.reason}. {first.fix}")
-        self.refusals = refusals
+        self.values = (first, *others)
 
 
-def load_mapper(files: Sequence[Entry]) -> EntityToDestinationMapper:
-    """A mapper that shares nothing with a server's, least of all its resource pools. Raises TpvRefuses."""
-    return _load(files, [])
+def load_mapper(files: Sequence[Entry], cleanup: ExitStack | None = None) -> EntityToDestinationMapper:
+    """Return a mapper that shares nothing with a server's, least of all its resource pools, or raise TpvRefuses.
 
-
-@contextmanager
-def passing_mapper(files: Sequence[Entry]) -> Iterator[EntityToDestinationMapper]:
-    """Frees the rules on leaving. They refer to their loaders, so a server would keep them until a full collection."""
-    loaders: list[TPVConfigLoader] = []
-    mapper = None
-    try:
-        yield (mapper := _load(files, loaders))
-    finally:
-        for each in filter(None, (mapper, *loaders)):
-            vars(each).clear()
-
-
-def _load(files: Sequence[Entry], loaders: list[TPVConfigLoader]) -> EntityToDestinationMapper:
+    Closing `cleanup` frees the rules. They refer to their loaders, so they would last until a full collection.
+    """
     refine_rules_in_tpv()
-    loader = None
-    numbers = itertools.count(1)
+    loader, numbers, cleanup = None, itertools.count(1), cleanup or ExitStack()
     for file in files:
         if not file.is_mapping:
-            raise TpvRefuses([Refusal(file, "it has no keys", "Write {} in it, or leave it out.")])
+            raise TpvRefuses(RefusedValue(file, "it has no keys", "Write {} in it, or leave it out."))
         try:
             loader = TPVConfigLoader(_for_tpv(file.value, numbers), parent=loader)
-            loaders.append(loader)
+            cleanup.callback(vars(loader).clear)
         except InvalidParentException as error:
-            raise TpvRefuses([_bad_parent(file, error, loader)]) from error
+            raise TpvRefuses(_bad_parent(file, error, loader)) from error
         except Exception as error:
-            raise TpvRefuses(list(_faults_within(file, (), [])) or [_refusal(file, error)]) from error
-    if refusals := [refusal for file in files for refusal in _bad_patterns(file)]:
-        raise TpvRefuses(refusals)
+            raise TpvRefuses(*list(_faults_within(file, lambda part: part)) or [_refused(file, error)]) from error
+    if patterns := [each for file in files for each in _bad_patterns(file)]:
+        raise TpvRefuses(*patterns)
     try:
-        return EntityToDestinationMapper(loader, resource_pool_store=InMemoryAllocationStore())
+        mapper = EntityToDestinationMapper(loader, resource_pool_store=InMemoryAllocationStore())
     except ValueError as error:
         pools = next((file["pools"] for file in files if file["pools"].value), files[-1])
-        raise TpvRefuses([Refusal(pools, "pools have no store", "Set global.resource_pool_store.")]) from error
+        raise TpvRefuses(RefusedValue(pools, "pools have no store", "Set global.resource_pool_store.")) from error
+    cleanup.callback(vars(mapper).clear)
+    return mapper
 
 
 def entities(file: Entry) -> Iterator[Entry]:
@@ -82,79 +65,70 @@ def entities(file: Entry) -> Iterator[Entry]:
 
 
 def _for_tpv(config: Any, numbers: Iterator[int]) -> Any:
-    """TPV changes what it is given, and numbers rules with a counter that a server's own loading also uses."""
+    """Return a copy for TPV to change, with an id for each rule: TPV's counter for those is also a server's."""
     copy = Entry("", plain_copy(config))
-    for entity in itertools.chain(entities(copy), copy["pools"]):
-        for rule in entity["rules"]:
-            if rule.is_mapping:
-                rule.value.setdefault("id", f"tpv_rule_{next(numbers)}")
+    for rule in (rule for entity in (*entities(copy), *copy["pools"]) for rule in entity["rules"] if rule.is_mapping):
+        rule.value.setdefault("id", f"tpv_rule_{next(numbers)}")
     return copy.value
 
 
-def _faults_within(entry: Entry, keys: Keys, kinds: list[type]) -> Iterator[Refusal]:
-    """Load each part alone, down to the smallest that fails. `kinds` has the container's type for each key."""
-    kinds = [*kinds, dict if entry.is_mapping else list]
+def _faults_within(entry: Entry, as_file: Callable[[Any], Any]) -> Iterator[RefusedValue]:
+    """Load each part alone, down to the smallest that fails. `as_file` makes a file with a value in `entry`'s place."""
     for child in entry:
-        way = (*keys, child.key)
-        if (error := _error_alone(child.value, way, kinds)) is None:
-            continue
-        is_rule = len(way) == _IN_A_RULE and way[2] == "rules"
-        emptied: Any = [] if isinstance(child.value, list) else {"if": True} if is_rule else {}
-        has_the_right_shape = _error_alone(emptied, way, kinds) is None
-        yield from (has_the_right_shape and list(_faults_within(child, way, kinds))) or [_refusal(child, error)]
+
+        def alone(value: Any, key: str = child.key) -> Any:
+            return as_file({**_least_value(entry), key: value} if entry.is_mapping else [value])
+
+        if error := _error_of(alone(child.value)):
+            has_the_right_shape = _error_of(alone(_least_value(child))) is None
+            yield from (has_the_right_shape and list(_faults_within(child, alone))) or [_refused(child, error)]
 
 
-def _error_alone(value: Any, keys: Keys, kinds: Sequence[type]) -> Exception | None:
-    for depth in reversed(range(len(keys))):
-        value = {keys[depth]: value} if kinds[depth] is dict else [value]
-        if depth == _IN_A_RULE and keys[2] == "rules" and isinstance(value, dict):
-            value.setdefault("if", True)
+def _least_value(entry: Entry) -> Any:
+    """Return the least that TPV takes in the place of a list or mapping. An item of `rules` needs its `if`."""
+    return [] if isinstance(entry.value, list) else {"if": True} if entry.keys[-2:-1] == ("rules",) else {}
+
+
+def _error_of(config: Any) -> Exception | None:
     try:
-        TPVConfigLoader(_for_tpv(value, itertools.count(1)))
-    except InvalidParentException:
-        return None
+        TPVConfigLoader(_for_tpv(config, itertools.count(1)))
     except Exception as error:
-        return error
+        return None if isinstance(error, InvalidParentException) else error
     return None
 
 
-def _refusal(entry: Entry, error: Exception) -> Refusal:
+def _refused(entry: Entry, error: Exception) -> RefusedValue:
     name = f"`{entry.key}`" if entry.key and not entry.key.isdigit() else "this entry"
+    reason, fix = f"{name} will not do ({error!r})", "Write it as TPV's docs show."
     if entry.value is None:
-        return Refusal(entry, f"{name} is empty", "Remove the line, or indent what belongs under it.")
+        return RefusedValue(entry, f"{name} is empty", "Remove the line, or indent what belongs under it.")
     if isinstance(error, (SyntaxError, AssertionError, IndexError)) and isinstance(entry.value, str):
         reason = f"{name} is {entry.value.strip()[:60]!r}, which is not valid Python"
-        if entry.key.endswith("mem"):
-            return Refusal(entry, reason, "Write GB as a number with no unit, such as 16, or an expression.")
-        return Refusal(entry, reason, "Mend the expression. In text, write {{ and }} for a literal brace.")
-    if isinstance(error, ValidationError):
-        detail = error.errors()[0]
-        if detail["type"] == "missing":
-            return Refusal(entry, f"{name} has no `{detail['loc'][-1]}`", "Add it.")
-        fix = "Write GB as a number with no unit." if entry.key.endswith("mem") else "Write it as TPV's docs show."
-        return Refusal(entry, f"{name} will not do ({detail['msg']})", fix)
-    return Refusal(entry, f"{name} will not do ({error!r})", "Write it as TPV's docs show.")
+        fix = "Mend the expression. In text, write {{ and }} for a literal brace."
+    elif isinstance(error, ValidationError):
+        if (detail := error.errors()[0])["type"] == "missing":
+            return RefusedValue(entry, f"{name} has no `{detail['loc'][-1]}`", "Add it.")
+        reason = f"{name} will not do ({detail['msg']})"
+    size_fix = "Write GB as a number with no unit, such as 16, or an expression."
+    return RefusedValue(entry, reason, size_fix if entry.key.endswith("mem") else fix)
 
 
-def _bad_parent(file: Entry, error: Exception, earlier: TPVConfigLoader | None) -> Refusal:
+def _bad_parent(file: Entry, error: Exception, earlier: TPVConfigLoader | None) -> RefusedValue:
     for section in (*ENTITY_SECTIONS, "pools"):
         known = [each.key for each in file[section]] + list(getattr(earlier.config, section) if earlier else ())
         for entity in file[section]:
-            parent = entity["inherits"]
-            if parent.value and parent.value not in known:
-                meant = nearest(str(parent.value), known, cutoff=0.8)
-                fix = f"Did you mean {meant}?" if meant else "Define it, or give the file that does before this one."
-                return Refusal(parent, f"{entity.key} inherits from {parent.value}, which does not exist", fix)
+            if (parent := entity["inherits"]).value and parent.value not in known:
+                fix = did_you_mean(parent.value, known, "Define it, or give the file that does before this one.", 0.8)
+                return RefusedValue(parent, f"{entity.key} inherits from {parent.value}, which does not exist", fix)
     in_circle = (each["inherits"] for each in entities(file) if str(error).endswith(f": {each.key}"))
-    return Refusal(next(in_circle, file), "`inherits` goes round in a circle", "Remove one link of it.")
+    return RefusedValue(next(in_circle, file), "`inherits` goes round in a circle", "Remove one link of it.")
 
 
-def _bad_patterns(file: Entry) -> Iterator[Refusal]:
-    """TPV compiles these as it maps, and then fails every job."""
-    for entity in itertools.chain(file["tools"], file["users"], file["roles"]):
+def _bad_patterns(file: Entry) -> Iterator[RefusedValue]:
+    """Yield the names that are not regular expressions. TPV compiles them as it maps, and then fails every job."""
+    for entity in (*file["tools"], *file["users"], *file["roles"]):
         try:
             re.compile(entity.key)
         except re.error as error:
-            yield Refusal(
-                entity, f"{entity.key} is not a regular expression ({error})", "Escape it, or write .* for *."
-            )
+            reason = f"{entity.key} is not a regular expression ({error})"
+            yield RefusedValue(entity, reason, "Escape it, or write .* for *.")

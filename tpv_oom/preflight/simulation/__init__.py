@@ -1,1 +1,1 @@
-"""Climb a job's ladder with no server: production's decision and mapping, on TPV's stand-ins for Galaxy."""
+"""Climb a job's ladder with no server: the handler's decision and mapping, on a job made of Galaxy's classes."""

@@ -17,7 +17,7 @@ _SHARED = frozenset({str, int, float, bool, type(None), entities.Rule})
 
 @contextmanager
 def quick_copies() -> Iterator[None]:
-    """It affects the whole process, so it is not for a server."""
+    """Replace TPV's `deepcopy` within the block. It affects the whole process, so it is not for a server."""
     with patch.object(entities, "copy", SimpleNamespace(deepcopy=_copy, copy=copy.copy)):
         yield
 

@@ -35,7 +35,7 @@ class Scenario:
     """Where the job starts. None: where the job config sends the tool."""
 
     def failure_of(self, attempt: int, mem_gb: float | None) -> tuple[Cause, Facts] | None:
-        """None if the attempt succeeds."""
+        """Return how the attempt fails, or None if it succeeds."""
         if attempt <= len(self.failures):
             failure = self.failures[attempt - 1]
         elif self._lacks_memory(mem_gb):

@@ -21,7 +21,7 @@ _TOOL_XML = '<tool id={id} name={id} version={version} profile="23.0"><command>t
 
 
 def rule_arguments(app: OfflineApp, scenario: Scenario) -> dict[str, Any]:
-    """What Galaxy passes to a dynamic rule for a new job, by the names of TPV's `map_to_destination`."""
+    """Return what Galaxy passes to a dynamic rule for a new job, by the names of TPV's `map_to_destination`."""
     tool, job = _tool(app, scenario), _job(scenario)
     app.toolbox = SimpleNamespace(get_tool=lambda *_, **__: tool, tool_for_job=lambda *_, **__: tool)
     job.tool_version = tool.version
@@ -33,8 +33,11 @@ def rule_arguments(app: OfflineApp, scenario: Scenario) -> dict[str, Any]:
 
 class _Tool(Tool):  # type: ignore[misc]
     def params_from_strings(self, params: dict[str, Any], *arguments: Any, **options: Any) -> dict[str, Any]:
-        """It declares no inputs, so it takes whatever the job has."""
+        """Return whatever parameters the job has, as this tool declares none."""
         return {name: json.loads(value) for name, value in params.items()}
+
+    def populate_resource_parameters(self, tool_source: Any) -> None:
+        """Leave out the form's resource fields, which are in a file that only the server has."""
 
 
 class _Wrapper(JobWrapper):  # type: ignore[misc]
