@@ -18,7 +18,7 @@ from types import SimpleNamespace
 
 from tpv_oom.preflight.configs.quiet import quiet_galaxy
 
-GOAL = 1.05
+MOST_RATIO = 1.05
 RULE = {"condition": "memory_limit_reached and attempt <= 3", "destination": "tpv_dispatcher", "scale_mem": 2}
 SITE = {
     "tools": {"default": {"abstract": True, "resubmit": {"more_memory": RULE}}},
@@ -32,7 +32,7 @@ TOOL_PARAMS = {"kraken2_database": "standard"}
 
 
 def prepare(database: str) -> tuple[list, list[dict]]:
-    """The two rule functions, and the arguments with which Galaxy would call them for each tool."""
+    """Return the two rule functions, and the arguments with which Galaxy would call them for each tool."""
     from galaxy.jobs.mapper import JobMappingException
     from tpv.rules import gateway
 
@@ -65,7 +65,7 @@ def prepare(database: str) -> tuple[list, list[dict]]:
 
 
 def one_round(mappers: list, jobs: list[dict], number: int) -> list[float]:
-    """Each mapper's CPU seconds."""
+    """Return each mapper's CPU seconds."""
     seconds = [0.0, 0.0]
     for index, job in enumerate(jobs):
         for which in (0, 1) if (index + number) % 2 else (1, 0):
@@ -92,8 +92,8 @@ def main() -> int:
         ratios.append(ours / stock)
         print(f"{number:5}  {stock / len(jobs) * 1000:5.2f}  {ours / len(jobs) * 1000:5.2f}  {ratios[-1]:5.3f}")
     median = statistics.median(ratios)
-    print(f"median ratio {median:.3f} (from {min(ratios):.3f} to {max(ratios):.3f}); the goal is at most {GOAL}")
-    return 0 if median <= GOAL else 1
+    print(f"median ratio {median:.3f} (from {min(ratios):.3f} to {max(ratios):.3f})")
+    return 0 if median <= MOST_RATIO else 1
 
 
 if __name__ == "__main__":

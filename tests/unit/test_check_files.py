@@ -53,6 +53,7 @@ MERGE_BOMB = "a0: &a0 {x: 1}\n" + "".join(f"a{n}: &a{n} {{<<: [{f'*a{n - 1}, ' *
         CLEAN.encode(),
         CLEAN.encode("utf-8-sig"),
         CLEAN.replace("\n", "\r\n").encode(),
+        CLEAN.replace("\n", "\r").encode(),
         CLEAN.replace("\n", "  # naïve\n").encode(),
         CLEAN.replace(": 2", ': "2"').replace(": 5", ': "5"').encode(),
         *(CLEAN.replace("16", size).encode() for size in ("16G", "16 GB", "16Gi", "16384MB")),
@@ -95,6 +96,15 @@ def test_a_file_that_cannot_be_read_is_refused_with_the_cause(tmp_path, capsys, 
     message = refusal(capsys, "check", path)
     assert message.startswith(f"tpv-oom: {path}")
     assert words in message
+
+
+@pytest.mark.parametrize(
+    "command", [["check"], ["simulate", "--all"], ["report", "--galaxy-config"]], ids=lambda command: command[0]
+)
+@pytest.mark.parametrize("section", ["tools", "runners", "galaxy"])
+def test_deep_nesting_is_refused_by_its_limit_in_every_kind_of_file(tmp_path, capsys, command, section):
+    path = write(tmp_path / "deep.yml", f"{section}:\n  a: " + "[" * 500_000)
+    assert f"deep.yml:2: values nest more than {MAX_DEPTH} deep" in refusal(capsys, *command, path)
 
 
 def test_a_refusal_does_not_wait_for_galaxy_to_load(tmp_path):

@@ -159,6 +159,17 @@ def test_a_sound_rule_has_no_finding(check, keys):
     assert check(with_rule({"context": {"factor": 2, "tries": 3, "word": "OOM"}}, **keys)) == []
 
 
+def test_a_full_stop_in_a_value_does_not_end_up_in_the_fix(check):
+    [finding] = check(with_rule(scale_mem="twice. Or more"))
+    assert finding["fix"] == "Write a number above 1, such as 2."
+
+
+def test_a_destination_with_no_keys_is_checked_too(check):
+    config = tpv_config()
+    config["destinations"]["bare"] = {}
+    assert check(config) == []
+
+
 def test_rules_are_checked_wherever_tpv_takes_them(check):
     bad = {"resubmit": {"own": rule(scale_mem=1)}}
     config = tpv_config({"rules": [{"if": True, **bad}]}, destinations={"any": bad}, users={"a": bad}, roles={"b": bad})

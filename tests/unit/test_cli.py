@@ -1,3 +1,5 @@
+from importlib.metadata import version
+
 import pytest
 
 from tpv_oom.cli import COMMANDS, main
@@ -29,3 +31,9 @@ def test_each_commands_help_has_an_example(capsys, command):
     with pytest.raises(SystemExit):
         main([command, "--help"])
     assert f"tpv-oom {command}" in capsys.readouterr().out.partition("xample")[2]
+
+
+def test_the_version_is_the_installed_one(capsys):
+    with pytest.raises(SystemExit) as stop:
+        main(["--version"])
+    assert (stop.value.code, capsys.readouterr().out) == (0, f"tpv-oom {version('tpv-oom')}\n")

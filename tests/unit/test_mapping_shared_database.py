@@ -49,11 +49,12 @@ def second_attempt(stock, first, arguments):
     return decide(record, failure, Facts(1), first.params, Settings(), safe_eval, try_mapping)
 
 
-def test_first_attempts_equal_stock_tpvs_and_second_ones_double(reference_data):
+@pytest.mark.parametrize("every", [8, pytest.param(1, marks=pytest.mark.slow)])
+def test_first_attempts_equal_stock_tpvs_and_second_ones_double(reference_data, every):
     database = read_config_file(str(reference_data / "tpv-shared-database" / "tools.yml")).top
     stock = load_mapper([database, Entry("site.yml", SITE)])
     app = OfflineApp()
-    patterns = [pattern for pattern, tool in stock.config.tools.items() if not tool.abstract]
+    patterns = [pattern for pattern, tool in stock.config.tools.items() if not tool.abstract][::every]
     doubled = 0
     for pattern in patterns:
         scenario = Scenario(tool_id_for(pattern), input_gb=0.4, tool_params=SHARED_TOOL_PARAMS)
@@ -74,4 +75,4 @@ def test_first_attempts_equal_stock_tpvs_and_second_ones_double(reference_data):
         else:
             assert decision.expected.mem_gb == pytest.approx(min(2 * first_gb, CEILING_GB)), pattern
             doubled += 1
-    assert doubled > 0.95 * len(patterns) > 800
+    assert doubled > 0.95 * len(patterns) > 800 / every

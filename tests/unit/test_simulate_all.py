@@ -35,6 +35,19 @@ def test_every_named_tool_is_tried_and_a_broken_one_does_not_stop_the_run(tmp_pa
     assert java == {**run_json(capsys, "simulate", "--tool", "java", path)[1], "flags": ["fixed-heap"]}
 
 
+def test_a_tool_with_resource_fields_needs_no_file_of_the_servers(tmp_path, capsys):
+    write(tmp_path / "tpv.yml", tpv_config())
+    jobs = job_config(resources={"groups": {"gpu": ["gpus"]}}, tools=[{"id": "trainer", "resources": "gpu"}])
+    status, report = run_json(capsys, "simulate", "--all", write(tmp_path / "job_conf.yml", jobs))
+    assert (status, [len(each["attempts"]) for each in report["tools"]]) == (0, [5, 5])
+
+
+def test_a_tool_that_galaxy_cannot_make_does_not_stop_the_run(tmp_path, capsys):
+    path = write(tmp_path / "tpv.yml", tpv_config(tools={"no\\x01xml": {}, "last": {}}))
+    _, report = run_json(capsys, "simulate", "--all", path)
+    assert [len(each["attempts"]) for each in report["tools"]] == [5, 0, 5]
+
+
 def test_the_table_shows_requests_and_explains_flags(tmp_path, capsys):
     destinations = {"nodes": {"max_accepted_mem": 11, "params": {"request_memory": "{mem}G"}}}
     assert main(["simulate", "--all", write(tmp_path / "tpv.yml", tpv_config(destinations=destinations))]) == 0

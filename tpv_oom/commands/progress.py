@@ -25,8 +25,9 @@ class ProgressLine(ExitStack):
 
     def __init__(self) -> None:
         super().__init__()
-        self._bar = self.enter_context(progress_bar(total=1, bar_format="{desc}{percentage:3.0f}%|{bar}| {elapsed}"))
+        form = "tpv-oom: read {desc}{percentage:3.0f}%|{bar}| {elapsed}"
+        self._bar = self.enter_context(progress_bar(total=1, desc="0 jobs: ", bar_format=form))
 
     def show(self, jobs: int, share: float) -> None:
-        self._bar.set_description(f"tpv-oom: read {counted(jobs, 'job')}", refresh=False)
+        self._bar.set_description(counted(jobs, "job"), refresh=False)
         self._bar.update(share - self._bar.n)

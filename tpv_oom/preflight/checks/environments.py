@@ -35,12 +35,13 @@ class Environments:
         for name, rules in self.static_rules.items():
             has_a_size = sizes_of(self._job_config.environments[name], self._job_config.parsed).mem_gb is not None
             for rule in rules:
-                goes_to_tpv = any(each.runner == "dynamic" for each in self._by_id_or_tag.get(rule.target.value, ()))
+                target = rule.target_from(name)
+                goes_to_tpv = any(each.runner == "dynamic" for each in self._by_id_or_tag.get(target, ()))
                 if rule.has("scale_mem") and not (has_a_size and goes_to_tpv):
                     message = f"scale_mem needs a size that can be read from {name}, and a retry that goes to TPV."
                     fix = "Move the rule to a TPV file, or remove scale_mem and send the job to a larger environment."
                     yield error("no-effect", rule.entry["scale_mem"], message, fix)
-                elif rule.target_from(name) == name and rule.is_for_memory and takes_memory_failures(rule, rules):
+                elif target == name and rule.is_for_memory and takes_memory_failures(rule, rules):
                     message = f"This rule would retry every tool on {name} with the same memory."
                     yield error("same-memory", rule.entry, message, "Send the job to an environment with more.")
 

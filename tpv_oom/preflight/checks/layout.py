@@ -37,7 +37,7 @@ class Layout:
         owners = [each for each in entities(file) if not _is_a_resubmit_block(each)]
         holders = [each for owner in owners for each in (owner, *owner["rules"]) if each.is_mapping]
         self.holders += holders
-        lines_in_use = set()
+        lines_in_use: set[int | None] = set()
         for holder in holders:
             keys, resubmit = holder.keys[len(file.keys) :], holder["resubmit"]
             if message := _why_misshapen(resubmit):

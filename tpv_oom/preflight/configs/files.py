@@ -81,7 +81,7 @@ def _parse(source: str, text: str, kind: FileKind | None) -> ConfigFile:
     """Load the text as its reader would: TPV reads YAML 1.2 with ruamel.yaml, and Galaxy YAML 1.1 with PyYAML."""
     as_tpv = YAML(typ="rt")
     node = as_tpv.compose(text)
-    lines = {(): node.start_mark.line + 1, **dict(_lines(source, node, ()))} if node else {(): 1}
+    lines = dict([((), node.start_mark.line + 1), *_lines(source, node, ())] if node else [((), 1)])
     if node and node.id != "mapping":
         raise Mistake(f"{source}:{lines[()]}: this is no TPV file or job config.", "Those start with keys, as tools:.")
     sections = {keys[0] for keys in lines if keys}

@@ -47,7 +47,9 @@ class JobConfig:
 
     def handler_settings(self) -> Entry:
         runner = self.written["runners"][self.handler_id]
-        values = next((each.get("kwds", {}) for each in self.parsed.runner_plugins if each["id"] == runner.key), {})
+        values: Any = next(
+            (each.get("kwds", {}) for each in self.parsed.runner_plugins if each["id"] == runner.key), {}
+        )
         return (runner["kwds"] if runner["kwds"].is_mapping else runner).with_value(values)
 
     def environment_entry(self, name: str | None) -> Entry:

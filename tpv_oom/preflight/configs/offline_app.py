@@ -12,7 +12,7 @@ from galaxy.config import GALAXY_CONFIG_SCHEMA_PATH, CommonConfigurationMixin
 from galaxy.config.schema import AppSchema
 from galaxy.datatypes.registry import Registry
 from galaxy.jobs import JobConfiguration
-from galaxy.model import mapping
+from galaxy.model import mapping, set_datatypes_registry
 from galaxy.security.idencoding import IdEncodingHelper
 from galaxy.util import asbool
 from galaxy.web_stack import ApplicationStack
@@ -29,7 +29,6 @@ class OfflineApp:
         self.config = _Config(settings or {})
         self.model = _EmptyDatabase()
         self.security = IdEncodingHelper(id_secret="offline")
-        self.datatypes_registry = Registry()
         self.job_metrics = _Inert()  # Its plugins open files that only the server has.
         self.tool_data_tables = _DataTables()
         self.toolbox: Any = _Inert()
@@ -37,6 +36,10 @@ class OfflineApp:
         self.application_stack = ApplicationStack(app=self)
         self.job_config = SimpleNamespace()
         self.load_job_config({"runners": {}, "execution": {"environments": {"local": {"runner": "local"}}}})
+
+    @property
+    def datatypes_registry(self) -> Any:
+        return _datatypes()
 
     def load_job_config(self, job_config: object) -> None:
         self.config.config_dict["job_config"] = job_config
@@ -92,6 +95,14 @@ class _DataTables:
 @cache
 def _defaults() -> dict[str, Any]:
     return dict(AppSchema(GALAXY_CONFIG_SCHEMA_PATH, "galaxy").defaults)
+
+
+@cache
+def _datatypes() -> Any:
+    registry = Registry()
+    registry.load_datatypes()
+    set_datatypes_registry(registry)  # A dataset asks it for its datatype's metadata.
+    return registry
 
 
 @cache

@@ -21,7 +21,7 @@ _ANY = ""
 
 def example_id(pattern: str) -> str | None:
     """Return an id that the pattern matches, or None if it asks for more than can be told from its parts."""
-    parts = list(sre_parse.parse(pattern))
+    parts = sre_parse.parse(pattern).data
     examples = [text for ending in _ENDINGS if re.match(pattern, text := _example(parts, ending))]
     whole = (text for text in examples if "/repos/" not in text or text.count("/") == _SHED_SLASHES)
     return next(whole, examples[0] if examples else None) or None

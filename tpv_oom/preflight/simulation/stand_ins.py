@@ -8,7 +8,6 @@ from typing import Any
 from xml.sax.saxutils import quoteattr
 
 from galaxy import model
-from galaxy.datatypes.registry import Registry
 from galaxy.jobs import JobWrapper
 from galaxy.tool_util.parser import get_tool_source
 from galaxy.tools import Tool
@@ -57,8 +56,7 @@ def _tool(app: OfflineApp, scenario: Scenario) -> Tool:
     tool.tool_type = scenario.tool_type
     if len(parts) == 6:
         tool.tool_shed, _, tool.repository_owner, tool.repository_name = parts[:4]
-    if scenario.tool_id.startswith("CONVERTER_"):
-        app.datatypes_registry.converter_tools.add(tool)
+    app.datatypes_registry.converter_tools = {tool} if scenario.tool_id.startswith("CONVERTER_") else set()
     return tool
 
 
@@ -76,16 +74,9 @@ def _job(scenario: Scenario) -> model.Job:
     if scenario.input_gb is not None:
         dataset = model.Dataset(id=1, state=model.Dataset.states.OK)
         dataset.file_size = dataset.total_size = round(scenario.input_gb * BYTES_PER_GB)
-        job.add_input_dataset("input", _input(dataset))
+        as_input = model.HistoryDatasetAssociation(id=1, name="input.txt", extension="txt", dataset=dataset)
+        job.add_input_dataset("input", as_input)
     return job
-
-
-def _input(dataset: model.Dataset) -> model.HistoryDatasetAssociation:
-    if model._datatypes_registry is None:  # A dataset asks it for its datatype's metadata.
-        registry = Registry()
-        registry.load_datatypes()
-        model.set_datatypes_registry(registry)
-    return model.HistoryDatasetAssociation(id=1, name="input.txt", extension="txt", dataset=dataset)
 
 
 def _user(scenario: Scenario) -> model.User | None:

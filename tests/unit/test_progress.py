@@ -1,0 +1,28 @@
+import sys
+
+from tpv_oom.commands import progress
+
+
+def read_a_quarter(capsys):
+    with progress.ProgressLine() as line:
+        line.show(2500, 0.25)
+    return capsys.readouterr()
+
+
+def test_a_log_gets_nothing_for_quick_work(capsys):
+    assert read_a_quarter(capsys) == ("", "")
+
+
+def test_a_log_gets_the_count_and_the_share_of_slow_work(capsys, monkeypatch):
+    monkeypatch.setattr(progress, "_LOG_SECONDS", 0)
+    output = read_a_quarter(capsys)
+    assert output.out == ""
+    assert "tpv-oom: read 2,500 jobs:  25%" in output.err
+    assert output.err.endswith("\n")
+
+
+def test_a_terminals_line_is_wiped_afterwards(capsys, monkeypatch):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    *_, line, wipe, rest = read_a_quarter(capsys).err.split("\r")
+    assert "%" in line
+    assert (wipe, rest) == (" " * len(line), "")
