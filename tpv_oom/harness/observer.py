@@ -16,7 +16,7 @@ from galaxy.jobs.runners import BaseJobRunner
 _CONTAINER_SWITCHES = ("docker_enabled", "singularity_enabled", "require_container")
 
 
-class Observer(BaseJobRunner):  # type: ignore[misc]
+class Observer(BaseJobRunner):
     runner_name = "Observer"
 
     def __init__(self, app: Any, nworkers: int, journal: str, quick_metadata: bool) -> None:
@@ -28,7 +28,7 @@ class Observer(BaseJobRunner):  # type: ignore[misc]
         app.config.use_metadata_binary = quick_metadata
 
     def start(self) -> None:
-        dispatcher = self.app.job_manager.job_handler.dispatcher
+        dispatcher: Any = self.app.job_manager.job_handler.dispatcher
         dispatcher.job_runners = _LocalForAnyOther(dispatcher.job_runners)
         for name, runner in dispatcher.job_runners.items():
             runner.queue_job = self._noting(runner.queue_job, is_local=name == "local")

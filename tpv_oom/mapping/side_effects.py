@@ -49,7 +49,7 @@ def _declared_rules(mapper: EntityToDestinationMapper, tool_id: str) -> Iterable
         while ancestor in tools and ancestor not in ancestors:
             ancestors.append(ancestor)
             ancestor = tools[ancestor].inherits
-        default = tools.get(mapper.default_inherits)
+        default = tools.get(mapper.default_inherits or "")
         inherited = [rule for _, rule in _all_rules(default)] if mapper.default_inherits in ancestors else []
         for name, rule in _all_rules(entity):
             if rule not in inherited:

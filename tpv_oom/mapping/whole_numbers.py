@@ -24,7 +24,7 @@ def for_a_retry(destination: Destination) -> Destination:
     return twin
 
 
-class _RetryDestination(Destination):  # type: ignore[misc]
+class _RetryDestination(Destination):
     def evaluate(self, context: dict[str, Any]) -> Any:
         # The rules run once, so the two evaluations differ in nothing but the numbers.
         written = self.evaluate_rules(context).model_copy(update={"rules": {}})

@@ -5,8 +5,7 @@ from __future__ import annotations
 import tempfile
 from collections.abc import Mapping
 from functools import cache
-from types import SimpleNamespace
-from typing import Any
+from typing import Any, cast
 
 from galaxy.config import GALAXY_CONFIG_SCHEMA_PATH, CommonConfigurationMixin
 from galaxy.config.schema import AppSchema
@@ -34,19 +33,19 @@ class OfflineApp:
         self.toolbox: Any = _Inert()
         self.object_store = _Inert()
         self.application_stack = ApplicationStack(app=self)
-        self.job_config = SimpleNamespace()
+        self.job_config: Any = None
         self.load_job_config({"runners": {}, "execution": {"environments": {"local": {"runner": "local"}}}})
 
     @property
     def datatypes_registry(self) -> Any:
         return _datatypes()
 
-    def load_job_config(self, job_config: object) -> None:
+    def load_job_config(self, job_config: Any) -> None:
         self.config.config_dict["job_config"] = job_config
-        self.job_config = JobConfiguration(self)
+        self.job_config = JobConfiguration(cast(Any, self))
 
 
-class _Config(CommonConfigurationMixin):  # type: ignore[misc]
+class _Config(CommonConfigurationMixin):
     """Each setting as galaxy.yml gives it, or else Galaxy's default. Galaxy's own class would open the site's files."""
 
     server_name = "main"

@@ -38,7 +38,8 @@ def load_mapper(files: Sequence[Entry], cleanup: ExitStack | None = None) -> Ent
     Closing `cleanup` frees the rules. They refer to their loaders, so they would last until a full collection.
     """
     refine_rules_in_tpv()
-    loader, numbers, cleanup = None, itertools.count(1), cleanup or ExitStack()
+    loader: Any = None
+    numbers, cleanup = itertools.count(1), cleanup or ExitStack()
     for file in files:
         if not file.is_mapping:
             raise TpvRefuses(RefusedValue(file, "it has no keys", "Write {} in it, or leave it out."))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
@@ -35,7 +35,7 @@ class SimulatedAttempt:
     time_factor: float
     delay_seconds: float
     params: Mapping[str, Any]
-    env: list[Mapping[str, Any]]
+    env: Sequence[Mapping[str, Any]]
 
 
 @dataclass

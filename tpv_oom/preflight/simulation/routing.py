@@ -25,7 +25,7 @@ from tpv_oom.preflight.simulation.stand_ins import rule_arguments
 _LONGEST_CHAIN = 20
 
 
-class FaultyRules(JobMappingException):  # type: ignore[misc]
+class FaultyRules(JobMappingException):
     """The mapping failed through a mistake in the config, and not because the job is too large."""
 
 
@@ -95,7 +95,8 @@ class Router:
             return JobDestination(id=target, runner="dynamic", params={"type": "python"})
         if target not in self._job_config.parsed.destinations:
             raise FaultyRules(f"a rule sends it to {target!r}, which is not an environment of the job config.")
-        environment = copy.deepcopy(self._job_config.parsed.destinations[target][0])  # Galaxy picks any one of a tag's.
+        # Galaxy picks any one of a tag's environments.
+        environment: JobDestination = copy.deepcopy(self._job_config.parsed.destinations[target][0])
         if mistake := why_tpv_is_not_reached(environment, self._job_config):
             raise InputError(f"{self._job_config.environment_entry(environment.id)}: {mistake}")
         return environment

@@ -24,13 +24,14 @@ def rule_arguments(app: OfflineApp, scenario: Scenario) -> dict[str, Any]:
     tool, job = _tool(app, scenario), _job(scenario)
     app.toolbox = SimpleNamespace(get_tool=lambda *_, **__: tool, tool_for_job=lambda *_, **__: tool)
     job.tool_version = tool.version
-    wrapper = _Wrapper(job, SimpleNamespace(app=app, dispatcher=SimpleNamespace(url_to_destination=None)))
+    queue: Any = SimpleNamespace(app=app, dispatcher=SimpleNamespace(url_to_destination=None))
+    wrapper = _Wrapper(job, queue)
     wrapper.job = job
     arguments = {"app": app, "tool": tool, "user": job.user, "job": job, "job_wrapper": wrapper}
     return {**arguments, "resource_params": wrapper.get_resource_parameters(job)}
 
 
-class _Tool(Tool):  # type: ignore[misc]
+class _Tool(Tool):
     def params_from_strings(self, params: dict[str, Any], *arguments: Any, **options: Any) -> dict[str, Any]:
         """Return whatever parameters the job has, as this tool declares none."""
         return {name: json.loads(value) for name, value in params.items()}
@@ -39,14 +40,14 @@ class _Tool(Tool):  # type: ignore[misc]
         """Leave out the form's resource fields, which are in a file that only the server has."""
 
 
-class _Wrapper(JobWrapper):  # type: ignore[misc]
+class _Wrapper(JobWrapper):
     job: model.Job
 
     def get_job(self) -> model.Job:
         return self.job
 
 
-def _tool(app: OfflineApp, scenario: Scenario) -> Tool:
+def _tool(app: Any, scenario: Scenario) -> Tool:
     parts = scenario.tool_id.split("/")
     is_from_a_shed = len(parts) > 2  # host/repos/owner/repository/id/version
     short_id, version = parts[-2:] if is_from_a_shed else (scenario.tool_id, "1.0")
@@ -64,7 +65,7 @@ def _job(scenario: Scenario) -> model.Job:
     job = model.Job()
     job.id, job.tool_id, job.user = 1, scenario.tool_id, _user(scenario)
     job.state = model.Job.states.NEW.value
-    job.user_id = job.user and job.user.id
+    job.user_id = job.user.id if job.user else None
     job.history = model.History(id=1, name="Unnamed history", user=job.user)
     for tag in scenario.history_tags:
         name, _, value = tag.partition(":")
@@ -72,7 +73,7 @@ def _job(scenario: Scenario) -> model.Job:
     for name, value in scenario.tool_params.items():
         job.add_parameter(name, json.dumps(value))
     if scenario.input_gb is not None:
-        dataset = model.Dataset(id=1, state=model.Dataset.states.OK)
+        dataset: Any = model.Dataset(id=1, state=model.Dataset.states.OK)
         dataset.file_size = dataset.total_size = round(scenario.input_gb * BYTES_PER_GB)
         as_input = model.HistoryDatasetAssociation(id=1, name="input.txt", extension="txt", dataset=dataset)
         job.add_input_dataset("input", as_input)
