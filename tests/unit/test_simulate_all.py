@@ -35,6 +35,16 @@ def test_every_named_tool_is_tried_and_a_broken_one_does_not_stop_the_run(tmp_pa
     assert java == {**run_json(capsys, "simulate", "--tool", "java", path)[1], "flags": ["fixed-heap"]}
 
 
+def test_one_tools_rules_leave_nothing_behind_for_the_next(tmp_path, capsys):
+    marking = [{"if": "retry.attempt == 2", "execute": "entity.params['marks'] += tool.id"}]
+    tools = {"a": {"rules": marking}, "b": {"mem": 9}, "c": {"rules": marking, "scheduling": {"require": ["far"]}}}
+    destinations = {"near": {"rules": marking}, "far": {"scheduling": {"accept": ["far"]}}}
+    path = write(tmp_path / "tpv.yml", tpv_config({"params": {"marks": "x"}}, tools, destinations))
+    for entry in run_json(capsys, "simulate", "--all", "--need", "30", path)[1]["tools"]:
+        _, alone = run_json(capsys, "simulate", "--tool", entry["tool"], "--need", "30", path)
+        assert (entry["outcome"], entry["attempts"]) == ("ok", alone["attempts"])
+
+
 def test_a_tool_with_resource_fields_needs_no_file_of_the_servers(tmp_path, capsys):
     write(tmp_path / "tpv.yml", tpv_config())
     jobs = job_config(resources={"groups": {"gpu": ["gpus"]}}, tools=[{"id": "trainer", "resources": "gpu"}])

@@ -10,10 +10,10 @@ from dataclasses import replace
 from tpv_oom.core.errors import InputError
 from tpv_oom.preflight.configs.tool_patterns import example_id
 from tpv_oom.preflight.simulation.ladder import Simulation
-from tpv_oom.preflight.simulation.quick_copies import quick_copies
 from tpv_oom.preflight.simulation.results import Ladder
 from tpv_oom.preflight.simulation.routing import OfflineSite
 from tpv_oom.preflight.simulation.scenario import Scenario
+from tpv_oom.preflight.simulation.tpv_shortcuts import tpv_shortcuts
 
 _TOOLS_PER_WORKER = 50
 _MOST_WORKERS = 8
@@ -37,11 +37,9 @@ def simulate_all(site: OfflineSite, scenario: Scenario, tools: dict[str, bool]) 
     global _work
     _work = site, scenario
     workers = min(os.cpu_count() or 1, len(tools) // _TOOLS_PER_WORKER, _MOST_WORKERS)
-    if workers < 2:
-        yield from map(_climb, tools.items())
-        return
-    with multiprocessing.get_context("fork").Pool(workers) as pool:
-        yield from pool.imap(_climb, tools.items(), chunksize=10)
+    with tpv_shortcuts() as stack:
+        pool = stack.enter_context(multiprocessing.get_context("fork").Pool(workers)) if workers > 1 else None
+        yield from pool.imap(_climb, tools.items(), chunksize=10) if pool else map(_climb, tools.items())
 
 
 def _climb(tool: tuple[str, bool]) -> Ladder:
@@ -49,8 +47,7 @@ def _climb(tool: tuple[str, bool]) -> Ladder:
     try:
         if not is_an_id:
             raise InputError("No id could be made from this pattern. Try one with --tool.")
-        with quick_copies():
-            return Simulation(site, replace(scenario, tool_id=tool_id)).run()
+        return Simulation(site, replace(scenario, tool_id=tool_id)).run()
     except Exception as error:  # One tool must not cost the run its other results.
         reason = str(error) if isinstance(error, InputError) else f"It could not be simulated: {error!r}"
         return Ladder(tool_id, stop="unmappable", reason=reason, errors=[reason])
