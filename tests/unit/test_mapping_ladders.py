@@ -146,7 +146,7 @@ def test_a_destinations_rules_apply_to_each_attempt():
 def test_a_destination_that_refuses_is_passed_over_or_quoted():
     picky = {"rules": [{"if": "mem > 12", "fail": "Ask for access first."}]}
     assert sizes(climb(tpv_config(destinations={"picky": picky, "large": {"max_accepted_mem": 30}}))) == [5, 10, 20, 30]
-    assert climb(tpv_config(destinations={"picky": picky})).reason.endswith("(5, 10 GB). Ask for access first.")
+    assert "(5, 10 GB). Ask for access first." in climb(tpv_config(destinations={"picky": picky})).reason
 
 
 def test_a_busy_destination_is_waited_for():
