@@ -88,7 +88,8 @@ def main() -> int:
     print(f"{len(jobs)} tools; CPU ms per job\nround  stock   ours  ratio")
     ratios = []
     for number in range(1, args.rounds + 1):
-        stock, ours = one_round(mappers, jobs, number)
+        with quiet_galaxy():
+            stock, ours = one_round(mappers, jobs, number)
         ratios.append(ours / stock)
         print(f"{number:5}  {stock / len(jobs) * 1000:5.2f}  {ours / len(jobs) * 1000:5.2f}  {ratios[-1]:5.3f}")
     median = statistics.median(ratios)
