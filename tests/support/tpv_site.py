@@ -10,8 +10,7 @@ from tpv_oom.cli import main
 from tpv_oom.preflight.configs.dispatchers import read_setup
 from tpv_oom.preflight.configs.entries import Entry
 from tpv_oom.preflight.configs.files import ConfigFile, FileKind
-from tpv_oom.preflight.simulation.ladder import Simulation
-from tpv_oom.preflight.simulation.routing import OfflineSite
+from tpv_oom.preflight.simulation.ladder import Simulator
 from tpv_oom.preflight.simulation.scenario import Scenario
 
 DISPATCHER = {
@@ -74,7 +73,7 @@ def write(path, config):
 
 def climb(config, tool="tool", **scenario):
     setup = read_setup([ConfigFile(FileKind.TPV, Entry("tpv.yml", config))])
-    return Simulation(OfflineSite(setup), Scenario(tool, **scenario)).run()
+    return Simulator(setup).climb(Scenario(tool, **scenario))
 
 
 def sizes(ladder):

@@ -60,16 +60,15 @@ def run(args: argparse.Namespace) -> int:
     terminal = sys.stderr
     with quiet_galaxy():
         from tpv_oom.preflight.configs.dispatchers import read_setup
-        from tpv_oom.preflight.simulation.ladder import Simulation
-        from tpv_oom.preflight.simulation.routing import OfflineSite
+        from tpv_oom.preflight.simulation.ladder import Simulator
         from tpv_oom.preflight.simulation.whole_site import named_tools, simulate_all
 
-        site = OfflineSite(read_setup(files))
+        site = Simulator(read_setup(files))
         if args.all:
             tools = named_tools(site)
             ladders = list(progress_bar(terminal, iterable=simulate_all(site, scenario, tools), total=len(tools)))
         else:
-            ladders = [Simulation(site, scenario).run()]
+            ladders = [site.climb(scenario)]
     print_any_text()
     if args.json:
         entries = json.loads(json.dumps(list(map(asdict, ladders)), default=str))  # YAML has dates, and JSON has none.

@@ -21,9 +21,14 @@ from tpv_oom.preflight.simulation.routing import FaultyRules, OfflineSite, Route
 from tpv_oom.preflight.simulation.scenario import Scenario
 
 
-class Simulation:
-    """One job on a site."""
+class Simulator(OfflineSite):
+    """Climbs any number of ladders on one site."""
 
+    def climb(self, scenario: Scenario) -> Ladder:
+        return _Climb(self, scenario).run()
+
+
+class _Climb:
     def __init__(self, site: OfflineSite, scenario: Scenario) -> None:
         self._site, self._scenario = site, scenario
         self._ladder = Ladder(scenario.tool_id, notes=list(site.notes))

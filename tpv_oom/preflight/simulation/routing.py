@@ -51,6 +51,9 @@ class OfflineSite:
         }
         self.notes = list(filter(notes.get, notes))
 
+    def load_all(self) -> list[EntityToDestinationMapper]:
+        return list(map(self.mapper, self.setup.dispatchers))
+
     def mapper(self, name: str) -> EntityToDestinationMapper:
         for entry, unreadable in self.setup.dispatchers[name].unreadable:
             raise InputError(f"{unreadable}\nIt is named at {entry}.")

@@ -9,30 +9,28 @@ from dataclasses import replace
 
 from tpv_oom.core.errors import InputError
 from tpv_oom.preflight.configs.tool_patterns import example_id
-from tpv_oom.preflight.simulation.ladder import Simulation
+from tpv_oom.preflight.simulation.ladder import Simulator
 from tpv_oom.preflight.simulation.results import Ladder
-from tpv_oom.preflight.simulation.routing import OfflineSite
 from tpv_oom.preflight.simulation.scenario import Scenario
 from tpv_oom.preflight.simulation.tpv_shortcuts import tpv_shortcuts
 
 _TOOLS_PER_WORKER = 50
 _MOST_WORKERS = 8
 
-_work: tuple[OfflineSite, Scenario]
+_work: tuple[Simulator, Scenario]
 """Workers inherit it when they are forked, as a loaded TPV config cannot be pickled."""
 
 
-def named_tools(site: OfflineSite) -> dict[str, bool]:
+def named_tools(site: Simulator) -> dict[str, bool]:
     """Return an id for each tool that is named, and whether one could be made; if not, the key is the pattern."""
-    configs = [site.mapper(name).config for name in site.setup.dispatchers]
-    patterns = [pattern for config in configs for pattern, tool in config.tools.items() if not tool.abstract]
+    patterns = [name for mapper in site.load_all() for name, tool in mapper.config.tools.items() if not tool.abstract]
     tools = {(example := example_id(pattern)) or pattern: example is not None for pattern in patterns}
     if job_config := site.setup.job_config:
         tools.update((str(each["id"].value), True) for each in job_config.written["tools"] if each["id"].value)
     return tools
 
 
-def simulate_all(site: OfflineSite, scenario: Scenario, tools: dict[str, bool]) -> Iterator[Ladder]:
+def simulate_all(site: Simulator, scenario: Scenario, tools: dict[str, bool]) -> Iterator[Ladder]:
     """Yield the ladders in the order of `tools`, from as many cores as there is work for."""
     global _work
     _work = site, scenario
@@ -47,7 +45,7 @@ def _climb(tool: tuple[str, bool]) -> Ladder:
     try:
         if not is_an_id:
             raise InputError("No id could be made from this pattern. Try one with --tool.")
-        return Simulation(site, replace(scenario, tool_id=tool_id)).run()
+        return site.climb(replace(scenario, tool_id=tool_id))
     except Exception as error:  # One tool must not cost the run its other results.
         reason = str(error) if isinstance(error, InputError) else f"It could not be simulated: {error!r}"
         return Ladder(tool_id, stop="unmappable", reason=reason, errors=[reason])
