@@ -101,10 +101,10 @@ def test_memory_and_time_each_climb_their_own_ladder(galaxy):
     job = galaxy.run("slow", need_gb=20, script=f"[ $ATTEMPT != 2 ] || {{ {TIME_LIMIT}; }}")
     assert job.state == "ok"
     assert [each.params["native_specification"] for each in job.attempts] == [
-        "--mem=5120 --time=60",
-        "--mem=10240 --time=60",
-        "--mem=10240 --time=120",
-        "--mem=20480 --time=120",
+        "--mem=5120 --time=0:60:00",
+        "--mem=10240 --time=0:60:00",
+        "--mem=10240 --time=0:120:00",
+        "--mem=20480 --time=0:120:00",
     ]
 
 

@@ -166,9 +166,9 @@ _BOMB = "a0: &a0 {x: 1}\n" + "".join(f"a{n + 1}: &a{n + 1} {{<<: [*a{n}, *a{n}]}
         ("runners: {}\n", "no galaxy: section"),
         ("", "no galaxy: section"),
         (b"galaxy: \xe9hunter2", "Save it as UTF-8"),
-        pytest.param("[" * 2000, "nested too deeply", id="deep"),
-        pytest.param("#" * 3_000_000, "too large", id="large"),
-        pytest.param(_BOMB + "galaxy: *a60\n", "no database_connection", id="bomb"),
+        pytest.param("[" * 2000, "more than 40 deep", id="deep"),
+        pytest.param("#" * 3_000_000, "larger than 2 MB", id="large"),
+        pytest.param(_BOMB + "galaxy: *a60\n", "aliases written out", id="bomb"),
     ],
 )
 def test_a_bad_galaxy_yml_is_refused_without_quoting_it(tpv_oom, text, message):

@@ -136,18 +136,11 @@ def test_tool_is_a_name_and_not_a_pattern(tpv_oom, history, tool, jobs):
 
 def test_pages_cover_every_job_once_and_progress_goes_to_stderr(tpv_oom, any_history, monkeypatch):
     monkeypatch.setattr(scan, "PAGE_JOBS", 5)
-    monkeypatch.setattr(progress, "_JOBS_PER_LOG_LINE", 10)
+    monkeypatch.setattr(progress, "_LOG_SECONDS", 0)
     any_history.extend(Job(id=number**6) for number in range(1, 24))
     outcome = report(tpv_oom, any_history, "--json")
     assert outcome.json["total"]["jobs"] == 23
-    assert outcome.err == "tpv-oom: read 10 jobs (1%)\ntpv-oom: read 20 jobs (43%)\n"
-
-
-def test_on_a_terminal_the_progress_line_is_wiped_afterwards(tpv_oom, history, monkeypatch):
-    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
-    history.add(Job())
-    _, line, wipe, rest = report(tpv_oom, history).err.split("\r")
-    assert (line, wipe, rest) == ("tpv-oom: read 1 job (100%)", " " * len(line), "")
+    assert "tpv-oom: read 20 jobs:  43%" in outcome.err
 
 
 def test_a_damaged_record_is_counted_and_skipped(tpv_oom, history):

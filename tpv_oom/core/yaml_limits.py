@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import yaml
 
-from tpv_oom.core.errors import InputError
+from tpv_oom.core.mistakes import Mistake
 
 MAX_BYTES = 2 * 1024**2
 MAX_DEPTH = 40
@@ -34,17 +34,18 @@ def require_within_limits(text: str, source: str) -> None:
     """
     content = text[: MAX_BYTES + 1].encode("utf-8", "replace")
     if len(content) > MAX_BYTES:
-        raise InputError(f"{source}: it is larger than {MAX_BYTES // 1024**2} MB. Split it into several files.")
+        raise Mistake(f"{source}: it is larger than {MAX_BYTES // 1024**2} MB.", "Split it into several files.")
     with suppress(yaml.YAMLError):
         for line, depth, values in _measure(content):
             if depth > MAX_DEPTH:
-                raise InputError(
-                    f"{source}:{line}: values nest more than {MAX_DEPTH} deep, or an alias holds itself. Flatten them."
+                raise Mistake(
+                    f"{source}:{line}: values nest more than {MAX_DEPTH} deep, or an alias holds itself.",
+                    "Flatten them.",
                 )
             if values > MAX_VALUES:
-                raise InputError(
-                    f"{source}:{line}: with its aliases written out, the file has more than {MAX_VALUES:,} values. "
-                    "Use fewer aliases within aliases, or split the file."
+                raise Mistake(
+                    f"{source}:{line}: with its aliases written out, the file has more than {MAX_VALUES:,} values.",
+                    "Use fewer aliases within aliases, or split the file.",
                 )
 
 
