@@ -3,12 +3,12 @@
 import sys
 
 import pytest
-from support.tpv_site import tpv_config
+from support.tpv_site import run_json, tpv_config, write
 from tpv.rules import gateway as tpv_gateway
 
 from tpv_oom.core.causes import Cause
 from tpv_oom.core.record import Attempt, FailedAttempt, Plan, Record
-from tpv_oom.handler import startup_check
+from tpv_oom.handler import host, startup_check
 from tpv_oom.handler.host import patches
 from tpv_oom.mapping import mapper
 from tpv_oom.preflight.configs.offline_app import OfflineApp
@@ -43,13 +43,26 @@ def break_our_mapping(monkeypatch):
     monkeypatch.setattr(mapper, "map_job", lambda *_, **__: 1 / 0)
 
 
-def test_with_a_tpv_that_is_too_old(monkeypatch, caplog):
+@pytest.fixture
+def old_tpv(monkeypatch):
     for name in [name for name in sys.modules if name.startswith(("tpv_oom.handler.host.", "tpv_oom.mapping.pools"))]:
         if not name.endswith(("patches", "fit")):
             monkeypatch.delitem(sys.modules, name)
     monkeypatch.delattr("tpv_oom.mapping.pools", raising=False)
+    for name in [name for name in vars(host) if name not in ("patches", "fit") and not name.startswith("_")]:
+        monkeypatch.delattr(host, name)
     monkeypatch.setitem(sys.modules, "tpv.core.resource_pool", None)
     monkeypatch.setattr(patches, "version", lambda name: "3.2.1")
+
+
+def test_check_says_so_before_the_restart(old_tpv, tmp_path, capsys):
+    status, output = run_json(capsys, "check", write(tmp_path / "tpv.yml", CONFIG))
+    [finding] = output["findings"]
+    assert (status, finding["code"]) == (1, "not-active")
+    assert "it needs TPV 3.3 or later, and 3.2.1 is installed" in finding["message"]
+
+
+def test_with_a_tpv_that_is_too_old(old_tpv, caplog):
     assert [seen_by_the_tool(), seen_by_the_tool()] == ["5 GB, attempt 1"] * 2
     [line] = our_lines(caplog)
     assert "it needs TPV 3.3 or later, and 3.2.1 is installed" in line

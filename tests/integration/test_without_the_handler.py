@@ -1,10 +1,14 @@
 """What Galaxy does alone. These show that the other tests can fail."""
 
+import sys
+from pathlib import Path
+
 import pytest
 from support.galaxy import GALAXY_RELEASE, SAMPLES, WITH_SITE_PLUGINS
 
 from tpv_oom.harness.api import wait_for
 
+OLD_TPV = Path(sys.prefix, "old-tpv")
 RECIPE = [SAMPLES / "recipe.yml"]
 # Before 26.1 the one retry also loses its environment, so the tool is not told its memory.
 STOCK_LADDER = [5, 10, 20, 40] if GALAXY_RELEASE >= (26, 1) else [5, None]
@@ -48,3 +52,13 @@ def test_if_a_part_of_galaxy_differs_we_say_so_and_galaxy_carries_on(start_galax
     assert galaxy.log.count("tpv_oom.rules hands all jobs to TPV's own function") == 1
     assert job.sizes_gb == STOCK_LADDER
     assert job.output.startswith("attempt 1\n")
+
+
+@pytest.mark.slow
+@pytest.mark.logs_errors
+@pytest.mark.skipif(not OLD_TPV.is_dir(), reason="`make setup` installs TPV 3.2.1 for this test")
+def test_with_a_tpv_that_we_do_not_fit_jobs_run_all_the_same(start_galaxy):
+    galaxy = start_galaxy([SAMPLES / "scale_mem.yml"], env={"PYTHONPATH": str(OLD_TPV)})
+    assert [(job.state, job.sizes_gb) for job in (galaxy.run(need_gb=1), galaxy.run(need_gb=2))] == [("ok", [5])] * 2
+    assert "tpv-oom IS NOT ACTIVE" in galaxy.log
+    assert galaxy.log.count("hands all jobs to TPV's own function: it needs TPV 3.3 or later, and 3.2.1") == 1

@@ -156,3 +156,8 @@ def test_a_url_is_fetched_and_if_it_fails_the_other_files_are_still_checked(tmp_
 
     assert codes("base.yml") == [("unbounded", "warning"), ("wrong-level", "error")]
     assert codes("absent.yml") == [("unreadable", "warning"), ("wrong-level", "error")]
+
+
+def test_an_alias_bomb_that_only_tpvs_parser_reads_is_refused(tmp_path, capsys):
+    levels = [f"l{n}: &a.{n} [{', '.join([f'*a.{n - 1}' if n else 'x'] * 9)}]" for n in range(12)]
+    assert "more than 200,000 values" in refusal(capsys, "check", write(tmp_path / "tpv.yml", "\n".join(levels)))

@@ -18,8 +18,10 @@ from dataclasses import asdict
 
 from tpv_oom.commands.output import print_json, printable
 from tpv_oom.commands.wording import counted, print_any_text
-from tpv_oom.preflight.checks.findings import ERROR
-from tpv_oom.preflight.configs.files import read_config_file
+from tpv_oom.handler.host.fit import misfits, untested_galaxy
+from tpv_oom.preflight.checks.findings import ERROR, Finding, error, warning
+from tpv_oom.preflight.configs.entries import Entry
+from tpv_oom.preflight.configs.files import ConfigFile, read_config_file
 from tpv_oom.preflight.configs.quiet import quiet_galaxy
 
 
@@ -33,14 +35,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     files = [read_config_file(source) for source in args.files]
     with quiet_galaxy():
-        from tpv_oom.preflight.checks.review import review
-        from tpv_oom.preflight.configs.dispatchers import read_setup
-
-        setup = read_setup(files)
-        findings = review(setup)
+        findings, has_job_config = _findings(files)
     errors = sum(each.severity == ERROR for each in findings)
     warnings = len(findings) - errors
-    has_job_config = setup.job_config is not None
     if args.json:
         summary = {"errors": errors, "warnings": warnings, "job_config_checked": has_job_config}
         print_json({"findings": [asdict(each) for each in findings], **summary})
@@ -50,6 +47,28 @@ def run(args: argparse.Namespace) -> int:
             print(printable(f"{each.place}: {each.severity}: {each.message} [{each.code}]"))
             print(printable(f"    fix: {each.fix}"), end="\n\n" if each is findings[-1] else "\n")
         print(f"{counted(errors, 'error')}, {counted(warnings, 'warning')}")
-        if not has_job_config:
+        if not has_job_config and all(each.code != "not-active" for each in findings):
             print("Give the job config to check the rest of the set-up too.")
     return 1 if errors else 0
+
+
+def _findings(files: list[ConfigFile]) -> tuple[list[Finding], bool]:
+    """Return the findings, and whether a job config was checked. No rule can be read by a TPV that we do not fit."""
+    findings, has_job_config = [], False
+    if not (problems := misfits()):
+        from tpv_oom.preflight.checks.review import review
+        from tpv_oom.preflight.configs.dispatchers import read_setup
+
+        setup = read_setup(files)
+        findings, has_job_config = review(setup), setup.job_config is not None
+        loads = setup.job_config.runner_loads.values() if setup.job_config else ()
+        problems = misfits(load.partition(":")[0] for load in loads)
+    place = Entry(files[0].top.file)
+    fix = "Install a Galaxy and a TPV that this tpv-oom supports, or upgrade tpv-oom."
+    for problem in problems:
+        findings.append(
+            error("not-active", place, f"tpv-oom would not be active, and no job would grow: {problem}.", fix)
+        )
+    if untested := untested_galaxy():
+        findings.append(warning("untested-galaxy", place, untested, "Try your rules on a test server first."))
+    return findings, has_job_config

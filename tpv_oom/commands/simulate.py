@@ -28,6 +28,7 @@ from tpv_oom.commands.simulate_tables import print_ladder, print_site
 from tpv_oom.commands.wording import print_any_text
 from tpv_oom.core.errors import InputError
 from tpv_oom.core.sizes import as_number, parse_ceiling, tidy
+from tpv_oom.handler.host.fit import misfits
 from tpv_oom.preflight.configs.files import read_config_file
 from tpv_oom.preflight.configs.quiet import quiet_galaxy
 from tpv_oom.preflight.simulation.scenario import FAILURES, Scenario
@@ -59,6 +60,8 @@ def run(args: argparse.Namespace) -> int:
     files = [read_config_file(source) for source in args.files]
     terminal = sys.stderr
     with quiet_galaxy():
+        if problems := misfits():
+            raise InputError(f"tpv-oom cannot work in this environment: {problems[0]}.")
         from tpv_oom.preflight.configs.dispatchers import read_setup
         from tpv_oom.preflight.simulation.ladder import Simulator
         from tpv_oom.preflight.simulation.whole_site import named_tools, simulate_all

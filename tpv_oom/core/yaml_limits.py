@@ -5,7 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
 
+import ruamel.yaml
 import yaml
 
 from tpv_oom.core.mistakes import Mistake
@@ -35,36 +38,43 @@ def require_within_limits(text: str, source: str) -> None:
     content = text[: MAX_BYTES + 1].encode("utf-8", "replace")
     if len(content) > MAX_BYTES:
         raise Mistake(f"{source}: it is larger than {MAX_BYTES // 1024**2} MB.", "Split it into several files.")
-    with suppress(yaml.YAMLError):
-        for line, depth, values in _measure(content):
-            if depth > MAX_DEPTH:
-                raise Mistake(
-                    f"{source}:{line}: values nest more than {MAX_DEPTH} deep, or an alias holds itself.",
-                    "Flatten them.",
-                )
-            if values > MAX_VALUES:
-                raise Mistake(
-                    f"{source}:{line}: with its aliases written out, the file has more than {MAX_VALUES:,} values.",
-                    "Use fewer aliases within aliases, or split the file.",
-                )
+    try:
+        _require_small(yaml.parse(content, Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader)), yaml, source)
+    except yaml.YAMLError:
+        # TPV reads with ruamel, which is far slower, and takes some text that libyaml refuses.
+        with suppress(ruamel.yaml.YAMLError):
+            _require_small(ruamel.yaml.YAML(typ="safe", pure=True).parse(content), ruamel.yaml.events, source)
 
 
-def _measure(content: bytes) -> Iterator[tuple[int, int, int]]:
+def _require_small(events: Iterator[Any], kinds: ModuleType, source: str) -> None:
+    for line, depth, values in _measure(events, kinds):
+        if depth > MAX_DEPTH:
+            raise Mistake(
+                f"{source}:{line}: values nest more than {MAX_DEPTH} deep, or an alias holds itself.", "Flatten them."
+            )
+        if values > MAX_VALUES:
+            raise Mistake(
+                f"{source}:{line}: with its aliases written out, the file has more than {MAX_VALUES:,} values.",
+                "Use fewer aliases within aliases, or split the file.",
+            )
+
+
+def _measure(events: Iterator[Any], kinds: ModuleType) -> Iterator[tuple[int, int, int]]:
     """Yield, for each value, its line, the depth that it reaches and the number of values so far."""
     parents = [_Extent()]
     anchored: dict[str | None, _Extent] = {}
     scalar = _Extent()
     values = 0
-    for event in yaml.parse(content, Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader)):
+    for event in events:
         parent = parents[-1]
-        if isinstance(event, yaml.CollectionEndEvent):
+        if isinstance(event, kinds.CollectionEndEvent):
             parents.pop().is_open = False
             _add(parent, to=parents[-1])
-        elif isinstance(event, yaml.NodeEvent):
-            if isinstance(event, yaml.AliasEvent):
+        elif isinstance(event, kinds.NodeEvent):
+            if isinstance(event, kinds.AliasEvent):
                 extent = anchored.get(event.anchor, scalar)
-            elif isinstance(event, yaml.CollectionStartEvent):
-                extent = _Extent(is_mapping=isinstance(event, yaml.MappingStartEvent), is_open=True)
+            elif isinstance(event, kinds.CollectionStartEvent):
+                extent = _Extent(is_mapping=isinstance(event, kinds.MappingStartEvent), is_open=True)
                 anchored[event.anchor] = extent
             else:
                 extent = anchored[event.anchor] = scalar
@@ -72,7 +82,7 @@ def _measure(content: bytes) -> Iterator[tuple[int, int, int]]:
             if extent is scalar and parent.is_mapping and parent.items % 2:
                 continue
             values += extent.values
-            holds_itself = extent.is_open and isinstance(event, yaml.AliasEvent)
+            holds_itself = extent.is_open and isinstance(event, kinds.AliasEvent)
             depth = MAX_DEPTH + 1 if holds_itself else len(parents) - 1 + extent.depth
             yield (event.start_mark.line + 1 if event.start_mark else 1), depth, values
             if extent.is_open:

@@ -14,7 +14,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
 from tpv_oom.core.mistakes import Mistake
-from tpv_oom.core.yaml_limits import MAX_BYTES, MAX_DEPTH, require_within_limits
+from tpv_oom.core.yaml_limits import MAX_BYTES, require_within_limits
 from tpv_oom.preflight.configs.entries import Entry, Keys, plain_copy
 
 URL_TIMEOUT_SECONDS = 10
@@ -80,7 +80,6 @@ def _download(url: str) -> bytes:
 def _parse(source: str, text: str, kind: FileKind | None) -> ConfigFile:
     """Load the text as its reader would: TPV reads YAML 1.2 with ruamel.yaml, and Galaxy YAML 1.1 with PyYAML."""
     as_tpv = YAML(typ="rt")
-    as_tpv.max_depth = MAX_DEPTH + 1  # The check of limits stops at YAML 1.2's own syntax, such as the anchor &a.b.
     node = as_tpv.compose(text)
     lines = dict([((), node.start_mark.line + 1), *_lines(source, node, ())] if node else [((), 1)])
     if node and node.id != "mapping":
@@ -118,7 +117,6 @@ def _invalid_yaml(source: str, text: str, error: Exception) -> Mistake:
     problem = str(getattr(error, "problem", None) or error).partition("\n")[0].partition(" with value ")[0]
     fixes = {
         "Save the file as UTF-8, not UTF-16 or Latin-1, or remove that character.": "unacceptable character" in problem,
-        f"Nest values at most {MAX_DEPTH} deep.": "maximum depth" in problem,
         "Join the two into one.": "duplicate key" in problem,
         "Remove the --- between them.": "another document" in problem,
         "Remove the ``` lines around it.": text.lstrip().startswith("```"),

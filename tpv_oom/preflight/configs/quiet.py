@@ -40,7 +40,7 @@ def _import_tpv_quickly() -> None:
     gc.disable()
     try:
         with suppress(ImportError):  # The command can then say why this TPV does not fit.
-            importlib.import_module("tpv.core.mapper")
+            importlib.import_module("tpv.rules.gateway")
     finally:
         del sys.modules["galaxy.app"]
         gc.freeze()
