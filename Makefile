@@ -2,28 +2,39 @@
 GALAXY ?= 26.1.2
 PYTHON ?= python3
 TESTS ?=
+# Each lane runs one Galaxy server at a time.
+LANES ?= 2
 
 VENV := .venv-$(GALAXY)
 READY := $(VENV)/ready
+INSTALL := $(VENV)/bin/uv pip install --quiet --python $(VENV)
+PYTEST := $(VENV)/bin/pytest --numprocesses=$(LANES) --dist=loadfile
+ONE_SITE := tests/integration/one_site
 
-.PHONY: demo test test-unit test-slow lint setup
+.PHONY: demo test test-sites test-unit test-contract test-slow test-runners lint setup
 
 demo: $(READY)
-	$(VENV)/bin/tpv-oom demo
+	@$(VENV)/bin/tpv-oom demo
 
 test: $(READY)
-	$(VENV)/bin/pytest $(TESTS)
+	$(PYTEST) $(or $(TESTS),tests/unit tests/contract $(ONE_SITE))
+
+test-sites: $(READY)
+	$(PYTEST) tests/integration --ignore=$(ONE_SITE) $(TESTS)
 
 test-unit: $(READY)
-	$(VENV)/bin/pytest tests/unit
+	$(PYTEST) tests/unit
+
+test-contract: $(READY)
+	$(VENV)/bin/pytest tests/contract
 
 test-slow: $(READY)
-	$(VENV)/bin/uv pip install --quiet --python $(VENV) htcondor
-	$(VENV)/bin/pytest -m slow $(TESTS)
+	$(PYTEST) -m slow $(TESTS)
 
 lint: $(READY)
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/lint-imports --no-cache
 	$(VENV)/bin/mypy
 
 setup: $(READY)
@@ -31,6 +42,6 @@ setup: $(READY)
 $(READY): setup.cfg .ci/overrides.txt
 	$(PYTHON) -m venv $(VENV)
 	$(VENV)/bin/pip install --quiet --disable-pip-version-check uv
-	$(VENV)/bin/uv pip install --quiet --python $(VENV) --compile-bytecode --override .ci/overrides.txt \
-		galaxy==$(GALAXY) --editable ".[galaxy,plot,dev]"
+	$(INSTALL) --compile-bytecode --override .ci/overrides.txt galaxy==$(GALAXY) --editable ".[galaxy,plot,dev]"
+	$(INSTALL) --no-deps --target $(VENV)/old-tpv total-perspective-vortex==3.2.1
 	touch $@

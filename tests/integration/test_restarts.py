@@ -63,7 +63,6 @@ def test_each_ladder_goes_on_from_where_it_was(galaxy):
     assert second.dispatched_at - first.ended_at >= 45
 
 
-@pytest.mark.slow
 def test_removing_the_plugin_with_retries_in_flight_loses_no_job(galaxy, one_server):
     jobs = kill_with_retries_in_flight(galaxy)
     for runner in ("tpv_oom", "saboteur"):

@@ -150,7 +150,6 @@ def test_a_retry_that_falls_overdue_while_galaxy_is_down_goes_on_and_one_given_u
     assert "The retry waited more than 8 seconds" in given_up.info
 
 
-@pytest.mark.slow
 def test_observing_records_what_would_be_retried_and_changes_nothing(start_galaxy):
     galaxy = start_galaxy(
         TPV_FILES,

@@ -12,10 +12,9 @@ from support.s3 import BUCKET, KEYS, s3_server
 
 from tpv_oom.harness.api import wait_for
 
-pytestmark = [
-    pytest.mark.slow,
-    pytest.mark.skipif(not Postgres.available(), reason="PostgreSQL is not installed: run .ci/install-services"),
-]
+pytestmark = pytest.mark.skipif(
+    not Postgres.available(), reason="PostgreSQL is not installed: run .ci/install-services"
+)
 
 
 @pytest.fixture(scope="module")

@@ -12,7 +12,6 @@ RELEASES = {"00486e7": 1}
 """The commit of each release, and the version of the record that it wrote."""
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("commit", RELEASES)
 def test_retries_that_wait_under_a_release_go_on_after_the_upgrade(start_galaxy, one_server, tmp_path, commit):
     archive = subprocess.run(["git", "archive", commit, "tpv_oom", "galaxy_plugins"], cwd=ROOT, capture_output=True)

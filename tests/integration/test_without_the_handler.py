@@ -41,7 +41,6 @@ def test_on_galaxy_26_1_a_job_that_outgrows_every_destination_blocks_all_others(
     assert (stuck.state, other.state) == ("resubmitted", "new")
 
 
-@pytest.mark.slow
 @pytest.mark.logs_errors
 def test_if_a_part_of_galaxy_differs_we_say_so_and_galaxy_carries_on(start_galaxy):
     runners = {"later_galaxy": {"load": "later_galaxy:ChangesAPart"}}
@@ -54,7 +53,6 @@ def test_if_a_part_of_galaxy_differs_we_say_so_and_galaxy_carries_on(start_galax
     assert job.output.startswith("attempt 1\n")
 
 
-@pytest.mark.slow
 @pytest.mark.logs_errors
 @pytest.mark.skipif(not OLD_TPV.is_dir(), reason="`make setup` installs TPV 3.2.1 for this test")
 def test_with_a_tpv_that_we_do_not_fit_jobs_run_all_the_same(start_galaxy):

@@ -16,7 +16,7 @@ REFUSES_LEFTOVERS = "[ ! -e leftover ] && [ ! -e ../leftover ] && touch leftover
         "cleanup_never",
         "in_working_directory",
         pytest.param("external_metadata", marks=pytest.mark.slow),
-        "extended_metadata",
+        pytest.param("extended_metadata", marks=pytest.mark.slow),
     ],
 )
 def test_the_dataset_holds_the_last_attempt_only(galaxy, tool):
