@@ -1,4 +1,5 @@
 # ruff: noqa: F401, F811 (fixtures are imported)
+import json
 import logging
 import threading
 import time
@@ -15,13 +16,17 @@ from support.history import (
     Job,
     any_history,
     busy_site,
+    failure,
     history,
     ladder,
     postgres,
     postgres_history,
 )
+from support.submissions import add_parameters
 from tpv.commands.test import mock_galaxy
 
+from tpv_oom.core.causes import Cause
+from tpv_oom.core.record import Record, Stop
 from tpv_oom.core.settings import Settings
 from tpv_oom.handler import advisor as advisor_module
 from tpv_oom.handler.advisor import HistoryAdvisor
@@ -35,10 +40,11 @@ def _no_rest(monkeypatch):
     monkeypatch.setattr(advisor_module, "_REST_PER_WORK", 0)
 
 
-def new_job(user=1, input_bytes=GB):
+def new_job(user=1, input_bytes=GB, **parameters):
     job = mock_galaxy.Job()
-    job.user_id = user
-    job.add_input_dataset(mock_galaxy.DatasetAssociation("input", mock_galaxy.Dataset("input", input_bytes)))
+    job.user_id, job.tool_id = user, "sort"
+    job.parameters = [SimpleNamespace(name=name, value=json.dumps(value)) for name, value in parameters.items()]
+    job.add_input_dataset(mock_galaxy.DatasetAssociation("input", mock_galaxy.Dataset("input", input_bytes), None))
     return job
 
 
@@ -96,14 +102,58 @@ def test_without_lowering_a_tool_that_has_run_short_is_never_lowered(history):
     assert informed(history).advise(new_job(), "sort", 32) is None
 
 
-def test_the_same_jobs_are_raised_with_lowering_and_without(history):
-    tools = [f"tool{number}" for number in range(20)]
-    history.extend(busy_site(1000, tools))
-    jobs = [(new_job(user, size * GB), tool, 8) for tool in tools for user in range(20) for size in (0, 2, 9)]
-    raising, both = informed(history), informed(history, learn_lower=True)
-    raises = [advice if advice and advice.mem_gb > 8 else None for advice in starmap(both.advise, jobs)]
-    assert any(raises)
-    assert list(starmap(raising.advise, jobs)) == raises
+def test_each_value_of_a_parameter_gets_its_own_size(any_history):
+    ladders = {"small": (4,), "standard": (4, 8), "everything": (4, 8, 16, 32)}
+    for job_id, (name, sizes) in enumerate(ladders.items(), 1):
+        any_history.add(ladder(*sizes))
+        add_parameters(any_history, job_id, source={"database": name, "__current_case__": 0})
+    advisor = informed(any_history)
+    advice = [advisor.advise(new_job(source={"database": name}), "sort", 4) for name in (*ladders, "unseen")]
+    assert [each and each.mem_gb for each in advice] == [None, 8, 32, None]
+    assert advice[2].reason.startswith("the most similar job (mainly by parameter source|database) needed 32 GB")
+
+
+def test_a_job_that_waits_is_not_predicted_again(history):
+    history.add(ladder(4, 8))
+    advisor, job = informed(history), new_job()
+    first = advisor.advise(job, "sort", 4)
+    history.add(ladder(4, 8, 16))
+    advisor.refresh()
+    del job.input_datasets
+    assert advisor.advise(job, "sort", 4) is first is not None
+
+
+def test_peaks_that_pass_their_limit_by_a_few_pages_cost_no_further_gb(history):
+    history.extend(ladder(4, peak_gb=4.001) for _ in range(10))
+    assert informed(history, learn_lower=True).advise(new_job(), "sort", 4) is None
+    assert informed(history, learn_lower=True).advise(new_job(), "sort", 4.5).mem_gb == 4
+
+
+def test_a_peak_under_docker_lowers_nothing(history):
+    history.extend(Job(params={"tpv_mem": "32", "docker_enabled": "true"}, peak_gb=0.1) for _ in range(10))
+    assert informed(history, learn_lower=True).advise(new_job(), "sort", 32) is None
+
+
+def test_a_rerun_of_a_lost_job_starts_at_the_ceiling(history):
+    history.add(ladder(4, 8, 16, stop=Stop.CEILING), *(ladder(4, peak_gb=1, input_bytes=(GB + 1,)) for _ in range(40)))
+    advisor = informed(history)
+    assert advisor.advise(new_job(), "sort", 4).mem_gb == 16
+    assert advisor.advise(new_job(user=2), "sort", 4) is None
+
+
+def test_a_retry_learns_from_a_job_that_is_still_climbing(history):
+    advisor = informed(history)
+    assert advisor.after_failure(new_job(), Record((failure(4), failure(8))), failure(16)) is None
+    assert 16 < advisor.after_failure(new_job(), Record(), failure(4)).mem_gb < 17
+    assert advisor.after_failure(new_job(), Record(), failure(4, Cause.WALLTIME)) is None
+    assert advisor.after_failure(SimpleNamespace(), Record(), failure(4)) is None
+
+
+@pytest.mark.parametrize("settings", [{"learn": ()}, {"observe_only": True}])
+def test_retries_learn_nothing_unless_learning_is_on(history, settings):
+    history.add(ladder(4, 8, 16))
+    assert informed(history).after_failure(new_job(), Record(), failure(4)).mem_gb == 16
+    assert informed(history, **settings).after_failure(new_job(), Record(), failure(4)) is None
 
 
 def test_advice_follows_new_history(history):
@@ -132,7 +182,7 @@ def test_sizes_suit_the_templates_that_suit_the_configured_size(request_gb, conf
 
 def test_the_thread_reads_at_the_start_and_then_follows(any_history, caplog):
     caplog.set_level(logging.INFO, "tpv_oom")
-    advisor = HistoryAdvisor(any_history.engine, Settings(learn=(".*",), learn_refresh_seconds=0.01))
+    advisor = HistoryAdvisor(any_history.engine, Settings(learn=(".*",), learn_refresh_seconds=0.1))
     advisor.start()
     try:
         assert wait_until(lambda: "tpv-oom has read the history" in caplog.text)
@@ -240,6 +290,7 @@ def test_galaxy_can_write_between_any_two_batches(history):
 
 def test_no_query_scans_a_table(history):
     history.extend(Job() for _ in range(600))
+    add_parameters(history, 1, k=31)
     queries = []
     event.listen(history.engine, "before_cursor_execute", lambda *call: queries.append(call[2:4]))
     ids_of_a_pass(Follower(history.engine, bool))

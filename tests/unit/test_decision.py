@@ -7,6 +7,7 @@ import pytest
 from galaxy.jobs.runners.state_handlers._safe_eval import safe_eval
 
 from tpv_oom.core import messages
+from tpv_oom.core.advice import Advice
 from tpv_oom.core.causes import Cause
 from tpv_oom.core.conditions import HIGHEST_BOUND, Facts
 from tpv_oom.core.decision import LONGEST_DELAY_SECONDS, CannotRetry, decide, next_size_gb
@@ -21,10 +22,10 @@ def give_what_is_asked(record):
     return Attempt("nodes", mem_gb, sized_by=record.plan.mem_gb and "scale_mem", fingerprint=str(mem_gb))
 
 
-def fail(record, cause=Cause.MEMORY, mapping=give_what_is_asked, settings=None, **failure):
+def fail(record, cause=Cause.MEMORY, mapping=give_what_is_asked, settings=None, advice=None, **failure):
     failed = FailedAttempt(record.current, cause, ended_at=1000, **failure)
     facts = Facts(attempt=len(record.failures) + 1)
-    return decide(record, failed, facts, {"a": 1}, settings or Settings(), safe_eval, mapping)
+    return decide(record, failed, facts, {"a": 1}, settings or Settings(), safe_eval, mapping, advice=advice)
 
 
 def started(*rules):
@@ -47,7 +48,17 @@ def sizes(record):
 def test_the_condition_has_the_last_word():
     record = climb(started(DOUBLE), [Cause.MEMORY] * 9)
     assert (sizes(record), record.ending.stop) == ([5, 10, 20, 40], Stop.NO_RULE)
-    assert messages.after_last_failure(record) == "Ran out of memory after 4 attempts (5, 10, 20, 40 GB)."
+    assert messages.after_last_failure(record).startswith("Ran out of memory after 4 attempts (5, 10, 20, 40 GB).")
+
+
+@pytest.mark.parametrize(("least_gb", "expected_gb"), [(2, 10), (10, 10), (20.001, 40), (40, 40), (5000, 80)])
+def test_advice_skips_whole_steps_within_max_jump(least_gb, expected_gb):
+    assert fail(started(DOUBLE), advice=Advice(least_gb, "others failed")).record.plan.mem_gb == expected_gb
+
+
+def test_advice_neither_retries_nor_raises_a_job_that_the_rules_would_not():
+    assert fail(started(), advice=Advice(40, "")).record.ending.stop is Stop.NO_RULE
+    assert fail(started({"condition": "memory_limit_reached"}), advice=Advice(40, "")).record.plan is None
 
 
 def test_the_first_rule_that_matches_applies():

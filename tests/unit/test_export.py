@@ -1,10 +1,13 @@
 # ruff: noqa: F401, F811 (fixtures are imported)
+from dataclasses import astuple
 from pathlib import Path
 
-from support.history import BWA, GB, Job, any_history, history, ladder, postgres, postgres_history, tpv_oom
+from support.history import BWA, GB, START, Job, any_history, history, ladder, postgres, postgres_history, tpv_oom
+from support.submissions import add_parameters
 
 from tpv_oom.core.record import Stop
-from tpv_oom.learning.trace import TraceRow, read_trace
+from tpv_oom.history.trace import TraceRow, read_trace
+from tpv_oom.learning.jobs import Input
 
 
 def export(tpv_oom, history):
@@ -20,11 +23,36 @@ def test_a_row_has_the_sites_own_first_request(tpv_oom, any_history):
         Job("=größe;", {"tpv_mem": "2"}, peak_gb=1, input_bytes=(None,)),
     )
     export(tpv_oom, any_history)
-    assert list(read_trace("trace.csv")) == [
-        TraceRow("galaxy", BWA, GB, 6 * GB, 90, 4 * GB),
-        TraceRow("galaxy", "=größe;", None, GB, 3600, 2 * GB),
+    assert [astuple(row)[:6] for row in read_trace("trace.csv")] == [
+        ("galaxy", BWA, GB, 6 * GB, 90, 4 * GB),
+        ("galaxy", "=größe;", None, GB, 3600, 2 * GB),
     ]
     assert "'=größe" in Path("trace.csv").read_text(encoding="utf-8")
+
+
+def test_a_row_tells_what_was_submitted_but_nothing_that_a_user_typed(tpv_oom, any_history):
+    any_history.extend(ladder(4, peak_gb=1, input_bytes=(5, 7), columns={"create_time": START}) for _ in range(3))
+    any_history.execute("UPDATE job_to_input_dataset SET name = 'reads|__part__|Ann Smith'")
+    any_history.execute("UPDATE history_dataset_association SET extension = 'bam'")
+    for job_id, title in enumerate(["Smith", "Smith", "Jones"], 1):
+        typed = {"title": title, "born": "19840229", "reads|__identifier__": "Smith", "map": {"Ann Smith": 1}}
+        add_parameters(any_history, job_id, k="31", fast=True, **typed)
+    text = export(tpv_oom, any_history).out
+    first, second, third = rows = list(read_trace("trace.csv"))
+    assert not [word for word in ("Smith", "Jones", "19840229") if word in text]
+    assert first == second != third
+    assert (first.submission.parameters["k"], first.submission.parameters["fast"]) == (31, True)
+    assert (first.submission.inputs, first.submission.input_count, first.cores) == ({"reads": Input(12, "bam")}, 2, 1)
+    assert ",2025-01-01T00:00:00," in text
+    export(tpv_oom, any_history)
+    assert list(read_trace("trace.csv")) != rows
+
+
+def test_a_peak_under_docker_is_left_out(tpv_oom, any_history):
+    any_history.extend(Job(params={"tpv_mem": "32", "docker_enabled": on}, peak_gb=0.1) for on in (True, "True", False))
+    notes = export(tpv_oom, any_history).err
+    assert "wrote 1 job." in notes
+    assert "left out 2 jobs that ran under Docker" in notes
 
 
 def test_jobs_that_cannot_be_scored_are_left_out_with_the_reason(tpv_oom, history):

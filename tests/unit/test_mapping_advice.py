@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import pytest
 from support.tpv_site import RECIPE, rule, tpv_config
 
+from tpv_oom.core.advice import Advice
 from tpv_oom.core.causes import Cause
 from tpv_oom.core.record import Attempt, FailedAttempt, Plan, Record
-from tpv_oom.mapping.advice import Advice
 from tpv_oom.mapping.mapper import map_job, sizes_of
 from tpv_oom.preflight.configs.entries import Entry
 from tpv_oom.preflight.configs.offline_app import OfflineApp
@@ -92,3 +92,12 @@ def test_the_configured_size_stands(config, mem_gb, tool):
 def test_a_retry_follows_its_plan_and_not_advice():
     record = Record((FailedAttempt(Attempt("small", 5), Cause.MEMORY),), plan=Plan(mem_gb=10, must_grow=True))
     assert sizes_of(advised(tpv_config(), 24, record=record)).mem_gb == 10
+
+
+@pytest.mark.parametrize(
+    ("planned_gb", "needed_gb", "is_said"), [(10, None, False), (40, None, True), (40, 25, False), (40, 12, True)]
+)
+def test_a_retry_says_when_it_skipped_sizes_for_other_jobs_sake(planned_gb, needed_gb, is_said):
+    failure = FailedAttempt(Attempt("small", 5), Cause.MEMORY, needed_gb=needed_gb)
+    record = Record((failure,), plan=Plan(mem_gb=planned_gb, must_grow=True))
+    assert ("similar jobs" in sizes_of(advised(tpv_config(), None, record=record)).sized_by) == is_said

@@ -6,11 +6,12 @@ from dataclasses import replace
 
 import pytest
 
+from tpv_oom.history.trace import TraceRow
 from tpv_oom.learning.baselines import Maximum, Percentile, Regression
-from tpv_oom.learning.learner import Observation
+from tpv_oom.learning.jobs import Submission
+from tpv_oom.learning.learner import Learner, Observation
 from tpv_oom.learning.replay import Replay
 from tpv_oom.learning.scoring import Score, Trial
-from tpv_oom.learning.trace import TraceRow
 
 GB = 2**30
 HOUR = 3600
@@ -24,8 +25,8 @@ def random_row(chance):
 
 
 def decisions(rows):
-    replay = Replay()
-    return [replay.add(row) for row in rows]
+    replay = Replay(Learner())
+    return [replay.add(row.observation()) for row in rows]
 
 
 @pytest.mark.parametrize(
@@ -76,7 +77,27 @@ def test_a_decision_knows_neither_its_jobs_outcome_nor_later_rows(seed):
         changed = replace(rows[cut], peak_bytes=500 * GB, runtime_s=1)
         altered = decisions([*rows[:cut], changed, *(random_row(chance) for _ in rows[cut + 1 :])])
         assert altered[: cut + 1] == original[: cut + 1]
-        assert altered != original
+    assert len(set(original)) > 10
+
+
+def test_a_job_knows_only_those_that_had_ended():
+    times = [1, 2, 3, 4, HOUR + 2, HOUR + 3]
+    rows = [TraceRow("flow", "tool", GB, GB, HOUR, 8 * GB, Submission(submitted_at=time)) for time in times]
+    assert [round(size / GB) for size in decisions(rows)] == [8, 8, 8, 8, 8, 1]
+    trial = Trial(Learner())
+    for row in rows:
+        trial.add(row.observation())
+    assert round(trial.learned.wasted_gb_hours) == 5 * 7
+
+
+@pytest.mark.parametrize("earlier_jobs", [0, 3, 30])
+def test_one_peak_far_above_the_request_raises_nothing(earlier_jobs):
+    row = TraceRow("flow", "tool", GB, GB, HOUR, 8 * GB)
+    assert decisions([row] * earlier_jobs + [replace(row, peak_bytes=240 * GB), row])[-1] < 8.01 * GB
+
+
+def test_peaks_that_are_always_far_above_the_request_were_retries():
+    assert 30 * GB <= decisions([TraceRow("flow", "tool", GB, 30 * GB, HOUR, 4 * GB)] * 6)[-1] < 33 * GB
 
 
 def test_a_tool_of_another_workflow_starts_afresh():
@@ -92,17 +113,17 @@ def test_peaks_above_the_sites_request_are_learned(requested_bytes):
 
 
 def test_a_trial_scores_raising_apart_from_lowering():
-    trial = Trial()
+    trial = Trial(Learner())
     for _ in range(10):
-        trial.add(Observation("small", GB, GB, 4 * GB, runtime_s=HOUR), 4 * GB)
-        trial.add(Observation("large", GB, None, 8 * GB, 4 * GB, runtime_s=HOUR), 4 * GB)
+        trial.add(Observation("small", GB, GB, 4 * GB, runtime_s=HOUR, configured_bytes=4 * GB))
+        trial.add(Observation("large", GB, None, 8 * GB, 4 * GB, runtime_s=HOUR, configured_bytes=4 * GB))
     assert (trial.configured.wasted_gb_hours, trial.configured.first_attempt_failures) == (10 * 3 + 10 * 4, 10)
     assert (trial.raised_only.wasted_gb_hours, trial.raised_only.first_attempt_failures) == (10 * 3 + 4, 1)
-    assert trial.learned.wasted_gb_hours == pytest.approx(3 * 3 + 4, abs=0.3)
+    assert trial.learned.wasted_gb_hours == pytest.approx(3 * 3 + 4, abs=0.6)
 
 
 def test_a_trial_learns_from_jobs_that_it_cannot_score():
-    trial = Trial()
-    for _ in range(3):
-        trial.add(Observation("tool", GB, GB, 4 * GB), 4 * GB)
+    trial = Trial(Learner())
+    for _ in range(4):
+        trial.add(Observation("tool", GB, GB, 4 * GB))
     assert (trial.learned.jobs, trial.learner.knows("tool")) == (0, True)

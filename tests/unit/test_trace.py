@@ -7,9 +7,11 @@ import zipfile
 import pytest
 
 from tpv_oom.core.errors import InputError
-from tpv_oom.learning.trace import TraceRow, read_trace, write_trace
+from tpv_oom.history.trace import TraceRow, read_trace, write_trace
+from tpv_oom.learning.jobs import Input, Submission
 
 HEADER = "workflow,tool,input_bytes,peak_bytes,runtime_s,requested_bytes\n"
+LONG_HEADER = HEADER.replace("\n", ",submitted_at,inputs,parameters,input_count,cores\n")
 SEMICOLONS = HEADER.replace(",", ";")
 LINE = "rna,Bündel,1234567,12000000000,1234.5,17179869184\n"
 PLAIN = HEADER + LINE
@@ -61,6 +63,10 @@ REFUSED = {
         SEMICOLONS + "w;t;1;2;1,5;4\nw;t;1;2;1.5;4\n",
         "line 3: runtime_s '1.5' does not have the decimal comma that '1,5' implies",
     ),
+    "a date that is ambiguous": (LONG_HEADER + "w,t,1,2,3,4,01/02/2025 14:00\n", "line 2: submitted_at '01/02/2025"),
+    "a spreadsheet's day number": (LONG_HEADER + "w,t,1,2,3,4,45688.58\n", "line 2: submitted_at '45688.58' is not"),
+    "inputs as a list": (LONG_HEADER + "w,t,1,2,3,4,,[1]\n", "line 2: inputs '[1]' is not JSON of the form"),
+    "parameters cut short": (LONG_HEADER + "w,t,1,2,3,4,,,{\n", "line 2: parameters '{' is not JSON of the form"),
     "after a title and a cell of two lines": ("Jobs\n" + HEADER + '"a\nb",t,1,2,3,4\nw,t,x,2,3,4\n', "line 5: input"),
 }
 
@@ -83,6 +89,33 @@ def test_a_spreadsheets_form_is_read(path, form):
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
 def test_an_encoding_is_recognised(path, encoding):
     assert read(path, PLAIN, encoding) == [ROW]
+
+
+@pytest.mark.parametrize("start", [b"", b"\xef\xbb\xbf"])
+def test_a_file_of_mixed_encodings_is_read(path, start):
+    path.write_bytes(start + PLAIN.encode() + LINE.encode("cp1252") + b"w,\x81,1,2,3,4\n")
+    assert [row.peak_bytes for row in read_trace(path)] == [ROW.peak_bytes, ROW.peak_bytes, 2]
+
+
+@pytest.mark.parametrize(
+    "time",
+    [
+        "2025-01-31T14:00:00",
+        "2025-01-31 14:00",
+        "2025-01-31T14:00:00.0Z",
+        "2025/01/31 15:00:00+01:00",
+        "31.01.2025 14:00",
+        "1/31/2025 2:00 PM",
+        "31 Jan 2025 14:00",
+    ],
+)
+def test_the_further_columns_are_read_and_written(path, time):
+    cells = f'{time},"{{""reads"":{{""bytes"":5,""format"":""bam""}}}}","{{""k"":31}}",1,8'
+    [row] = read(path, f"{LONG_HEADER}w,t,1,2,3,4,{cells}\n")
+    assert (row.submission, row.cores) == (Submission({"reads": Input(5, "bam")}, {"k": 31}, 1, 1738332000), 8)
+    with path.open("w", newline="") as file:
+        write_trace([row], file)
+    assert list(read_trace(path)) == [row]
 
 
 def test_an_empty_number_is_unknown(path):
@@ -122,7 +155,7 @@ def test_a_compressed_trace_is_refused(path):
 def test_a_written_name_is_no_formula(path):
     with path.open("w", newline="") as file:
         write_trace([TraceRow("=1+1", "@cmd", 1, 2, 3.5, None)], file)
-    assert path.read_text() == HEADER + "'=1+1,'@cmd,1,2,3.5,\n"
+    assert path.read_text() == LONG_HEADER + "'=1+1,'@cmd,1,2,3.5,,,{},{},,\n"
 
 
 @pytest.mark.parametrize("seed", range(10))

@@ -1,6 +1,7 @@
 """Print Galaxy's job history as a trace, which `tpv-oom replay` scores before any learning is turned on.
 
 A row is a job that succeeded and has a peak, a run time and a known memory size. The trace names tools, and no users.
+A parameter that is not a short number, true or false is replaced by a code, which differs from export to export.
 
 example:
   $ tpv-oom export --database postgresql:///galaxy --since 90d > trace.csv
@@ -12,20 +13,26 @@ The exit status is 0 if the whole trace was written, and 2 if not.
 from __future__ import annotations
 
 import argparse
+import hashlib
+import secrets
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import chain, islice
 
-from tpv_oom.commands.database_options import add_database_options, selected_jobs
+from tpv_oom.commands.database_options import add_database_options, open_database, selected_jobs
 from tpv_oom.commands.output import printable
 from tpv_oom.commands.wording import counted, print_any_text, warn
+from tpv_oom.core.sizes import as_number
 from tpv_oom.history.stored_job import OK, StoredJob
-from tpv_oom.learning.learner import tool_key
-from tpv_oom.learning.trace import TraceRow, write_trace
+from tpv_oom.history.submissions import with_submissions
+from tpv_oom.history.trace import TraceRow, write_trace
+from tpv_oom.learning.jobs import tool_key
 
 _WORKFLOW = "galaxy"
 _NO_PEAK = "without a peak (turn on Galaxy's cgroup job metrics)"
+_IN_DOCKER = "that ran under Docker, whose peak leaves the tool out"
 _NO_RUNTIME = "without a run time (turn on Galaxy's core job metrics)"
 _NO_SIZE = "of unknown memory size (use rules_module: tpv_oom.rules)"
 
@@ -37,9 +44,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     print_any_text("utf-8")
     left_out: Counter[str] = Counter()
-    rows = _rows(selected_jobs(args), left_out)
-    first = list(islice(rows, 1))  # If the database cannot be read, not even a header is written.
-    written = write_trace(chain(first, rows), sys.stdout)
+    with open_database(args) as engine:
+        rows = _rows(with_submissions(engine, selected_jobs(args)), left_out)
+        first = list(islice(rows, 1))  # If the database cannot be read, not even a header is written.
+        written = write_trace(chain(first, rows), sys.stdout)
     warn(f"wrote {counted(written, 'job')}.")
     for reason, jobs in left_out.most_common():
         warn(f"left out {counted(jobs, 'job')} {reason}.")
@@ -47,11 +55,14 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _rows(jobs: Iterable[StoredJob], left_out: Counter[str]) -> Iterator[TraceRow]:
+    secret = secrets.token_bytes(32)
     for job in jobs:
         if job.state != OK or job.damage or not job.speaks_for_tool:
             continue
         seen = job.observation()
-        if seen is None or not seen.peak_bytes:
+        if job.ran_in_docker:
+            left_out[_IN_DOCKER] += 1
+        elif seen is None or not seen.peak_bytes:
             left_out[_NO_PEAK] += 1
         elif seen.runtime_s is None:
             left_out[_NO_RUNTIME] += 1
@@ -59,4 +70,25 @@ def _rows(jobs: Iterable[StoredJob], left_out: Counter[str]) -> Iterator[TraceRo
             left_out[_NO_SIZE] += 1
         else:
             tool = printable(tool_key(job.tool_id)).strip() or "(no name)"
-            yield TraceRow(_WORKFLOW, tool, seen.input_bytes, seen.peak_bytes, seen.runtime_s, seen.configured_bytes)
+            parameters = {name: _without_text(value, secret) for name, value in job.submission.parameters.items()}
+            yield TraceRow(
+                _WORKFLOW,
+                tool,
+                seen.input_bytes,
+                seen.peak_bytes,
+                seen.runtime_s,
+                seen.configured_bytes,
+                replace(job.submission, parameters=parameters),
+                job.first_attempt.cores,
+            )
+
+
+def _without_text(value: object, secret: bytes) -> object:
+    """Return a value that shows only which jobs share it. The database does not tell a choice from typed text."""
+    if str(value).lower() in ("true", "false"):
+        return value
+    number = as_number(value)
+    # A number with more digits could be a person's, such as a date of birth.
+    if number is not None and float(f"{number:.4g}") == number:
+        return number
+    return "#" + hashlib.blake2s(str(value).encode(errors="replace"), key=secret, digest_size=6).hexdigest()

@@ -1,8 +1,9 @@
 """Score the learner on a trace of finished jobs, beside the site's own requests and three known methods.
 
 A trace is a CSV file with the columns workflow, tool, input_bytes, peak_bytes, runtime_s and requested_bytes: one job
-per row, oldest first. Each policy sizes a job knowing only the rows above it. Waste is memory allocated but not used;
-a failed attempt is charged in full for the job's whole run time, and the next has twice the memory.
+per row, oldest first. It may also have submitted_at, inputs, parameters, input_count and cores. Each policy sizes a job
+knowing only the jobs that had ended by its submitted_at, or else all the rows above it. Waste is memory allocated but
+not used; a failed attempt is charged in full for the job's whole run time, and the next has twice the memory.
 
 example:
   $ tpv-oom export --database postgresql:///galaxy > trace.csv
@@ -21,8 +22,10 @@ import tempfile
 
 from tpv_oom.commands.output import print_json, print_table
 from tpv_oom.core.errors import InputError
+from tpv_oom.core.settings import Settings, parse_settings
+from tpv_oom.history.trace import read_trace
+from tpv_oom.learning.learner import Learner
 from tpv_oom.learning.replay import LEARNER, SITE, Replay
-from tpv_oom.learning.trace import read_trace
 
 _DESCRIPTIONS = {
     SITE: "the site's own requests",
@@ -39,13 +42,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--decisions", metavar="FILE", help="write the learner's requests as CSV: row (from 0), first_request_bytes"
     )
+    parser.add_argument(
+        "--failure-rate",
+        "--learn-failure-rate",
+        metavar="SHARE",
+        default=Settings().learn_failure_rate,
+        help="the share of first attempts that may fail, as the setting learn_failure_rate (default: %(default)s)",
+    )
 
 
 def run(args: argparse.Namespace) -> int:
-    replay = Replay()
+    try:
+        settings = parse_settings({"learn_failure_rate": args.failure_rate})
+    except InputError as error:
+        raise InputError(str(error).replace("learn_failure_rate", "--failure-rate", 1)) from None
+    replay = Replay(Learner(settings.learn_failure_rate))
     if args.decisions is None:
         for row in read_trace(args.trace):
-            replay.add(row)
+            replay.add(row.observation())
         _require_jobs(replay, args.trace)
     else:
         _replay_with_decisions(replay, args.trace, args.decisions)
@@ -69,7 +83,7 @@ def _replay_with_decisions(replay: Replay, trace: str, decisions: str) -> None:
     with tempfile.TemporaryFile("w+", encoding="ascii") as held:
         held.write("row,first_request_bytes\n")
         for index, row in enumerate(read_trace(trace)):
-            held.write(f"{index},{replay.add(row)}\n")
+            held.write(f"{index},{replay.add(row.observation())}\n")
         _require_jobs(replay, trace)
         held.seek(0)
         with open(decisions, "w", encoding="ascii") as file:

@@ -15,10 +15,11 @@ import argparse
 import re
 from collections.abc import Iterator
 
-from tpv_oom.commands.database_options import add_database_options, selected_jobs
+from tpv_oom.commands.database_options import add_database_options, open_database, selected_jobs
 from tpv_oom.commands.wording import counted, gb
 from tpv_oom.core.sizes import BYTES_PER_GB, format_number
 from tpv_oom.history.scan import has_versions
+from tpv_oom.history.submissions import with_submissions
 from tpv_oom.history.suggestions import Suggestion, suggest
 
 _HEADER = """\
@@ -35,7 +36,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    suggestions = [each for each in suggest(selected_jobs(args)) if each.is_raise or not args.raise_only]
+    with open_database(args) as engine:
+        suggestions = suggest(with_submissions(engine, selected_jobs(args)))
+    suggestions = [each for each in suggestions if each.is_raise or not args.raise_only]
     print(_HEADER)
     if not suggestions:
         print("# The history supports no change: a tool needs five jobs with a peak, or three that were rescued.")
@@ -46,7 +49,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def tool_pattern(tool: str) -> str:
-    """A regular expression, in printable ASCII, for all versions of the tool. TPV anchors only its start."""
+    """Return a regular expression, in printable ASCII, for all versions of the tool. TPV anchors only its start."""
     return "".join(map(_literal, tool)) + (r"(/|\Z)" if has_versions(tool) else r"\Z")
 
 
@@ -57,7 +60,7 @@ def _literal(character: str) -> str:
 
 
 def _entry(suggestion: Suggestion) -> Iterator[str]:
-    """The comments hold only numbers and our own words, so no user's text can break out of one."""
+    """Yield an entry's lines. Its comments hold only numbers and our words, so no user's text can break out."""
     key = "'" + tool_pattern(suggestion.tool).replace("'", "''") + "'"
     yield from [f"{key}:"] if len(key) <= _LONGEST_PLAIN_KEY else [f"? {key}", ":"]
     evidence, configured = suggestion.evidence, suggestion.configured
@@ -71,7 +74,7 @@ def _entry(suggestion: Suggestion) -> Iterator[str]:
         change = "The configured size is unknown"
     else:
         change = f"{'Up' if suggestion.is_raise else 'Down'} from {gb(configured.latest_gb)}"
-    yield f"  # {change}. Basis: {evidence.reason}."
+    yield f"  # {change}. Basis: {suggestion.reason}."
     if configured and configured.least_gb != configured.most_gb:
         span = f"{gb(configured.least_gb)} to {gb(configured.most_gb)}"
         yield f"  # Its jobs were configured with {span}. If a formula does that, it may beat one fixed size."

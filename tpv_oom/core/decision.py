@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from tpv_oom.core.advice import Advice
 from tpv_oom.core.causes import Cause
 from tpv_oom.core.conditions import HIGHEST_BOUND, Evaluate, Facts, Variables, holds, is_unbounded, variables
 from tpv_oom.core.errors import InputError
@@ -16,6 +17,7 @@ from tpv_oom.core.sizes import as_number, denoised, exceeds, format_gb
 
 # Past this, a delay is a mistake in its expression, and the job would in effect be lost.
 LONGEST_DELAY_SECONDS = 30 * 24 * 3600
+_JUST_BELOW = 1 - 1e-6
 
 
 class CannotRetry(Exception):
@@ -51,7 +53,10 @@ def decide(
     settings: Settings,
     evaluate: Evaluate,
     try_mapping: TryMapping,
+    *,
+    advice: Advice | None = None,
 ) -> Decision:
+    """Return what follows the failure. With `advice`, a step of `scale_mem` passes over the sizes below it."""
     record = replace(record, failures=(*record.failures, failure), current=None, ending=None)
     known = variables(replace(facts, exit_code=failure.exit_code), record.causes)
     problems: list[str] = []
@@ -65,7 +70,7 @@ def decide(
         return decision.stopped(Stop.MAX_ATTEMPTS, f"This server stops after {limit} attempts.")
 
     plan = replace(
-        _plan(record, rule, settings), not_before=failure.ended_at + delay_seconds, failed_params=failed_params
+        _plan(record, rule, settings, advice), not_before=failure.ended_at + delay_seconds, failed_params=failed_params
     )
     record = replace(record, plan=plan)
     try:
@@ -95,7 +100,7 @@ def require_growth(record: Record, attempt: Attempt) -> None:
 
 
 def asks_for_more(record: Record, attempt: Attempt) -> bool:
-    """Whether `attempt` has more memory than the last attempt, and than any that ran out of it."""
+    """Return whether `attempt` has more memory than the last attempt, and than any that ran out of it."""
     return all(
         exceeds(attempt.mem_gb or 0, each.mem_gb or 0) and not (attempt.request and attempt.request == each.request)
         for each in _too_small(record)
@@ -103,7 +108,7 @@ def asks_for_more(record: Record, attempt: Attempt) -> bool:
 
 
 def next_size_gb(failed_gb: float, factor: float, needed_gb: float | None, max_jump: float) -> float:
-    """One step up, or as many as the failure shows to be needed, within `max_jump` times the failed size."""
+    """Return one step up, or as many as it takes to pass `needed_gb`, within `max_jump` times the failed size."""
     size_gb = failed_gb * factor
     while needed_gb and size_gb <= needed_gb and not exceeds(size_gb * factor, failed_gb * max_jump):
         size_gb *= factor
@@ -134,7 +139,7 @@ def _delay_seconds(rule: Rule, known: Variables, evaluate: Evaluate, problems: l
     return min(max(seconds or 0, 0), LONGEST_DELAY_SECONDS)
 
 
-def _plan(record: Record, rule: Rule, settings: Settings) -> Plan:
+def _plan(record: Record, rule: Rule, settings: Settings, advice: Advice | None) -> Plan:
     failure, earlier = record.failures[-1], record.plan or Plan()
     # A rule with both factors serves two ladders, and each cause climbs its own.
     scale_mem = None if rule.scale_time and failure.cause is Cause.WALLTIME else rule.scale_mem
@@ -151,14 +156,22 @@ def _plan(record: Record, rule: Rule, settings: Settings) -> Plan:
     if scale_mem is None:
         was_sized = any(attempt.sized_by for attempt in record.attempts)
         return replace(plan, mem_gb=denoised(last_gb) if was_sized else None)
-    size_gb = next_size_gb(max(last_gb, too_small_gb(record)), scale_mem, failure.needed_gb, settings.max_jump)
+    needed_gb = max(failure.needed_gb or 0, advice.mem_gb * _JUST_BELOW if advice else 0)
+    size_gb = next_size_gb(max(last_gb, too_small_gb(record)), scale_mem, needed_gb, settings.max_jump)
     # If history lowered the request, its mistake costs one attempt and no more.
     size_gb = max(size_gb, denoised(failure.given.configured_mem_gb or 0))
     return replace(plan, mem_gb=size_gb, max_mem=rule.max_mem, scale_mem=scale_mem, min_step=rule.min_step)
 
 
+def followed_advice(record: Record, plan: Plan) -> bool:
+    """Return whether a step of `scale_mem` went further than the job's own failure calls for."""
+    failure = record.failures[-1]
+    step_gb = max(too_small_gb(record), failure.needed_gb or 0) * plan.scale_mem
+    return exceeds(plan.mem_gb or 0, max(step_gb, failure.given.configured_mem_gb or 0))
+
+
 def too_small_gb(record: Record) -> float:
-    """The value of TPV's `mem` that a step of `scale_mem` must exceed."""
+    """Return the value of TPV's `mem` that a step of `scale_mem` must exceed."""
     return max([0, *(each.base_gb or 0 for each in _too_small(record)), *record.base_sizes_gb[-1:]])
 
 

@@ -6,25 +6,32 @@ import logging
 import re
 import threading
 import time
+from collections import OrderedDict
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
 from sqlalchemy import Engine
 from sqlalchemy.exc import DBAPIError
 
+from tpv_oom.core.advice import Advice
+from tpv_oom.core.causes import Cause
+from tpv_oom.core.record import FailedAttempt, Record
 from tpv_oom.core.settings import Settings
 from tpv_oom.history.faults import explain
 from tpv_oom.history.follower import Follower
 from tpv_oom.history.inputs import live_input_bytes
 from tpv_oom.history.site_learner import SiteLearner
 from tpv_oom.history.stored_job import to_bytes, to_gb, user_key
-from tpv_oom.mapping.advice import Advice
+from tpv_oom.history.submissions import live_submission
+from tpv_oom.learning.jobs import Observation, Prediction
 
 log = logging.getLogger(__name__)
 
 # The thread shares Python's lock with mapping, so it rests this many times as long as it has worked.
 _REST_PER_WORK = 12
 _STOP_WAIT_SECONDS = 5
+_REMEMBERED_JOBS = 50_000
 
 
 class HistoryAdvisor:
@@ -34,8 +41,9 @@ class HistoryAdvisor:
         self._settings = settings
         self._patterns = [re.compile(pattern) for pattern in settings.learn]
         self._is_chosen = lru_cache(maxsize=20_000)(self._matches_a_pattern)
-        self._learner = SiteLearner()
-        self._forget_predictions()
+        self._learner = SiteLearner(settings.learn_failure_rate, settings.learn_lower)
+        # Galaxy maps a job that has to wait again and again.
+        self._given: OrderedDict[tuple[int, str, float], Advice | None] = OrderedDict()
         self._follower = Follower(engine, self._is_chosen)
         self._is_up_to_date = False
         self._reading_has_failed = False
@@ -53,17 +61,33 @@ class HistoryAdvisor:
             self._thread.join(_STOP_WAIT_SECONDS)
 
     def has_history(self, tool_id: str) -> bool:
-        if not (self._is_up_to_date and tool_id and self._is_chosen(tool_id)):
-            return False
-        return self._learner.knows(tool_id) if self._settings.learn_lower else self._learner.has_run_short(tool_id)
+        return self._is_up_to_date and bool(tool_id) and self._is_chosen(tool_id) and self._learner.knows(tool_id)
 
     def advise(self, job: Any, tool_id: str, configured_gb: float) -> Advice | None:
         try:
-            return self._advise(job, tool_id, configured_gb)
+            if not self.has_history(tool_id) or getattr(job, "dynamic_tool_id", None):
+                return None
+            if (key := (job.id, tool_id, configured_gb)) not in self._given:
+                self._given[key] = _as_advice(self._learner.predict(_as_observation(job, tool_id, configured_gb)))
+                if len(self._given) > _REMEMBERED_JOBS:
+                    self._given.popitem(last=False)
+            return self._given.get(key)
         except Exception:
-            if not self._advising_has_failed:
-                self._advising_has_failed = True
-                log.exception("tpv-oom could not size a job from history, so its configured memory stands")
+            self._log_fault_once()
+            return None
+
+    def after_failure(self, job: Any, record: Record, failure: FailedAttempt) -> Advice | None:
+        try:
+            if self._settings.observe_only or failure.cause is not Cause.MEMORY or not failure.given.base_gb:
+                return None
+            if not self._is_chosen(job.tool_id) or getattr(job, "dynamic_tool_id", None):
+                return None
+            first = (*record.failures, failure)[0].given
+            seen = _as_observation(job, job.tool_id, first.configured_mem_gb or first.base_gb)
+            seen = replace(seen, failed_bytes=to_bytes(failure.given.base_gb))
+            return _as_advice(self._learner.after_failure(seen, failure.given.is_at_ceiling))
+        except Exception:
+            self._log_fault_once()
             return None
 
     def refresh(self) -> None:
@@ -80,26 +104,17 @@ class HistoryAdvisor:
                     exc_info=not isinstance(error, DBAPIError),
                 )
             return
-        self._forget_predictions()
         if not self._is_up_to_date and not self._stopping.is_set():
             self._is_up_to_date, self._reading_has_failed = True, False
-            log.info("tpv-oom has read the history: %s jobs, %s tools", jobs, len(self._learner.tools()))
+            log.info("tpv-oom has read the history: %s jobs, %s tools", jobs, len(self._learner))
 
     def _matches_a_pattern(self, tool_id: str) -> bool:
         return any(pattern.match(tool_id) for pattern in self._patterns)
 
-    def _advise(self, job: Any, tool_id: str, configured_gb: float) -> Advice | None:
-        configured_bytes = to_bytes(configured_gb)
-        if not configured_bytes or not self.has_history(tool_id) or getattr(job, "dynamic_tool_id", None):
-            return None
-        user = user_key(getattr(job, "user_id", None))
-        prediction = self._predict(tool_id, live_input_bytes(job), configured_bytes, user)
-        return Advice(to_gb(prediction.request_bytes), prediction.reason) if prediction else None
-
-    def _forget_predictions(self) -> None:
-        # Galaxy maps a job that is not ready again and again. A new cache, so that no old answer lands in it late.
-        predict = self._learner.predict if self._settings.learn_lower else self._learner.predict_raise
-        self._predict = lru_cache(maxsize=1000)(predict)
+    def _log_fault_once(self) -> None:
+        if not self._advising_has_failed:
+            self._advising_has_failed = True
+            log.exception("tpv-oom could not size a job from history, so the rules alone size it")
 
     def _follow(self) -> None:
         self.refresh()
@@ -117,3 +132,18 @@ class HistoryAdvisor:
                 break
             rested_at = time.thread_time()
         return jobs
+
+
+def _as_observation(job: Any, tool_id: str, configured_gb: float | None) -> Observation:
+    return Observation(
+        tool_id,
+        live_input_bytes(job),
+        user=user_key(getattr(job, "user_id", None)),
+        configured_bytes=to_bytes(configured_gb),
+        submission=live_submission(job),
+        id=job.id,
+    )
+
+
+def _as_advice(prediction: Prediction | None) -> Advice | None:
+    return Advice(to_gb(prediction.request_bytes), prediction.reason) if prediction else None

@@ -10,6 +10,7 @@ from sqlalchemy import DateTime, Engine, literal, or_, select
 
 from tpv_oom.history.reader import PAGE_JOBS, read_jobs
 from tpv_oom.history.stored_job import ERROR_STATES, OK, StoredJob
+from tpv_oom.history.submissions import with_submissions
 from tpv_oom.history.tables import job
 
 MOST_JOBS = 100_000
@@ -31,7 +32,7 @@ class Follower:
         self._awaiting_metrics: set[int] = set()
 
     def newly_ended(self) -> Iterator[list[StoredJob]]:
-        """One pass, oldest first, in small batches that may be empty. After an error, the next pass fills in."""
+        """Yield one pass, oldest first, in small batches that may be empty. After an error, the next pass fills in."""
         started = datetime.now(timezone.utc).replace(tzinfo=None)
         newest, ids = None, []
         for rows in self._changed_newest_first():
@@ -44,7 +45,8 @@ class Follower:
             yield []
         ids = [*self._awaiting_metrics.difference(ids), *reversed(ids)]
         for start in range(0, len(ids), _JOBS_AT_A_TIME):
-            yield [each for each in read_jobs(self._engine, ids[start : start + _JOBS_AT_A_TIME]) if self._take(each)]
+            jobs = read_jobs(self._engine, ids[start : start + _JOBS_AT_A_TIME])
+            yield list(filter(self._take, with_submissions(self._engine, jobs)))
         if newest:
             # One row from the future must not hide the present.
             self._since = min(newest, started) - _OVERLAP

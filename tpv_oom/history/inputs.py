@@ -26,7 +26,7 @@ INPUT_BYTES_BY_JOB = select(
 
 
 def live_input_bytes(job: Any) -> int | None:
-    """`job` is Galaxy's. This reads the stored sizes, and never asks the object store."""
+    """Return the input size of Galaxy's job object. This reads the stored sizes, and never asks the object store."""
     sizes = {}
     for association in job.input_datasets:
         if association.dataset is not None and (stored := association.dataset.dataset) is not None:

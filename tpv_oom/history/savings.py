@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from tpv_oom.core.sizes import BYTES_PER_GB, exceeds
 from tpv_oom.history.site_learner import SiteLearner
 from tpv_oom.history.stored_job import StoredJob, gb_hours, to_bytes
-from tpv_oom.learning.learner import Observation
+from tpv_oom.learning.evidence import weigh
+from tpv_oom.learning.jobs import Observation
 from tpv_oom.learning.scoring import Score, Trial
 
 
@@ -28,13 +29,13 @@ class Savings:
 
     def __init__(self) -> None:
         self.sized = Sized()
-        self.trial = Trial(learner=SiteLearner())
+        self.trial = Trial(SiteLearner())
 
     def add(self, job: StoredJob) -> None:
         observation = job.observation()
         if observation is None:
             return
-        self.trial.add(observation, observation.configured_bytes)
+        self.trial.add(observation)
         first = job.first_attempt
         if first.base_gb and first.configured_mem_gb:
             self._add_sized(job, observation, first.base_gb, first.configured_mem_gb)
@@ -44,11 +45,11 @@ class Savings:
         self.sized.raised += was_raised
         self.sized.lowered += was_lowered
         configured_bytes = to_bytes(configured_gb) or 0
+        evidence = weigh(seen)
         # Without a peak, nothing shows whether a raised job needed the raise.
-        if not seen.enough_bytes or (was_raised and not seen.peak_bytes and not seen.failed_bytes):
+        if not seen.enough_bytes or (was_raised and not evidence.has_peak and not seen.failed_bytes):
             return
-        peak_bytes = seen.peak_bytes or 0
-        need_bytes = min(peak_bytes, seen.enough_bytes) if peak_bytes > (seen.failed_bytes or 0) else seen.enough_bytes
+        need_bytes = min(evidence.need_bytes, seen.enough_bytes)
         fits_configured = need_bytes <= configured_bytes
         self.sized.failures_avoided += was_raised and not seen.failed_bytes and not fits_configured
         self.sized.failures_caused += was_lowered and bool(seen.failed_bytes) and fits_configured

@@ -6,7 +6,8 @@ import math
 
 from tpv_oom.core.sizes import BYTES_PER_GB, tidy
 from tpv_oom.history.stored_job import to_gb
-from tpv_oom.learning.learner import Learner, Prediction
+from tpv_oom.learning.evidence import KERNEL_SLACK
+from tpv_oom.learning.learner import Learner, Observation, Prediction
 
 
 def usable_gb(request_bytes: int, configured_gb: float | None) -> float:
@@ -23,13 +24,14 @@ def usable_gb(request_bytes: int, configured_gb: float | None) -> float:
 class SiteLearner(Learner):
     """Predicts what a job would really be given, so that the report's estimate and the live advice agree."""
 
-    def predict(
-        self, tool: str, input_bytes: int | None, configured_bytes: int, user: str | None = None
-    ) -> Prediction | None:
-        prediction = super().predict(tool, input_bytes, configured_bytes, user)
+    def predict(self, job: Observation) -> Prediction | None:
+        prediction = super().predict(job)
         if prediction is None:
             return None
-        request_bytes = round(usable_gb(prediction.request_bytes, to_gb(configured_bytes)) * BYTES_PER_GB)
-        if request_bytes == configured_bytes:
-            return None
-        return Prediction(request_bytes, prediction.jobs, prediction.reason)
+        configured_bytes, request_bytes = job.configured_bytes or 0, prediction.request_bytes
+        # The few pages by which peaks pass a limit must not cost another GB.
+        for limit_bytes in (configured_bytes, request_bytes // BYTES_PER_GB * BYTES_PER_GB):
+            if limit_bytes <= request_bytes <= limit_bytes * KERNEL_SLACK + 1:
+                request_bytes = limit_bytes
+        request_bytes = round(usable_gb(request_bytes, to_gb(configured_bytes)) * BYTES_PER_GB)
+        return None if request_bytes == job.configured_bytes else Prediction(request_bytes, prediction.reason)

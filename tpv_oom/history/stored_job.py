@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, field
 
 from tpv_oom.core.causes import Cause
 from tpv_oom.core.record import Attempt, FailedAttempt, Record
 from tpv_oom.core.sizes import BYTES_PER_GB, tidy
-from tpv_oom.learning.learner import Observation
+from tpv_oom.learning.jobs import Observation, Submission
 
 OK = "ok"
 ERROR_STATES = ("error", "failed")
@@ -31,6 +30,9 @@ class StoredJob:
     runtime_s: float | None
     speaks_for_tool: bool
     """False if it did not run here (cached or imported), or ran a user's own tool, whose id may be any other's."""
+    submission: Submission = field(default_factory=Submission)
+    ran_in_docker: bool = False
+    """This and `submission` are filled in by `with_submissions`."""
 
     @property
     def first_attempt(self) -> Attempt:
@@ -41,14 +43,14 @@ class StoredJob:
         return [failure for failure in self.record.failures if failure.cause is Cause.MEMORY]
 
     def observation(self) -> Observation | None:
-        """None unless the job has ended and says something about memory."""
+        """Return None unless the job has ended and says something about memory."""
         if self.damage or not self.speaks_for_tool:
             return None
         shortages = self.memory_failures
         failed_gb = max((failure.given.base_gb or 0 for failure in shortages), default=0)
         if self.state == OK:
             enough_gb = self.last_attempt.base_gb if self.last_attempt else None
-            peak_bytes, runtime_s = self.peak_bytes, self.runtime_s
+            peak_bytes, runtime_s = None if self.ran_in_docker else self.peak_bytes, self.runtime_s
             if not (peak_bytes or enough_gb):
                 return None
         elif self.state in ERROR_STATES and failed_gb:
@@ -66,24 +68,26 @@ class StoredJob:
             runtime_s=runtime_s,
             user=user_key(self.user_id),
             configured_bytes=to_bytes(first.configured_mem_gb or first.base_gb),
+            learned_bytes=to_bytes(first.base_gb) if first.configured_mem_gb else None,
+            submission=self.submission,
+            id=self.id,
         )
 
 
 def gb_hours(failure: FailedAttempt) -> float:
-    """0 if its size is unknown."""
+    """Return what a failed attempt took, or 0 if its size is unknown."""
     return (failure.given.mem_gb or 0) * failure.seconds / 3600
 
 
-@lru_cache(maxsize=1024)  # The jobs that the learner remembers then share a few numbers, and are quicker to scan.
 def to_bytes(size_gb: float | None) -> int | None:
     return round(size_gb * BYTES_PER_GB) if size_gb else None
 
 
 def to_gb(size_bytes: int) -> float:
-    """The inverse of `to_bytes`, without its noise."""
+    """Return the inverse of `to_bytes`, without its noise."""
     return tidy(round(size_bytes / BYTES_PER_GB, 8))
 
 
 def user_key(user_id: int | None) -> str | None:
-    """Anonymous jobs count as one user's, because a new session costs nothing."""
+    """Return the learner's name for a user. Anonymous jobs count as one user's, as a new session costs nothing."""
     return None if user_id is None else str(user_id)

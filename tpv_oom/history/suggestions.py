@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from tpv_oom.history.site_learner import usable_gb
 from tpv_oom.history.stored_job import StoredJob, to_gb
-from tpv_oom.learning.learner import Learner, Summary, tool_key
+from tpv_oom.learning.fixed_size import Summary
+from tpv_oom.learning.jobs import tool_key
 
 # A smaller cut is not worth an entry, or the risk.
 _LARGEST_SHARE_TO_LOWER = 0.8
@@ -32,6 +34,7 @@ class Suggestion:
     mem_gb: float
     configured: Configured | None
     evidence: Summary
+    reason: str
 
     @property
     def is_raise(self) -> bool:
@@ -39,14 +42,14 @@ class Suggestion:
 
 
 def suggest(jobs: Iterable[StoredJob]) -> list[Suggestion]:
-    learner = Learner()
+    summaries: dict[str, Summary] = defaultdict(Summary)
     configured: dict[str, Configured] = {}
     for job in jobs:
         if not (observation := job.observation()):
             continue
-        learner.observe(observation)
+        summaries[tool := tool_key(job.tool_id)].add(observation)
         if observation.configured_bytes:
-            tool, size_gb = tool_key(job.tool_id), to_gb(observation.configured_bytes)
+            size_gb = to_gb(observation.configured_bytes)
             given_gb = max(size_gb, to_gb(observation.enough_bytes or observation.failed_bytes or 0))
             before = configured.get(tool) or Configured(size_gb, size_gb, size_gb, given_gb)
             configured[tool] = Configured(
@@ -55,21 +58,22 @@ def suggest(jobs: Iterable[StoredJob]) -> list[Suggestion]:
                 max(before.most_gb, size_gb),
                 max(before.most_given_gb, given_gb),
             )
-    suggestions = (_suggestion(tool, learner.summarise(tool), configured.get(tool)) for tool in learner.tools())
+    suggestions = (_suggestion(tool, summaries[tool], configured.get(tool)) for tool in sorted(summaries))
     return [suggestion for suggestion in suggestions if suggestion]
 
 
-def _suggestion(tool: str, evidence: Summary | None, configured: Configured | None) -> Suggestion | None:
-    if evidence is None or evidence.request_bytes is None:
+def _suggestion(tool: str, evidence: Summary, configured: Configured | None) -> Suggestion | None:
+    request_bytes, reason = evidence.fixed_size()
+    if not request_bytes:
         return None
     if configured is None:
-        return Suggestion(tool, usable_gb(evidence.request_bytes, None), None, evidence)
-    mem_gb = usable_gb(evidence.request_bytes, configured.latest_gb)
-    peak_gb = to_gb(evidence.max_peak_bytes or 0) / _KERNEL_SLACK
+        return Suggestion(tool, usable_gb(request_bytes, None), None, evidence, reason)
+    mem_gb = usable_gb(request_bytes, configured.latest_gb)
+    peak_gb = to_gb(evidence.max_peak_bytes) / _KERNEL_SLACK
     if peak_gb <= configured.most_given_gb:
         # It may be that no destination accepts more, and a margin must not leave the tool with none.
         mem_gb = min(mem_gb, configured.most_given_gb)
-    suggestion = Suggestion(tool, mem_gb, configured, evidence)
+    suggestion = Suggestion(tool, mem_gb, configured, evidence, reason)
     if suggestion.is_raise:
         # If a formula gave every job enough, one large size for all is no better.
         return suggestion if evidence.memory_failures or peak_gb > configured.most_gb else None

@@ -1,154 +1,81 @@
-"""The one learner behind `replay`, `suggest` and live sizing. docs/learning-method.md explains the method."""
+"""The one learner behind `replay`, `report` and live sizing. docs/learning.md explains the method."""
 
 from __future__ import annotations
 
-import random
+import threading
 from collections import OrderedDict
-from dataclasses import dataclass
+from dataclasses import replace
 
-from tpv_oom.learning import peaks, shortages
-from tpv_oom.learning.evidence import Observation, known_input, weigh
-from tpv_oom.learning.fixed_size import fixed_size
-from tpv_oom.learning.history import History
-from tpv_oom.learning.peaks import Tuning
+from tpv_oom.learning.jobs import Observation, Prediction, tool_key
+from tpv_oom.learning.likeness import traits_of
+from tpv_oom.learning.tool_model import ToolModel
 
-__all__ = ["Learner", "Observation", "Prediction", "Summary", "tool_key"]
+__all__ = ["Learner", "Observation", "Prediction", "tool_key"]
 
-MAX_TOOLS = 4000
-
-
-def tool_key(tool_id: str) -> str:
-    """A tool's name across versions: a Tool Shed id (host/repos/owner/repository/tool/version) loses its version."""
-    shed, marker, rest = tool_id.partition("/repos/")
-    parts = rest.split("/")
-    return shed + marker + "/".join(parts[:3]) if len(parts) > 3 else tool_id
-
-
-@dataclass(frozen=True, slots=True)
-class Prediction:
-    request_bytes: int
-    jobs: int
-    """How many earlier jobs the size rests on."""
-    reason: str
-    """One short phrase for the attempt record."""
-
-
-@dataclass(frozen=True, slots=True)
-class Summary:
-    """One fixed size for a tool, whatever the input and the user, and the evidence for it."""
-
-    request_bytes: int | None
-    """None if the history supports no size."""
-    jobs: int
-    memory_failures: int
-    """Jobs that ran out of memory at least once."""
-    min_peak_bytes: int | None
-    max_peak_bytes: int | None
-    reason: str
+MAX_TOOLS = 2000
+_MAX_LOST_JOBS = 10_000
 
 
 class Learner:
-    """One thread may call `observe` while any number call the other methods; none of them blocks.
+    """Any thread may call any method. Each holds a lock for a fraction of a millisecond, and does no I/O."""
 
-    Every method takes a tool's id with or without its version.
-    """
+    def __init__(self, failure_rate: float = 0.05, may_lower: bool = True) -> None:
+        self._failure_rate, self._may_lower = failure_rate, may_lower
+        self._models: OrderedDict[str, ToolModel] = OrderedDict()
+        self._lost_at_bytes: OrderedDict[int, int] = OrderedDict()
+        self._tools_with_losses: set[str] = set()
+        self._lock = threading.Lock()
 
-    def __init__(self, tuning: Tuning | None = None) -> None:
-        self._tuning = tuning or Tuning()
-        self._histories: OrderedDict[str, History] = OrderedDict()
-        self._chance = random.Random(0)  # The same history gives the same summary.
-
-    def observe(self, observation: Observation) -> None:
-        """Take in a job. Jobs come oldest first. Beyond MAX_TOOLS, the tool that has not run for longest is dropped."""
-        key = tool_key(observation.tool)
-        history = self._histories.get(key) or History()
-        history.add(observation, weigh(observation), self._chance)
-        self._histories[key] = history
-        self._histories.move_to_end(key)
-        if len(self._histories) > MAX_TOOLS:
-            self._histories.popitem(last=False)
+    def __len__(self) -> int:
+        return len(self._models)
 
     def knows(self, tool: str) -> bool:
-        """If not, `predict` gives None for every job of the tool, so its input need not be measured."""
-        history = self._histories.get(tool_key(tool))
-        return history is not None and (
-            history.recent_peaks >= self._tuning.min_jobs
-            or bool(history.rescues)
-            or len(history.shortages) >= shortages.MIN_SHORTAGES
-        )
+        """Return whether any job of the tool could be resized. If not, its inputs need not be looked up."""
+        model = self._models.get(key := tool_key(tool))
+        return model is not None and (model.can_resize or key in self._tools_with_losses)
 
-    def predict(
-        self, tool: str, input_bytes: int | None, configured_bytes: int, user: str | None = None
-    ) -> Prediction | None:
-        """The first request for a job, which may be below the configured one. None: the configured one stands."""
-        history = self._histories.get(tool_key(tool))
-        if history is None:
-            return None
-        size = known_input(input_bytes)
-        best = self._from_peaks(history, size, configured_bytes, user)
-        best = best or _from_shortages(history, size, configured_bytes, user)
-        floor_bytes, failures = history.rescues.floor(user, size, configured_bytes)
-        if floor_bytes > (best.request_bytes if best else configured_bytes):
-            best = Prediction(floor_bytes, failures, "a similar job of this user ran out of memory with less")
-        return best if best and best.request_bytes != configured_bytes else None
+    def predict(self, job: Observation) -> Prediction | None:
+        """Return the job's first request, or None if the configured memory stands."""
+        with self._lock:
+            if (model := self._models.get(key := tool_key(job.tool))) is None:
+                return None
+            if key in self._tools_with_losses and (lost_bytes := self._lost_at_bytes.get(_identity(job))):
+                reason = "the same job ran out of memory with this much, and was lost"
+                return Prediction(lost_bytes, reason) if lost_bytes > (job.configured_bytes or 0) else None
+            return model.predict(job)
 
-    def has_run_short(self, tool: str) -> bool:
-        """If not, no job of the tool is raised."""
-        history = self._histories.get(tool_key(tool))
-        return history is not None and bool(history.rescues or history.shortages)
+    def observe(self, job: Observation) -> None:
+        """Learn from a job that has ended."""
+        with self._lock:
+            self._model_for(job).observe(job)
+            if job.failed_bytes and not job.enough_bytes:
+                self._note_loss(job)
+            elif tool_key(job.tool) in self._tools_with_losses:
+                self._lost_at_bytes.pop(_identity(job), None)
 
-    def predict_raise(
-        self, tool: str, input_bytes: int | None, configured_bytes: int, user: str | None
-    ) -> Prediction | None:
-        """`predict`, if that is above the configured memory. Few jobs can be, and ruling one out costs far less."""
-        history = self._histories.get(tool_key(tool))
-        if history is None:
-            return None
-        short = history.shortages
-        most_bytes = max(
-            history.rescues.floor(user, known_input(input_bytes), configured_bytes)[0],
-            shortages.own_raise_bytes(short, user, jobs=1),
-            shortages.shared_raise_bytes(short),
-        )
-        prediction = self.predict(tool, input_bytes, configured_bytes, user) if most_bytes > configured_bytes else None
-        return prediction if prediction and prediction.request_bytes > configured_bytes else None
+    def after_failure(self, job: Observation, is_at_ceiling: bool = False) -> Prediction | None:
+        """Note that a job has just run out of `failed_bytes`, and return the least that its retry should get."""
+        with self._lock:
+            prediction = self._model_for(job).after_failure(job)
+            if is_at_ceiling:  # Its user may run it again before its end has been read from the database.
+                self._note_loss(job)
+            return prediction
 
-    def tools(self) -> list[str]:
-        """Every tool that is remembered, without its version."""
-        return sorted(self._histories)
+    def _model_for(self, job: Observation) -> ToolModel:
+        if (key := tool_key(job.tool)) not in self._models:
+            self._models[key] = ToolModel(job, self._failure_rate, self._may_lower)
+        self._models.move_to_end(key)
+        if len(self._models) > MAX_TOOLS:
+            self._tools_with_losses.discard(self._models.popitem(last=False)[0])
+        return self._models[key]
 
-    def summarise(self, tool: str) -> Summary | None:
-        """None for a tool that is not remembered."""
-        history = self._histories.get(tool_key(tool))
-        if history is None:
-            return None
-        size, reason = fixed_size(history)
-        return Summary(
-            size or None, history.jobs, history.memory_failures, history.min_peak_bytes, history.max_peak_bytes, reason
-        )
-
-    def _from_peaks(
-        self, history: History, input_bytes: int, configured_bytes: int, user: str | None
-    ) -> Prediction | None:
-        request, jobs = peaks.estimate(history, input_bytes, configured_bytes, user, self._tuning)
-        if request > configured_bytes:
-            # Peaks include the page cache, so only running short is proof that the configured memory is too little.
-            short = history.shortages
-            allowed = shortages.own_raise_bytes(short, user, jobs=1)
-            if allowed < request:
-                allowed = max(allowed, shortages.shared_raise_bytes(short), configured_bytes)
-            request = min(request, allowed)
-        return Prediction(request, jobs, f"the peaks of {jobs} similar jobs") if jobs else None
+    def _note_loss(self, job: Observation) -> None:
+        self._tools_with_losses.add(tool_key(job.tool))
+        self._lost_at_bytes[_identity(job)] = job.failed_bytes or 0
+        if len(self._lost_at_bytes) > _MAX_LOST_JOBS:
+            self._lost_at_bytes.popitem(last=False)
 
 
-def _from_shortages(history: History, input_bytes: int, configured_bytes: int, user: str | None) -> Prediction | None:
-    if len(history.shortages) < shortages.MIN_SHORTAGES:
-        return None
-    short = shortages.similar(history.shortages, input_bytes)
-    allowed = max(shortages.shared_raise_bytes(short), shortages.own_raise_bytes(short, user, shortages.MIN_SHORTAGES))
-    if allowed <= configured_bytes:
-        return None
-    size, jobs = shortages.common_need(shortages.similar(history.recent, input_bytes), allowed)
-    return (
-        Prediction(size, jobs, f"{jobs} similar jobs ran out of memory with less") if size > configured_bytes else None
-    )
+def _identity(job: Observation) -> int:
+    """Return a number that a job shares with its reruns."""
+    return hash((tool_key(job.tool), frozenset(traits_of(replace(job, configured_bytes=None)).items())))

@@ -1,22 +1,21 @@
-"""How history can choose a first attempt's memory."""
+"""What mapping and the handler ask of history."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any, Protocol
 
-
-@dataclass(frozen=True)
-class Advice:
-    mem_gb: float
-    reason: str
+from tpv_oom.core.advice import Advice
+from tpv_oom.core.record import FailedAttempt, Record
 
 
 class Advisor(Protocol):
-    """Both methods run while Galaxy maps a job, so neither may wait or raise."""
+    """The methods run in Galaxy's own threads, so none may wait or raise. `job` is Galaxy's."""
 
     def has_history(self, tool_id: str) -> bool:
-        """Whether to ask for advice at all."""
+        """Return whether to call `advise` at all."""
 
     def advise(self, job: Any, tool_id: str, configured_gb: float) -> Advice | None:
-        """None: the configured memory stands."""
+        """Return the size of a first attempt, or None if the configured memory stands."""
+
+    def after_failure(self, job: Any, record: Record, failure: FailedAttempt) -> Advice | None:
+        """Note a failure that `record` does not hold yet, and return the least that its retry should get."""

@@ -68,7 +68,7 @@ class Search:
         return min(self.most_gb, max((destination_limit_gb(each) or math.inf for each in self.candidates), default=0))
 
     def best_fit(self, wanted_gb: float, step: float = 2) -> Fit | None:
-        """The size wanted, or the least above it that is accepted and asks for more; or else the most below it."""
+        """Return the size wanted, or the least above it that is accepted and asks for more; or the most below it."""
         fit = self._best_fit(wanted_gb, step)
         if fit and fit.offers[-1].has_new_fraction:
             self._whole_only, self.most_gb = True, self._down(self.most_gb, whole=True)
@@ -93,7 +93,7 @@ class Search:
         return best
 
     def _sizes_gb(self, target_gb: float, step: float) -> Iterator[float]:
-        """The sizes to try, in order. Which destinations match changes only at their limits."""
+        """Yield the sizes to try, in order. Which destinations match changes only at their limits."""
         yield target_gb
         tops = {self._down(limit, self._whole_only) for each in self.candidates for limit in self._limits_of(each)}
         larger = {each.min_accepted_mem for each in self.candidates if each.min_accepted_mem}

@@ -13,7 +13,7 @@ from tpv_oom.core.sizes import Ceiling, as_number, tidy
 
 
 def tpv_limit_gb(request: Entity, pools: dict[str, PoolEntity], user: Any) -> float:
-    """`request` has its resources evaluated. Pools govern only users who are logged in."""
+    """Return TPV's own limit for a request whose resources are evaluated. Pools govern only logged-in users."""
     limits = [as_number(request.max_mem), *(_pool_limits_gb(request, pools) if user is not None else ())]
     return min((limit for limit in limits if limit), default=math.inf)
 

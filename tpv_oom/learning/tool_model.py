@@ -1,0 +1,216 @@
+"""One tool's latest jobs, and the request that would have served those most like a new one at the least cost."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from tpv_oom.core.sizes import BYTES_PER_GB, format_gb
+from tpv_oom.learning.control import Control
+from tpv_oom.learning.evidence import KERNEL_SLACK, shared_raise_bytes, weigh
+from tpv_oom.learning.jobs import Observation, Prediction
+from tpv_oom.learning.likeness import MAX_COLUMNS, Array, Likeness, Traits, traits_of
+
+RECENT_JOBS = 512
+MIN_PEAKS = 3
+_RECENT_SHORTAGES = 32
+_MIB = 2**20
+# All jobs together count this much besides, so that a job like none of them is sized from all.
+_BACKGROUND = 0.01
+# A job is similar if it has this share of the likeness that the nearest one usually has.
+_SIMILAR = 0.03
+# Two needs agree if they differ by about this share.
+_AGREEMENT = 0.1
+# A trend with input size is followed if it explains this share of the variance.
+_MIN_TREND = 0.5
+_FAR_INPUT_FACTOR = 4
+# Doubling allocates about three times the need in all.
+_RETRY_COST = 3
+_MARGIN = 0.07
+# A few needs can agree by chance, so their spread counts as this much wider, divided by their number.
+_DOUBT = 0.3
+
+_FACTS = np.dtype(
+    [(name, "f8") for name in ("input", "need", "limit", "raise", "number")]
+    + [("weight", "f4"), ("has_peak", "?"), ("missed", "?"), ("has_owner", "?")]
+)
+
+
+class _Shortage(NamedTuple):
+    row: Array
+    user: str | None
+    need_bytes: int
+    is_rescued: bool
+    """If not, its need is only known to be above `need_bytes`."""
+
+
+class ToolModel:
+    def __init__(self, first: Observation, failure_rate: float, may_lower: bool) -> None:
+        self._likeness = Likeness(traits_of(first))
+        self._control = Control(failure_rate)
+        self._may_lower = may_lower
+        self._rows: Array = np.zeros((0, 0), np.float32)
+        self._facts = np.zeros(0, _FACTS)
+        self._jobs = 0
+        self._usual_likeness = 1.0
+        self._shortages: dict[object, _Shortage] = {}
+        self._can_lower = False
+        self.can_resize = False
+
+    def predict(self, job: Observation) -> Prediction | None:
+        """Return a first request, or None if the configured memory stands."""
+        if not self.can_resize or self._control.site_does_better:
+            return None
+        traits = traits_of(job)
+        likeness, _ = self._compare(traits)
+        needs = self._needs_at(job.input_bytes, likeness)
+        request_bytes = self._request_bytes(job, traits, likeness, needs)
+        self._control.count_start()
+        if request_bytes == job.configured_bytes or not request_bytes:
+            return None
+        return Prediction(request_bytes, self._reason(likeness, request_bytes > (job.configured_bytes or 0)))
+
+    def observe(self, job: Observation) -> None:
+        """Judge what the job was or would have been given, learn which traits foretold its need, and remember it."""
+        evidence, traits = weigh(job), traits_of(job)
+        if not (need_bytes := evidence.need_bytes):
+            return
+        self._add_columns(traits)
+        if self._jobs:
+            likeness, differences = self._compare(traits)
+            needs = self._needs_at(job.input_bytes, likeness)
+            first_bytes = job.learned_bytes or self._request_bytes(job, traits, likeness, needs)
+            self._control.count_end(need_bytes > first_bytes * KERNEL_SLACK or (job.failed_bytes or 0) >= first_bytes)
+            if job.configured_bytes and (evidence.has_peak or job.failed_bytes):
+                self._control.compare(first_bytes, job.configured_bytes, need_bytes)
+            self._likeness.learn(likeness, differences, evidence.weight * _credit(likeness, needs, need_bytes))
+            self._usual_likeness *= (likeness.max() / self._usual_likeness) ** 0.05
+
+        if self._jobs < RECENT_JOBS:
+            self._rows = np.concatenate([self._rows, np.zeros((1, self._rows.shape[1]), np.float32)])
+            self._facts = np.concatenate([self._facts, np.zeros(1, _FACTS)])
+        place = self._jobs % RECENT_JOBS
+        self._rows[place] = self._likeness.row(traits)
+        # With no allocation to check it against, a peak may be a node's, so it raises nothing on its own.
+        has_owner = bool(job.enough_bytes or job.failed_bytes)
+        self._facts[place] = (
+            *(-1 if job.input_bytes is None else job.input_bytes, need_bytes, evidence.limit_bytes),
+            *(evidence.raise_bytes, self._jobs, evidence.weight),
+            *(evidence.has_peak, evidence.peak_missed_the_tool, has_owner),
+        )
+        self._jobs += 1
+        has_peaks = np.count_nonzero(self._facts["has_peak"]) >= MIN_PEAKS and not self._facts["missed"].any()
+        self._can_lower = bool(self._may_lower and has_peaks)
+        self.can_resize = self._can_lower or bool(self._facts["raise"].any())
+        if job.failed_bytes:
+            self._note_shortage(job, traits, need_bytes)
+
+    def after_failure(self, job: Observation) -> Prediction | None:
+        """Return the median need of the user's similar jobs that also ran out of `failed_bytes`, if that is more."""
+        traits, failed_bytes = traits_of(job), max(job.failed_bytes or 0, 0)
+        self._add_columns(traits)
+        self._shortages.pop(job.id, None)
+        others = [each for each in self._shortages.values() if each.user == job.user and each.need_bytes > failed_bytes]
+        rows = np.array([each.row for each in others]).reshape(-1, MAX_COLUMNS)[:, : self._rows.shape[1]]
+        is_similar = self._is_similar(self._likeness.compare(traits, rows, 0)[0])
+        similar = [each for each, chosen in zip(others, is_similar, strict=True) if chosen]
+        if not similar:
+            self._note_shortage(job, traits, failed_bytes)
+            return None
+        needs = sorted(each.need_bytes + _MIB * (not each.is_rescued) for each in similar)
+        return Prediction(needs[(len(needs) - 1) // 2], "similar jobs ran out of memory with less")
+
+    def _note_shortage(self, job: Observation, traits: Traits, need_bytes: int) -> None:
+        row = self._likeness.row(traits)
+        shortage = _Shortage(np.pad(row, (0, MAX_COLUMNS - len(row))), job.user, need_bytes, bool(job.enough_bytes))
+        self._shortages.pop(job.id, None)
+        self._shortages[job.id or object()] = shortage
+        if len(self._shortages) > _RECENT_SHORTAGES:
+            del self._shortages[next(iter(self._shortages))]
+
+    def _add_columns(self, traits: Traits) -> None:
+        if added := self._likeness.add_columns(traits) - self._rows.shape[1]:
+            self._rows = np.pad(self._rows, ((0, 0), (0, added)))
+
+    def _compare(self, traits: Traits) -> tuple[Array, Array]:
+        return self._likeness.compare(traits, self._rows, self._jobs - self._facts["number"])
+
+    def _is_similar(self, likeness: Array) -> np.typing.NDArray[np.bool_]:
+        return likeness >= _SIMILAR * self._usual_likeness
+
+    def _needs_at(self, input_bytes: int | None, likeness: Array) -> Array:
+        """Return each job's need, scaled to this input along the line that the like jobs follow, if there is one."""
+        needs: Array = self._facts["need"]
+        if input_bytes is None:
+            return needs
+        # A size that merely sufficed lies on no line.
+        shares = likeness * (self._facts["has_peak"] & (self._facts["input"] >= 0))
+        if not (total := shares.sum()):
+            return needs
+        shares /= total
+        mean_input, mean_need = shares @ self._facts["input"], shares @ needs
+        x, y = self._facts["input"] - mean_input, needs - mean_need
+        xx, xy, yy = shares @ (x * x), shares @ (x * y), shares @ (y * y)
+        if min(xx, xy, yy) <= 1 or xy * xy < _MIN_TREND * xx * yy:
+            return needs
+        slope, least = xy / xx, needs.min()
+        scales = max(mean_need + slope * (input_bytes - mean_input), least) / np.maximum(mean_need + slope * x, least)
+        return np.where(shares > 0, needs * scales, needs)
+
+    def _request_bytes(self, job: Observation, traits: Traits, likeness: Array, needs: Array) -> int:
+        configured_bytes = job.configured_bytes or 0
+        if not self.can_resize:
+            return configured_bytes
+        weights = (likeness + _BACKGROUND / len(likeness)) * self._facts["weight"]
+        place, request = _cheapest(needs, weights / weights.sum(), self._control.caution)
+        request = math.ceil(request * self._control.headroom / _MIB) * _MIB
+        if limit := self._facts["limit"][place]:
+            request = min(request, limit * (needs[place] / self._facts["need"][place]))
+        if request > configured_bytes:
+            slack = KERNEL_SLACK if self._facts["has_peak"][place] else 1
+            request = min(request, max(configured_bytes * slack, self._justified_bytes(traits, likeness)))
+        # Small inputs say little of a far larger one, which is lowered less in proportion.
+        beyond = (job.input_bytes or 0) / (_FAR_INPUT_FACTOR * (self._facts["input"].max() + _MIB))
+        least = min(request * beyond, configured_bytes) if self._can_lower else configured_bytes
+        return round(max(request, least))
+
+    def _justified_bytes(self, traits: Traits, likeness: Array) -> float:
+        """Return the largest raise that similar jobs justify: any of the user's own, or several of other users'."""
+        places = np.flatnonzero(self._is_similar(likeness) & (self._facts["raise"] > 0))
+        raises = self._facts["raise"][places]
+        users = np.where(self._facts["has_owner"][places], self._rows[places, 1], np.nan)
+        own_bytes = raises[users == self._likeness.row(traits)[1]].max(initial=0)
+        return max(float(own_bytes), shared_raise_bytes(zip(raises.tolist(), users.tolist(), strict=True)))
+
+    def _reason(self, likeness: Array, is_raise: bool) -> str:
+        needs = self._facts["need"][likeness >= 0.1 * likeness.max()] / BYTES_PER_GB
+        span = " to ".join(dict.fromkeys(format_gb(float(size)) for size in (needs.min(), needs.max())))
+        jobs = "the most similar job" if len(needs) == 1 else f"the {len(needs)} most similar jobs"
+        traits = " and ".join(name[:60] for name in self._likeness.main_traits())
+        return (
+            f"{jobs}{f' (mainly by {traits})' if traits else ''} needed {span}"
+            f"{', and similar jobs ran out of memory with less' if is_raise else ''}"
+        )
+
+
+def _cheapest(needs: Array, shares: Array, caution: float) -> tuple[int, float]:
+    """Return the job whose need is the cheapest request (after Tovar et al., 2018), and that need with a margin."""
+    order = needs.argsort()
+    sizes, covered, served = needs[order], shares[order].cumsum(), (shares * needs)[order].cumsum()
+    mean = served[-1]
+    best = (sizes * covered + _RETRY_COST * (mean - served) + caution * mean * (1 - covered)).argmin()
+    jobs = 1 / (shares @ shares)
+    spread = sizes[best] - sizes[min(covered.searchsorted(0.5), best)] + sizes[best] * _DOUBT / jobs
+    # If a need passes the request by m with chance spread / (jobs * m), the cheapest margin has this form.
+    return order[best], sizes[best] + _MARGIN * math.sqrt(caution * sizes[best] * spread / jobs)
+
+
+def _credit(likeness: Array, needs: Array, need_bytes: int) -> Array:
+    """Return how much more each job should have counted: the gradient of the need's log-likelihood."""
+    agreement = (1 + (np.log(needs / need_bytes) / _AGREEMENT) ** 2) ** -1.5
+    credit: Array = likeness * (
+        agreement / (likeness @ agreement + _BACKGROUND * agreement.mean()) - 1 / (likeness.sum() + _BACKGROUND)
+    )
+    return credit

@@ -1,0 +1,75 @@
+"""Size a first attempt from history, within every limit that a retry would have."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+from tpv.core.entities import Destination, Entity
+
+from tpv_oom.core.record import Attempt
+from tpv_oom.core.sizes import as_number, parse_ceiling, tidy
+from tpv_oom.mapping.advice import Advisor
+from tpv_oom.mapping.limits import ceiling_gb, tpv_limit_gb
+from tpv_oom.mapping.one_job import (
+    FACTOR_PARAMETER,
+    OneJobMapper,
+    bare,
+    evaluated_request,
+    scaling_rules,
+)
+from tpv_oom.mapping.side_effects import has_side_effects
+
+
+def size_from_history(
+    mapper: OneJobMapper, entity: Entity, context: dict[str, Any], advisor: Advisor
+) -> list[Destination] | None:
+    """Set the entity's `mem` and return its destinations, or nothing if the configured memory stands."""
+    params = entity.params or {}
+    if any(name == FACTOR_PARAMETER or "destination_params" in str(each) for name, each in params.items()):
+        return None  # The recipe climbs from its own first size, and would step back below ours.
+    is_plain = entity.min_mem is None and entity.max_mem is None
+    configured_gb = (is_plain and as_number(entity.mem)) or as_number(evaluated_request(entity, context).mem)
+    if not configured_gb or not (advice := advisor.advise(context["job"], context["tool"].id, configured_gb)):
+        return None
+    mapper.was_advised = True
+    if advice.mem_gb < configured_gb and (has_side_effects(context["tool"]) or not scaling_rules([entity])):
+        return None  # Nothing would rescue a job that turned out to need more.
+
+    size_gb = tidy(advice.mem_gb)
+    if size_gb > configured_gb:
+        request = evaluated_request(entity, context)
+        most_gb = min(
+            tpv_limit_gb(request, mapper.pools, context["user"]),
+            _rules_ceiling_gb(mapper, request, [entity, *mapper.destinations.values()], context),
+        )
+        size_gb = tidy(min(size_gb, max(most_gb, configured_gb)))
+    configured, entity.mem = entity.mem, size_gb
+    context.update(entity.context or {})
+    ranked: list[Destination] = mapper.rank_as_tpv(bare(entity), mapper.destinations, context)
+    if not ranked and size_gb > configured_gb:
+        search = mapper.search(entity, request, context, above_gb=configured_gb)
+        search.most_gb = size_gb
+        if fit := search.best_fit(size_gb):
+            entity.mem, ranked = fit.mem_gb, [offer.destination for offer in fit.offers]
+            entity.evaluate_resources(context)
+    if not ranked:
+        entity.mem = configured
+    elif entity.mem != configured_gb:
+        mapper.sizing = Attempt(sized_by=f"history: {advice.reason}", configured_mem_gb=configured_gb)
+    return ranked
+
+
+def _rules_ceiling_gb(
+    mapper: OneJobMapper, request: Entity, holders: Iterable[Entity], context: dict[str, Any]
+) -> float:
+    """Return the lowest `max_mem` of any rule that could apply, as no failure has picked one."""
+    lowest_gb, resources = math.inf, {"mem": request.mem, "cores": request.cores, "gpus": request.gpus}
+    for text in {str(rule["max_mem"]) for rule in scaling_rules(holders) if rule.get("max_mem")}:
+        if "{" in text:
+            text = mapper.loader.eval_code_block(text, {**context, **resources}, as_f_string=True)
+        max_mem = parse_ceiling(text)
+        candidates = mapper.candidates(request, context) if max_mem.is_percentage else []
+        lowest_gb = min(lowest_gb, ceiling_gb(max_mem, candidates))
+    return lowest_gb

@@ -1,0 +1,112 @@
+"""TPV's mapper for one job, with what both ways of sizing it need."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from functools import partial
+from typing import Any
+
+from galaxy.jobs import JobDestination
+from tpv.core.entities import Destination, Entity
+from tpv.core.explain import ExplainCollector
+from tpv.core.mapper import EntityToDestinationMapper
+
+from tpv_oom.core.record import Attempt, Record
+from tpv_oom.core.request import read_request, with_request
+from tpv_oom.core.retry import FIRST_ATTEMPT, retry_of
+from tpv_oom.core.sizes import as_number
+from tpv_oom.mapping.fitting import Search
+from tpv_oom.mapping.limits import tpv_limit_gb
+from tpv_oom.mapping.whole_numbers import for_a_retry
+
+FACTOR_PARAMETER = "SCALING_FACTOR"
+_INHERITED_ATTRIBUTE = "tpv_oom_destinations"
+
+
+class OneJobMapper(EntityToDestinationMapper):
+    """Lives for one mapping and borrows all of `stock`'s state: one copy of the rules, and nothing to reload."""
+
+    def __init__(self, stock: EntityToDestinationMapper, record: Record | None) -> None:
+        self.__dict__.update(vars(stock))
+        self._stock = stock
+        self.record = record
+        self.sizing = Attempt()
+        """Why the job does not have the configured memory."""
+        self.was_advised = False
+        sites_own = (stock.global_context or {}).get("retry")
+        self._may_set_retry = sites_own is None or stands_in_for_retry(sites_own)
+
+    def rank_as_tpv(
+        self, entity: Entity, destinations: dict[str, Destination], context: dict[str, Any]
+    ) -> list[Destination]:
+        return list(super().match_and_rank_destinations(entity, destinations, context) or ())
+
+    def rank_for_a_retry(
+        self, destinations: dict[str, Destination], entity: Entity, context: dict[str, Any]
+    ) -> list[Destination]:
+        return [for_a_retry(each) for each in self.rank_as_tpv(entity, destinations, context)]
+
+    def retry_variable(self, mem_gb: float | None = None) -> dict[str, object]:
+        return {"retry": retry_of(self.record, mem_gb)} if self._may_set_retry else {}
+
+    def search(self, entity: Entity, request: Entity, context: dict[str, Any], above_gb: float) -> Search:
+        quiet = {name: value for name, value in context.items() if name != ExplainCollector.CONTEXT_KEY}
+        candidates, job_config = self.candidates(request, context), context["app"].job_config
+        return Search(
+            entity,
+            candidates,
+            rank=partial(self.rank_for_a_retry, self.only(candidates)),
+            context_for=lambda size_gb: {**quiet, **self.retry_variable(size_gb)},
+            describe=lambda evaluated: with_its_request(as_evaluated(evaluated), evaluated, job_config),
+            above_gb=above_gb,
+            most_gb=tpv_limit_gb(request, self.pools, context["user"]),
+        )
+
+    def candidates(self, request: Entity, context: dict[str, Any]) -> list[Destination]:
+        """Return the destinations that would take the job, memory aside."""
+        any_memory = request.model_copy(update={"mem": None})
+        return [each for each in self.inherited(context) if each.matches(any_memory, context)]
+
+    def only(self, chosen: Iterable[Destination]) -> dict[str, Destination]:
+        """Return those destinations as TPV loaded them, and the default, which TPV looks for among them."""
+        names = {self.default_inherits, *(each.id for each in chosen)}
+        return {name: each for name, each in self.destinations.items() if name in names}
+
+    def inherited(self, context: dict[str, Any]) -> list[Destination]:
+        """Return all destinations, with the defaults merged in. They are kept with the rules, and only to be read."""
+        if _INHERITED_ATTRIBUTE not in vars(self._stock):
+            defaults = self._get_common_inherits(context, self.destinations, Destination)
+            inherited = [self.inherit_entities([*defaults, each]) for each in self.destinations.values()]
+            setattr(self._stock, _INHERITED_ATTRIBUTE, inherited)
+        return list(getattr(self._stock, _INHERITED_ATTRIBUTE))
+
+
+def stands_in_for_retry(value: object) -> bool:
+    """Return whether a site's own `retry` variable is a stand-in for ours, and not something else of that name."""
+    return isinstance(value, Mapping) and (not value or not vars(FIRST_ATTEMPT).keys().isdisjoint(value))
+
+
+def with_its_request(attempt: Attempt, destination: Destination | JobDestination, job_config: Any) -> Attempt:
+    loads = (each.get("load") for each in getattr(job_config, "runner_plugins", ()) if each["id"] == destination.runner)
+    runner = str(next(loads, destination.runner))
+    return with_request(attempt, read_request(destination.params or {}, destination.env or (), runner))
+
+
+def as_evaluated(destination: Destination) -> Attempt:
+    # 38.0 stays a float, as that is how the site's templates print it.
+    mem_gb, cores, gpus = map(as_number, (destination.mem, destination.cores, destination.gpus))
+    is_float = mem_gb and isinstance(destination.mem, float)
+    return Attempt(destination.dest_name, float(destination.mem) if is_float else mem_gb, cores, gpus)
+
+
+def evaluated_request(entity: Entity, context: dict[str, Any]) -> Entity:
+    return bare(entity).evaluate_resources({**context, **(entity.context or {})})
+
+
+def bare(entity: Entity) -> Entity:
+    """Return what matching needs. TPV copies an entity deeply to evaluate it, which is slow with the rest."""
+    return entity.model_copy(update={"env": None, "params": None, "resubmit": {}, "context": None, "rules": {}})
+
+
+def scaling_rules(holders: Iterable[Entity]) -> list[Mapping[str, Any]]:
+    return [rule for holder in holders for rule in holder.resubmit.values() if rule.get("scale_mem")]

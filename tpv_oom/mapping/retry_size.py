@@ -1,0 +1,77 @@
+"""Size a retry: the planned step, or the nearest that a destination really gives."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+from galaxy.jobs.mapper import JobMappingException
+from tpv.core.entities import Destination, Entity
+from tpv.core.explain import ExplainCollector
+
+from tpv_oom.core.decision import asks_for_more, followed_advice, too_small_gb
+from tpv_oom.core.record import AT_THE_CEILING, Attempt, Plan, Record
+from tpv_oom.core.sizes import as_number, exceeds, format_gb
+from tpv_oom.mapping.fitting import Fit, Search
+from tpv_oom.mapping.limits import ceiling_gb
+from tpv_oom.mapping.one_job import (
+    OneJobMapper,
+    bare,
+    evaluated_request,
+)
+
+
+class AtCeiling(JobMappingException):
+    """No destination gives more than has already failed."""
+
+
+class IgnoresMem(AtCeiling):
+    """A destination would take more `mem`, but would ask its scheduler for no more."""
+
+
+def size_retry(
+    mapper: OneJobMapper, entity: Entity, context: dict[str, Any], record: Record, plan: Plan
+) -> list[Destination] | None:
+    """Set the entity's `mem` and return its destinations, or None if the configured memory will do."""
+    if plan.mem_gb is None:
+        return None
+    request = evaluated_request(entity, context)
+    configured_gb = as_number(request.mem) or 0
+    if not plan.must_grow and configured_gb >= plan.mem_gb:
+        return None
+    search = mapper.search(entity, request, context, above_gb=too_small_gb(record) if plan.must_grow else 0)
+    if not search.candidates:
+        return None  # Memory is not what is wrong, so TPV's own refusal is the right one.
+    if plan.max_mem:
+        search.most_gb = min(search.most_gb, ceiling_gb(plan.max_mem, search.candidates))
+    if plan.must_grow:
+        search.asks_for_more = partial(asks_for_more, record)
+    fit = search.best_fit(plan.mem_gb, plan.scale_mem)
+    if fit is None:
+        raise _why_no_more(search)
+    reason = "scale_mem" if plan.must_grow else "kept from the attempt before"
+    if plan.must_grow and followed_advice(record, plan):
+        reason += ", past the sizes that were too small for similar jobs"
+    if exceeds(plan.mem_gb, fit.given_gb) or not exceeds(search.top_gb, fit.given_gb):
+        _require_min_step(record, plan, fit)
+        reason += AT_THE_CEILING
+    mapper.sizing = Attempt(sized_by=reason)
+    entity.mem = fit.mem_gb
+    context.update(mapper.retry_variable(fit.given_gb))
+    if ExplainCollector.from_context(context):
+        mapper.rank_as_tpv(entity, mapper.destinations, context)
+    bare(entity).evaluate_resources(context)  # A destination's expressions read what this leaves in the context.
+    return [offer.destination for offer in fit.offers]
+
+
+def _why_no_more(search: Search) -> AtCeiling:
+    if search.refusal or not (repeated := search.repeated) or not repeated.mem_gb:
+        return AtCeiling(search.refusal or "That is the most that this server allows for this job.")
+    return IgnoresMem(f"{repeated.destination} would give it {format_gb(repeated.mem_gb)}, and none gives more.")
+
+
+def _require_min_step(record: Record, plan: Plan, fit: Fit) -> None:
+    offer = fit.offers[0]
+    most_gb, failed_gb = (offer.attempt and offer.attempt.mem_gb) or offer.given_gb, record.failed_sizes_gb[-1]
+    if plan.must_grow and plan.min_step > 1 and exceeds(failed_gb * plan.min_step, most_gb):
+        raise AtCeiling(f"The most that this server allows for this job, {format_gb(most_gb)}, is too little more.")
