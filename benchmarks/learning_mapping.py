@@ -2,7 +2,8 @@
 
 The rules are the shared TPV database, a scale_mem rule and some destinations. The advisor's thread runs throughout,
 and each job is mapped both ways in turn. Time is the mapping thread's CPU time; the history thread's share of one core
-is given apart, because it takes Python's lock from mapping for that long. A million jobs take about 1.3 GB of disk.
+is given apart, because it takes Python's lock from mapping for that long. Each job has 20 parameters.
+Last, it measures the memory of one tool that fills every limit of the learner.
 
 example:
   python benchmarks/learning_mapping.py tpv-shared-database/tools.yml
@@ -11,12 +12,15 @@ example:
 from __future__ import annotations
 
 import argparse
+import json
 import logging
 import random
 import sys
 import tempfile
 import time
+import tracemalloc
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from tpv.commands.test import mock_galaxy
@@ -26,12 +30,15 @@ from tpv.core.mapper import EntityToDestinationMapper
 from tpv_oom.commands.output import print_table
 from tpv_oom.core.settings import Settings
 from tpv_oom.handler.advisor import HistoryAdvisor
+from tpv_oom.learning.jobs import Input, Observation, Submission
+from tpv_oom.learning.learner import MAX_TOOLS, Learner
 from tpv_oom.mapping.mapper import map_job, sizes_of
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support.history import GB, History, busy_site
+from support.submissions import add_parameters_of_jobs
 
-TOOLS = 200
+TOOLS = 20
 RULE = {"condition": "memory_limit_reached and attempt <= 4", "scale_mem": 2, "max_mem": 512}
 
 
@@ -60,11 +67,16 @@ def plain_tools(shared: TPVConfigLoader) -> list[str]:
     return random.Random(0).sample(plain, TOOLS)
 
 
+def parameters(chance: random.Random) -> dict[str, str]:
+    return {f"option{number}": chance.choice("aaaaaaab") for number in range(20)}
+
+
 def new_job(tool: str, chance: random.Random) -> dict[str, Any]:
     job = mock_galaxy.Job()
     job.user_id = chance.randrange(1, 51)
+    job.parameters = [SimpleNamespace(name=name, value=json.dumps(each)) for name, each in parameters(chance).items()]
     dataset = mock_galaxy.Dataset("input", int(chance.lognormvariate(0, 1) * GB))
-    job.add_input_dataset(mock_galaxy.DatasetAssociation("input", dataset))
+    job.add_input_dataset(mock_galaxy.DatasetAssociation("input", dataset, None))
     return {"tool": mock_galaxy.Tool(tool), "user": mock_galaxy.User("user", "user@example.org"), "job": job}
 
 
@@ -106,10 +118,27 @@ def start_and_wait(advisor: HistoryAdvisor, tools: list[str]) -> None:
     print(f"First pass: {seconds:.0f} s, with {worked:.1f} s of CPU time ({worked / seconds:.1%} of a core).")
 
 
+def fullest_tool_bytes(chance: random.Random) -> int:
+    learner = Learner()
+    learner.observe(Observation("so that numpy's own caches are not counted", GB, GB, 2 * GB))
+    tracemalloc.start()
+    for _ in range(600):
+        inputs = {f"input{number}": Input(chance.randrange(GB), "fastq") for number in range(10)}
+        options = {f"section|conditional|option{number}": chance.random() for number in range(200)}
+        submission = Submission(inputs, options)
+        learner.observe(
+            Observation("tool", GB, 3 * GB, 4 * GB, 2 * GB, user=str(chance.random()), submission=submission)
+        )
+    del inputs, options, submission
+    before = tracemalloc.get_traced_memory()[0]
+    del learner
+    return before - tracemalloc.get_traced_memory()[0]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("shared", metavar="TOOLS.yml", help="the shared TPV database")
-    parser.add_argument("--jobs", type=int, default=1_000_000, help="jobs in the database (default: 1000000)")
+    parser.add_argument("--jobs", type=int, default=12_000, help="jobs in the database (default: %(default)s)")
     parser.add_argument("--rounds", type=int, default=10, help="times that each tool is mapped (default: 10)")
     args = parser.parse_args()
     logging.disable(logging.INFO)  # The mocks turn on debug output, whose cost would flatter the ratio.
@@ -118,6 +147,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         history = History(f"sqlite:///{folder}/universe.sqlite")
         history.extend(busy_site(args.jobs, tools))
+        add_parameters_of_jobs(history, {job_id: parameters(chance) for job_id in range(1, args.jobs + 1)})
         for name, lower in (("learn", False), ("learn and learn_lower", True)):
             advisor = HistoryAdvisor(history.engine, Settings(learn=(".*",), learn_lower=lower))
             start_and_wait(advisor, tools)
@@ -130,6 +160,8 @@ def main() -> None:
             advisor.stop()
     header = ("settings", "destinations", "resized", "µs without", "µs with", "ratio", "ratio when mapped again")
     print_table(header, rows, right=range(1, len(header)))
+    size = fullest_tool_bytes(chance)
+    print(f"The fullest tool takes {size / 1e3:.0f} KB, and {MAX_TOOLS} of them {size * MAX_TOOLS / 1e6:.0f} MB.")
 
 
 if __name__ == "__main__":
