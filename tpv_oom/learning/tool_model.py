@@ -166,7 +166,8 @@ class ToolModel:
         weights = (likeness + _BACKGROUND / len(likeness)) * self._facts["weight"]
         place, request = _cheapest(needs, weights / weights.sum(), self._control.caution)
         request = math.ceil(request * self._control.headroom / _MIB) * _MIB
-        if limit := self._facts["limit"][place]:
+        # Page cache would fill a margin too. A lowered size is filled by design, and keeps its margin.
+        if (limit := self._facts["limit"][place]) and limit >= configured_bytes:
             request = min(request, limit * (needs[place] / self._facts["need"][place]))
         if request > configured_bytes:
             slack = KERNEL_SLACK if self._facts["has_peak"][place] else 1
