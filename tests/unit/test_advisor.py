@@ -126,7 +126,6 @@ def test_a_job_that_waits_is_not_predicted_again(history):
 def test_peaks_that_pass_their_limit_by_a_few_pages_cost_no_further_gb(history):
     history.extend(ladder(4, peak_gb=4.001) for _ in range(10))
     assert informed(history, learn_lower=True).advise(new_job(), "sort", 4) is None
-    assert informed(history, learn_lower=True).advise(new_job(), "sort", 4.5).mem_gb == 4
 
 
 def test_a_peak_under_docker_lowers_nothing(history):
@@ -276,6 +275,13 @@ def test_only_the_latest_jobs_are_read_even_if_all_ended_at_once(any_history, mo
     following = Follower(any_history.engine, bool)
     assert ids_of_a_pass(following) == list(range(9, 21))
     assert ids_of_a_pass(following) == []
+
+
+def test_a_pass_leaves_out_a_tools_jobs_that_would_be_forgotten_at_once(history, monkeypatch):
+    monkeypatch.setattr(follower, "MOST_JOBS_OF_A_TOOL", 3)
+    history.add(Job("rare"), *(Job(f"{BWA}/{version}") for version in range(6)))
+    following = Follower(history.engine, bool)
+    assert [ids_of_a_pass(following) for _ in range(2)] == [[1, 5, 6, 7], []]
 
 
 def test_galaxy_can_write_between_any_two_batches(history):

@@ -29,7 +29,7 @@ from tpv_oom.learning.jobs import Observation, Prediction
 log = logging.getLogger(__name__)
 
 # The thread shares Python's lock with mapping, so it rests this many times as long as it has worked.
-_REST_PER_WORK = 12
+_REST_PER_WORK = 6
 _STOP_WAIT_SECONDS = 5
 _REMEMBERED_JOBS = 50_000
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime, timedelta, timezone
 from typing import Any
@@ -12,9 +13,12 @@ from tpv_oom.history.reader import PAGE_JOBS, read_jobs
 from tpv_oom.history.stored_job import ERROR_STATES, OK, StoredJob
 from tpv_oom.history.submissions import with_submissions
 from tpv_oom.history.tables import job
+from tpv_oom.learning.jobs import tool_key
 
 MOST_JOBS = 100_000
 """A pass looks at no more than this many of the jobs that changed last."""
+MOST_JOBS_OF_A_TOOL = 1000
+"""Of these it gives only each tool's latest, as the learner would forget the others."""
 
 # A job's time is set before its transaction commits, and by the clock of another host.
 _OVERLAP = timedelta(minutes=10)
@@ -35,13 +39,16 @@ class Follower:
         """Yield one pass, oldest first, in small batches that may be empty. After an error, the next pass fills in."""
         started = datetime.now(timezone.utc).replace(tzinfo=None)
         newest, ids = None, []
+        counts: Counter[str] = Counter()
         for rows in self._changed_newest_first():
             newest = newest or datetime.fromisoformat(str(rows[0].update_time))
-            ids += [
-                job_id
-                for job_id, _, state, tool_id in rows
-                if state in _ENDED and job_id not in self._given and tool_id and self._wants_tool(tool_id)
-            ]
+            for job_id, _, state, tool_id in rows:
+                if state in _ENDED and job_id not in self._given and tool_id and self._wants_tool(tool_id):
+                    counts[tool := tool_key(tool_id)] += 1
+                    if counts[tool] <= MOST_JOBS_OF_A_TOOL:
+                        ids.append(job_id)
+                    else:
+                        self._given.add(job_id)
             yield []
         ids = [*self._awaiting_metrics.difference(ids), *reversed(ids)]
         for start in range(0, len(ids), _JOBS_AT_A_TIME):
