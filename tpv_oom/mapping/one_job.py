@@ -96,7 +96,7 @@ def as_evaluated(destination: Destination) -> Attempt:
     # 38.0 stays a float, as that is how the site's templates print it.
     mem_gb, cores, gpus = map(as_number, (destination.mem, destination.cores, destination.gpus))
     is_float = mem_gb and isinstance(destination.mem, float)
-    return Attempt(destination.dest_name, float(destination.mem) if is_float else mem_gb, cores, gpus)
+    return Attempt(destination.dest_name, float(mem_gb or 0) if is_float else mem_gb, cores, gpus)
 
 
 def evaluated_request(entity: Entity, context: dict[str, Any]) -> Entity:
