@@ -189,8 +189,8 @@ def test_a_job_like_one_that_took_three_attempts_starts_with_enough(records_peak
 
 def test_without_peaks_each_value_starts_at_its_own_size_from_its_second_job():
     site = Site(configured_gb=5, records_peaks=False)
-    rounds = [[site.run(need, need=need)[0] for need in (18, 8, 2, 35)] for _ in range(10)]
-    assert rounds == [[5, 5, 5, 5]] + [[20, 10, 5, 40]] * 9
+    rounds = [[site.run(need, need=need)[0] for need in (18, 8, 2, 35, 12)] for _ in range(10)]
+    assert rounds == [[5, 5, 5, 5, 5]] + [[20, 10, 5, 40, 20]] * 9
 
 
 @with_and_without_peaks

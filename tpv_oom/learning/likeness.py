@@ -50,7 +50,10 @@ def _size(size_bytes: int | None) -> float:
 
 def _value(value: object) -> float:
     number = as_number(value)
-    return _label(value) if number is None else 100 + math.copysign(math.log2(1 + 100 * min(abs(number), 1e20)), number)
+    if number is None:
+        return _label(value)
+    # Numbers are wholly unlike from a ratio of 1.4, as a near one often selects another mode.
+    return 500 + 2 * math.copysign(math.log2(1 + 100 * min(abs(number), 1e20)), number)
 
 
 def _label(value: object) -> float:
