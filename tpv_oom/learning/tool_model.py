@@ -19,8 +19,10 @@ _RECENT_SHORTAGES = 32
 _MIB = 2**20
 # All jobs together count this much besides, so that a job like none of them is sized from all.
 _BACKGROUND = 0.01
-# A job is similar if it has this share of the likeness that the nearest one usually has.
+# A job is similar if it has this share of the likeness that the nearest one usually has,
 _SIMILAR = 0.03
+# and this share of what the nearest one has now.
+_NEAR = 0.1
 # Two needs agree if they differ by about this share.
 _AGREEMENT = 0.1
 # A trend with input size is followed if it explains this share of the variance.
@@ -138,7 +140,7 @@ class ToolModel:
         return self._likeness.compare(traits, self._rows, self._jobs - self._facts["number"])
 
     def _is_similar(self, likeness: Array) -> np.typing.NDArray[np.bool_]:
-        return likeness >= _SIMILAR * self._usual_likeness
+        return likeness >= max(_SIMILAR * self._usual_likeness, _NEAR * float(likeness.max(initial=0)))
 
     def _needs_at(self, input_bytes: int | None, likeness: Array) -> Array:
         """Return each job's need, scaled to this input along the line that the like jobs follow, if there is one."""
@@ -186,7 +188,7 @@ class ToolModel:
         return max(float(own_bytes), shared_raise_bytes(zip(raises.tolist(), users.tolist(), strict=True)))
 
     def _reason(self, likeness: Array, is_raise: bool) -> str:
-        needs = self._facts["need"][likeness >= 0.1 * likeness.max()] / BYTES_PER_GB
+        needs = self._facts["need"][likeness >= _NEAR * likeness.max()] / BYTES_PER_GB
         span = " to ".join(dict.fromkeys(format_gb(float(size)) for size in (needs.min(), needs.max())))
         jobs = "the most similar job" if len(needs) == 1 else f"the {len(needs)} most similar jobs"
         traits = " and ".join(name[:60] for name in self._likeness.main_traits())
