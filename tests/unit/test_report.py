@@ -247,7 +247,7 @@ def test_bad_options_name_the_fix(tpv_oom, any_history, options, words):
 
 
 def test_what_learning_would_save_uses_only_earlier_jobs(tpv_oom, history):
-    history.extend(ladder(32, peak_gb=2.5) for _ in range(10))
+    history.extend(ladder(32, peak_gb=2.5, ended=START + timedelta(hours=hour)) for hour in range(10))
     would = report(tpv_oom, history, "--json").json["learning"]["would_save"]
     assert would["configured"]["wasted_gb_hours"] == 10 * 29.5
     assert would["raised_only"]["saved_gb_hours"] == 0

@@ -32,6 +32,7 @@ from tpv_oom.history.galaxy_site import GalaxySite
 from tpv_oom.history.post_mortem import PostMortem
 from tpv_oom.history.reader import read_jobs
 from tpv_oom.history.reruns import RerunFinder
+from tpv_oom.history.submissions import with_submissions
 from tpv_oom.history.tally import Tally
 
 if TYPE_CHECKING:
@@ -82,7 +83,7 @@ def _tally(args: argparse.Namespace) -> Tally:
         rules = _load_rules(args.job_config) if args.job_config else None
         post_mortem, rerun_finder = PostMortem(engine), RerunFinder(engine)
         for page in selected_pages(engine, selection):
-            jobs = post_mortem.examine(page)
+            jobs = post_mortem.examine(list(with_submissions(engine, page)))
             reruns = rerun_finder.reruns_among(jobs)
             for job in jobs:
                 would_retry = rules is not None and rules.would_retry(job)

@@ -32,6 +32,9 @@ class Report(Protocol):
 
     def diagnose(self) -> tuple[FailedAttempt, Facts]: ...
 
+    def galaxy_job(self) -> object:
+        """Return Galaxy's own row of the job, from which history reads its inputs and parameters."""
+
     def destination_params(self) -> dict[str, object]: ...
 
     def clean_up(self) -> None:
@@ -112,7 +115,8 @@ def _decide(site: Site, job: HostedJob, report: Report) -> Decision | None:
         return None
     failure, facts = report.diagnose()
     params = report.destination_params()
-    decision = decide(job.record, failure, facts, params, site.settings, report.evaluate, job.map_retry)
+    advice = site.advisor and site.advisor.after_failure(report.galaxy_job(), job.record, failure)
+    decision = decide(job.record, failure, facts, params, site.settings, report.evaluate, job.map_retry, advice=advice)
     for problem in decision.problems:
         site.report_once(problem)
     return decision
