@@ -1,10 +1,24 @@
-"""A real HTCondor, reached through Galaxy's own runners, holds real jobs."""
+"""A real HTCondor, reached through Galaxy's `condor` and `htcondor` runners, holds real jobs."""
 
+import time
 from functools import cache
 from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
-from support.galaxy import GALAXY_RELEASE, RULES, WITH_SITE_PLUGINS, record_of, states_of, wait_for_attempt
+from support.galaxy import (
+    GALAXY_RELEASE,
+    RULES,
+    SABOTEUR,
+    WITH_SITE_PLUGINS,
+    file_present,
+    let_galaxy_catch_up,
+    record_of,
+    states_of,
+    trap,
+    wait_for_attempt,
+    while_present,
+)
 from support.htcondor import HTCondor, installation
 from support.processes import hold_memory
 from support.slurm_site import open_to_slurm, open_umask
@@ -14,26 +28,46 @@ from tpv_oom.core.record import PARAMETER
 from tpv_oom.harness.api import wait_for
 
 pytestmark = [
-    pytest.mark.slow,
-    pytest.mark.skipif(GALAXY_RELEASE < (26, 1), reason="Galaxy has the htcondor runner since 26.1"),
-    pytest.mark.skipif(not find_spec("htcondor2"), reason="Galaxy's htcondor runner needs the package htcondor"),
-    pytest.mark.skipif(not installation(), reason="condor_master is not on the PATH: see support/install-htcondor"),
+    pytest.mark.real_runner,
+    pytest.mark.skipif(not installation(), reason="HTCondor is not installed: run .ci/install-schedulers"),
 ]
 
-RUNNERS = {
-    "htcondor": {"load": "galaxy.jobs.runners.htcondor:HTCondorJobRunner"},
-    "condor": {"load": "galaxy.jobs.runners.condor:CondorJobRunner"},
-    "submit_log": {"load": "submit_log:SubmitLog"},
-}
+HAS_HTCONDOR_RUNNER = GALAXY_RELEASE >= (26, 1) and bool(find_spec("htcondor2"))
+needs_htcondor_runner = pytest.mark.skipif(
+    not HAS_HTCONDOR_RUNNER, reason="The htcondor runner needs Galaxy 26.1 and the package htcondor"
+)
+each_runner = pytest.mark.parametrize("runner", ["condor", pytest.param("htcondor", marks=needs_htcondor_runner)])
+NAMES = ["condor", "htcondor"] if HAS_HTCONDOR_RUNNER else ["condor"]
+RUNNERS = {"condor": {"load": "galaxy.jobs.runners.condor:CondorJobRunner"}, **SABOTEUR}
+if HAS_HTCONDOR_RUNNER:
+    RUNNERS["htcondor"] = {"load": "galaxy.jobs.runners.htcondor:HTCondorJobRunner"}
+    RUNNERS["submit_log"] = {"load": "submit_log:SubmitLog"}
+
 REMOVED, COMPLETED, HELD = 3, 4, 5
 FIRST_TIME = "[ $ATTEMPT != 1 ] || "
+HELD_ONCE = FIRST_TIME + hold_memory(80, 300)
+# What is added to the tool's id, and its script.
 CASES = {
-    "fits": {},
-    "held twice": {"script": hold_memory(150, "($ENV{GALAXY_MEMORY_MB} > 200 ? 3 : 60)")},
-    "never fits": {"script": f"echo loading the index >&2; {hold_memory(300, 60)}"},
-    "refused": {"script": FIRST_TIME + "{ echo std::bad_alloc >&2; exit 1; }"},
-    "job killed": {"script": FIRST_TIME + "kill -KILL 0"},
-    "broken": {"script": "exit 1"},
+    "fits": ("", ""),
+    "held twice": ("", hold_memory(140, "($ENV{GALAXY_MEMORY_MB} > 200 ? 3 : 300)")),
+    "never fits": ("", f"echo loading the index >&2; {hold_memory(260, 300)}"),
+    "removed by the pool": ("_removed", HELD_ONCE),
+    "refused": ("", FIRST_TIME + "{ echo std::bad_alloc >&2; exit 1; }"),
+    "job killed": ("", FIRST_TIME + "kill -KILL 0"),
+    "job terminated": ("", "kill -TERM 0"),
+    "broken": ("", "exit 1"),
+    "too slow": ("_timed", FIRST_TIME + "sleep 300"),
+}
+# The code, the subcode and the reason.
+MEMORY_HOLDS = {
+    "cgroup": (34, 102, "Error from slot1_1@node: Job has gone over cgroup memory limit of 64 megabytes."),
+    "policy": (26, 0, "Your job used too much RAM"),
+}
+OTHER_HOLDS = {
+    "full disk": (34, 104, "Error from slot1_1@himem: Job has exceeded allocated disk (1 GB)."),
+    "disk policy": (26, 0, "Disk usage is over the request"),
+    "time policy": (26, 0, "The job ran for more than 30 days"),
+    "by hand": (1, 0, "memory usage exceeded request_memory"),
 }
 
 
@@ -48,7 +82,7 @@ def pool(one_server):
 def galaxy(pool, start_galaxy):
     galaxy = start_galaxy(
         [RULES / "htcondor.yml"],
-        tools=["hog", "old_runner"],
+        tools=["hog", *(name + kind for name in NAMES for kind in ("", "_timed", "_removed"))],
         job_config={"runners": RUNNERS},
         env={**pool.env, "PATH": pool.path_with_clients(), **WITH_SITE_PLUGINS},
     )
@@ -57,15 +91,46 @@ def galaxy(pool, start_galaxy):
 
 
 @cache
-def finished_cases(galaxy):
+def finished_cases(galaxy, runner):
     """They run side by side, which takes a fraction of the time."""
-    jobs = {name: galaxy.submit(**case) for name, case in CASES.items()}
-    return {name: job.wait(120) for name, job in jobs.items()}
+    jobs = {name: galaxy.submit(runner + kind, script=script) for name, (kind, script) in CASES.items()}
+    return {name: job.wait(240) for name, job in jobs.items()}
+
+
+@cache
+def held_cases(galaxy, pool, runner):
+    """Each has written of a shortage, which alone would have it retried."""
+    holds = {**MEMORY_HOLDS, **OTHER_HOLDS}
+    script = FIRST_TIME + "sleep 300"
+    jobs = {name: galaxy.submit(runner, script=f"echo std::bad_alloc >&2; {script}") for name in holds}
+    for name, job in jobs.items():
+        wait_for_attempt(job, 1)
+        hold(pool, job, *holds[name])
+    for name in MEMORY_HOLDS:
+        jobs[name].wait(120)
+    let_galaxy_catch_up(galaxy)
+    return jobs
+
+
+def hold(pool, job, code, subcode, reason):
+    cluster = wait_for(lambda: job.details["external_id"], "the job's id")
+    if code == 26:
+        pool.run("condor_qedit", cluster, f"TestSubcode={subcode}", f'TestReason="{reason}"')
+        return
+    pool.run("condor_hold", "-reason", reason, cluster)
+    if code == 34:
+        # Only cgroups and LVM give this code, and they take root. So the code is set, and its event added, by hand.
+        event_log = Path(pool.run("condor_q", cluster, "-af", "UserLog").strip())
+        wait_for(lambda: "Job was held" in event_log.read_text(), "the hold's event", 60)
+        pool.run("condor_qedit", cluster, "HoldReasonCode=34")
+        with event_log.open("a") as file:
+            file.write(f"012 ({cluster:0>3}.000.000) {time.strftime('%F %T')} Job was held.\n")
+            file.write(f"\t{reason}\n\tCode 34 Subcode {subcode}\n...\n")
 
 
 def ads(pool, client, job):
     """The requested memory and the status of each of the job's attempts that this client lists."""
-    constraint = f'regexp("/galaxy_{job.id}[.]sh$", Cmd)'
+    constraint = f'regexp("/galaxy_{job.id}[.]sh$", Cmd) && RetriedByGalaxy'
     lines = pool.run(client, "-constraint", constraint, "-af", "RequestMemory", "JobStatus").splitlines()
     return sorted(tuple(map(int, line.split())) for line in lines)
 
@@ -75,56 +140,122 @@ def history(pool, job):
     return ads(pool, "condor_history", job)
 
 
-def test_a_job_that_fits_is_unaffected(galaxy, pool):
-    job = finished_cases(galaxy)["fits"]
+@each_runner
+def test_a_job_that_fits_is_unaffected(galaxy, pool, runner):
+    job = finished_cases(galaxy, runner)["fits"]
     assert (job.state, job.output, history(pool, job)) == ("ok", "attempt 1\n", [(64, COMPLETED)])
 
 
-def test_a_memory_hold_escalates_and_the_held_job_is_removed(galaxy, pool):
-    job = finished_cases(galaxy)["held twice"]
+@each_runner
+def test_a_memory_hold_is_removed_and_retried_with_a_larger_request_and_heap(galaxy, pool, runner):
+    job = finished_cases(galaxy, runner)["held twice"]
     assert (job.state, job.output) == ("ok", "attempt 3\n")
     assert history(pool, job) == [(64, REMOVED), (128, REMOVED), (256, COMPLETED)]
-    assert [each.env["GALAXY_MEMORY_MB"] for each in job.attempts] == ["64", "128", "256"]
+    assert [each.env["_JAVA_OPTIONS"] for each in job.attempts] == ["-Xmx57M", "-Xmx115M", "-Xmx230M"]
     assert "error" not in states_of(galaxy, job)
+    assert all("MemoryUsage > RequestMemory" in each.evidence for each in record_of(galaxy, job).failures)
 
 
-def test_a_job_that_never_fits_says_so_and_leaves_nothing_held(galaxy, pool):
-    job = finished_cases(galaxy)["never fits"]
+@each_runner
+def test_a_job_that_never_fits_says_so_and_leaves_nothing_held(galaxy, pool, runner):
+    job = finished_cases(galaxy, runner)["never fits"]
     assert (job.state, history(pool, job)) == ("error", [(64, REMOVED), (128, REMOVED), (256, REMOVED)])
     assert job.info.startswith("Ran out of memory after 3 attempts")
     assert "loading the index" in job.details["tool_stderr"]
 
 
-@pytest.mark.parametrize("case", ["refused", "job killed"])
-def test_a_memory_failure_with_no_hold_escalates(galaxy, case):
-    job = finished_cases(galaxy)[case]
+@each_runner
+@pytest.mark.parametrize("case", ["removed by the pool", "refused", "job killed"])
+def test_other_memory_failures_escalate(galaxy, runner, case):
+    job = finished_cases(galaxy, runner)[case]
     assert (job.state, job.output, record_of(galaxy, job).causes) == ("ok", "attempt 2\n", [Cause.MEMORY])
 
 
-def test_another_failure_is_not_retried(galaxy):
-    job = finished_cases(galaxy)["broken"]
+@each_runner
+@pytest.mark.parametrize("case", ["broken", "job terminated"])
+def test_another_failure_is_an_error_and_is_not_retried(galaxy, runner, case):
+    job = finished_cases(galaxy, runner)[case]
     assert (job.state, len(job.attempts)) == ("error", 1)
 
 
+@each_runner
+def test_a_hold_for_time_gets_more_time_and_no_more_memory_if_a_rule_says_so(galaxy, pool, runner):
+    job = finished_cases(galaxy, runner)["too slow"]
+    assert (job.state, record_of(galaxy, job).causes) == ("ok", [Cause.WALLTIME])
+    assert history(pool, job) == [(64, REMOVED), (64, COMPLETED)]
+
+
+@each_runner
+@pytest.mark.parametrize("case", MEMORY_HOLDS)
+def test_any_hold_for_memory_escalates(galaxy, pool, runner, case):
+    job = held_cases(galaxy, pool, runner)[case]
+    assert (job.state, history(pool, job)) == ("ok", [(64, REMOVED), (128, COMPLETED)])
+
+
+@each_runner
+@pytest.mark.parametrize("case", OTHER_HOLDS)
+def test_no_other_hold_is_taken_for_memory(galaxy, pool, runner, case):
+    job = held_cases(galaxy, pool, runner)[case]
+    if runner == "condor" or case == "by hand":  # As without tpv-oom, these stay held.
+        wait_for(lambda: ads(pool, "condor_q", job) == [(64, HELD)], "the hold", 60)
+        assert record_of(galaxy, job).failures == ()
+        pool.run("condor_rm", job.details["external_id"])
+    assert (job.wait(120).state, history(pool, job)) == ("error", [(64, REMOVED)])
+    assert record_of(galaxy, job).causes == [Cause.WALLTIME if case == "time policy" else Cause.OTHER]
+    assert "memory" not in job.info
+
+
+@needs_htcondor_runner
 def test_the_record_is_in_no_submit_description(galaxy):
-    finished_cases(galaxy)
+    finished_cases(galaxy, "htcondor")
     descriptions = (galaxy.folder / "submit_descriptions").read_text()
     assert "request_memory = 256" in descriptions
     assert PARAMETER not in descriptions
 
 
-def test_a_cancel_removes_the_retry(galaxy, pool):
-    job = galaxy.submit(script=f"{FIRST_TIME}{hold_memory(100, 60)}; sleep 60")
+@each_runner
+def test_a_cancel_removes_the_retry(galaxy, pool, runner):
+    job = galaxy.submit(runner, script=f"{HELD_ONCE}; sleep 300")
     wait_for_attempt(job, 2)
     job.cancel()
     assert history(pool, job) == [(64, REMOVED), (128, REMOVED)]
     assert (job.wait().state, len(job.attempts)) == ("deleted", 2)
 
 
-def test_the_old_condor_runner_retries_a_tools_failure_but_never_sees_a_hold(galaxy, pool):
-    held = galaxy.submit("old_runner", script=hold_memory(100, 60))
-    wait_for(lambda: ads(pool, "condor_q", held) == [(64, HELD)], "the hold", 60)
-    refused = galaxy.run("old_runner", **CASES["refused"])
-    assert (refused.state, history(pool, refused)) == ("ok", [(64, COMPLETED), (128, COMPLETED)])
-    assert held.state in ("queued", "running")
-    assert (ads(pool, "condor_q", held), record_of(galaxy, held).failures) == ([(64, HELD)], ())
+def test_no_retry_starts_while_the_held_job_cannot_be_removed_and_one_that_is_released_runs_on(galaxy, pool):
+    condor_rm = pool.folder / "bin" / "condor_rm"
+    working = condor_rm.read_text()
+    condor_rm.write_text("#!/bin/sh\necho the schedd is away >&2\nexit 1\n")
+    try:
+        removed, released = (galaxy.submit("condor", script=HELD_ONCE) for _ in range(2))
+        for job in (removed, released):
+            wait_for(lambda job=job: f"({job.id}) tpv-oom could not remove" in galaxy.log, "the refusal", 120)
+        let_galaxy_catch_up(galaxy)
+        assert (ads(pool, "condor_q", removed), record_of(galaxy, removed).failures) == ([(64, HELD)], ())
+        # What a site's own script does.
+        pool.run("condor_qedit", released.details["external_id"], "RequestMemory=192")
+        pool.run("condor_release", released.details["external_id"])
+    finally:
+        condor_rm.write_text(working)
+    assert (removed.wait(120).state, history(pool, removed)) == ("ok", [(64, REMOVED), (128, COMPLETED)])
+    assert (released.wait(120).state, history(pool, released)) == ("ok", [(192, COMPLETED)])
+
+
+def test_ladders_go_on_after_a_restart_and_no_job_is_submitted_twice(galaxy, pool):
+    with file_present(galaxy.folder / "until_down") as until_down:
+        script = f"{while_present(until_down)}; {HELD_ONCE}"
+        held_meanwhile = [galaxy.submit(name, script=script) for name in NAMES]
+        for job in held_meanwhile:
+            wait_for_attempt(job, 1)
+        with trap(galaxy, "recording") as until_caught:
+            removed_but_not_recorded = galaxy.submit("condor", script=HELD_ONCE)
+            until_caught()
+            with trap(galaxy, "storing_the_id", "pause all"):
+                id_not_stored = [galaxy.submit(name, script=script) for name in NAMES]
+                for job in id_not_stored:
+                    wait_for_attempt(job, 1)
+                galaxy.kill()
+    galaxy.start()
+    for job in (*held_meanwhile, removed_but_not_recorded, *id_not_stored):
+        assert (job.wait(120).state, job.output) == ("ok", "attempt 2\n")
+        assert history(pool, job) == [(64, REMOVED), (128, COMPLETED)]

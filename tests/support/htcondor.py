@@ -11,10 +11,12 @@ from pathlib import Path
 from . import unprivileged
 from .unprivileged import LOOPBACK
 
+UNPACKED = Path(__file__).parents[2] / ".parts" / "htcondor" / "usr" / "sbin"
+
 
 def installation():
     """The folder above HTCondor's bin and sbin, or None."""
-    master = shutil.which("condor_master", path=os.pathsep.join([*os.get_exec_path(), "/usr/sbin"]))
+    master = shutil.which("condor_master", path=os.pathsep.join([str(UNPACKED), *os.get_exec_path(), "/usr/sbin"]))
     return master and Path(master).resolve().parents[1]
 
 
@@ -105,7 +107,7 @@ ALLOW_DAEMON = $(ALLOW_READ)
 ALLOW_NEGOTIATOR = $(ALLOW_READ)
 ALLOW_ADMINISTRATOR = $(ALLOW_READ)
 
-NUM_CPUS = 8
+NUM_CPUS = 32
 MEMORY = 8192
 NUM_SLOTS_TYPE_1 = 1
 SLOT_TYPE_1 = 100%
@@ -123,6 +125,11 @@ SHOULD_TRANSFER_FILES = NO
 # Without cgroups, each job is measured once a second, and the pool's policy holds one that is over its request.
 BASE_CGROUP =
 SYSTEM_PERIODIC_HOLD = JobStatus == 2 && MemoryUsage > RequestMemory
+# A test has the pool's policy hold a job by setting these two attributes of it.
+SYSTEM_PERIODIC_HOLD_NAMES = Test
+SYSTEM_PERIODIC_HOLD_Test = JobStatus == 2 && TestReason =!= undefined
+SYSTEM_PERIODIC_HOLD_Test_REASON = TestReason
+SYSTEM_PERIODIC_HOLD_Test_SUBCODE = TestSubcode
 SHADOW_QUEUE_UPDATE_INTERVAL = 1
 POLLING_INTERVAL = 1
 PID_SNAPSHOT_INTERVAL = 1

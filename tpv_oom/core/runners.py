@@ -5,7 +5,6 @@ from __future__ import annotations
 _GALAXY_PACKAGE = "galaxy.jobs.runners."
 _ENDS_JOBS_ITSELF = "it can make a failed job final before Galaxy calls any failure handler"
 _REASONS = {
-    "condor": "it ignores the hold with which HTCondor stops a job at its limit (the htcondor runner reads it)",
     "aws": _ENDS_JOBS_ITSELF,
     "chronos": _ENDS_JOBS_ITSELF,
     "gcp_batch": _ENDS_JOBS_ITSELF,
