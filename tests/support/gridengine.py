@@ -71,7 +71,7 @@ class GridEngine:
             self._configure()
             self._start(stack, "sge_execd", lambda: "lx-" in self.run("qhost"))
             stack.callback(self._delete_jobs)
-            self.run("qsub", "-sync", "y", "-b", "y", "-o", os.devnull, "-e", os.devnull, "true")
+            self.run("qsub", "-sync", "y", "-cwd", "-b", "y", "-o", os.devnull, "-e", os.devnull, "true")
             self._cleanup = stack.pop_all()
         return self
 
@@ -110,6 +110,7 @@ class GridEngine:
             min_uid=0,
             min_gid=0,
             load_report_time="00:00:02",
+            execd_params="INHERIT_ENV=false",
         )
         self.run("spoolinit", "berkeleydb", "libspoolb", folder / "db", "init")
         self.run("spooldefaults.bin", "configuration", self._write("configuration", configuration))

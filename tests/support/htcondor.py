@@ -125,11 +125,10 @@ SHOULD_TRANSFER_FILES = NO
 # Without cgroups, each job is measured once a second, and the pool's policy holds one that is over its request.
 BASE_CGROUP =
 SYSTEM_PERIODIC_HOLD = JobStatus == 2 && MemoryUsage > RequestMemory
-# A test has the pool's policy hold a job by setting these two attributes of it.
+# A test chooses a hold's reason by giving the job this attribute. HTCondor 23.9 uses it only once the job is idle.
 SYSTEM_PERIODIC_HOLD_NAMES = Test
-SYSTEM_PERIODIC_HOLD_Test = JobStatus == 2 && TestReason =!= undefined
+SYSTEM_PERIODIC_HOLD_Test = JobStatus == 1 && TestReason =!= undefined
 SYSTEM_PERIODIC_HOLD_Test_REASON = TestReason
-SYSTEM_PERIODIC_HOLD_Test_SUBCODE = TestSubcode
 SHADOW_QUEUE_UPDATE_INTERVAL = 1
 POLLING_INTERVAL = 1
 PID_SNAPSHOT_INTERVAL = 1

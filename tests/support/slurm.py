@@ -16,6 +16,9 @@ from .unprivileged import LOOPBACK, ServiceError
 DAEMONS = ("munged", "slurmctld", "slurmd", "slurmstepd")
 CLIENTS = ("sacct", "sbatch", "scancel", "scontrol", "sinfo", "squeue")
 NODE = "node"
+# Slurm needs a device file for each GPU, and takes any.
+GRES = "gpu:t4:1,gpu:a100:1,shard:2"
+GRES_CONF = "Name=gpu Type=t4 File=/dev/zero\nName=gpu Type=a100 File=/dev/full\nName=shard Count=2\n"
 UNFINISHED_STATES = "PENDING,RUNNING,SUSPENDED,COMPLETING"
 
 
@@ -103,12 +106,14 @@ MinJobAge=3600
 SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU_Memory
 DefMemPerCPU=512
+GresTypes=gpu,shard
 SchedulerType=sched/builtin
 SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=1
 SlurmdParameters=config_overrides
-NodeName={NODE} NodeAddr={LOOPBACK} CPUs={self.cpus} RealMemory={self.memory_mb}
+NodeName={NODE} NodeAddr={LOOPBACK} CPUs={self.cpus} RealMemory={self.memory_mb} Gres={GRES}
 PartitionName=main Nodes={NODE} Default=YES
 """
+        unprivileged.write_file(self.folder / "gres.conf", GRES_CONF, mode=0o644)
         return unprivileged.write_file(self.folder / "slurm.conf", config, mode=0o644)
 
     def _write_clients(self) -> Path:
@@ -137,13 +142,17 @@ exec {shlex.join(command)} "$@"
             f"--pid-file={self.folder / 'munged.pid'}",
             f"--seed-file={self.folder / 'munged.seed'}",
         ]
-        for name, options, is_ready in [
-            ("munged", munge_options, munge_socket.exists),
-            ("slurmctld", ["-D"], lambda: self.run("scontrol", "ping")),
-            ("slurmd", ["-D", "-N", NODE, "-d", _find("slurmstepd")], self._node_is_idle),
-        ]:
-            log = self.folder / f"{name}.log"
-            stack.enter_context(unprivileged.daemon([_find(name), *options], log=log, env=self.env, is_ready=is_ready))
+        self._start(stack, [_find("munged"), *munge_options], munge_socket.exists)
+        self._start_accounting(stack)
+        self._start(stack, [_find("slurmctld"), "-D"], lambda: self.run("scontrol", "ping"))
+        self._start(stack, [_find("slurmd"), "-D", "-N", NODE, "-d", _find("slurmstepd")], self._node_is_idle)
+
+    def _start_accounting(self, stack: ExitStack) -> None:
+        """This cluster has none."""
+
+    def _start(self, stack: ExitStack, command: unprivileged.Command, is_ready, **env: str) -> None:
+        log = self.folder / f"{Path(command[0]).name}.log"
+        stack.enter_context(unprivileged.daemon(command, log=log, env={**self.env, **env}, is_ready=is_ready))
 
     def _node_is_idle(self) -> bool:
         return self.run("sinfo", "--noheader", "--format=%T").strip() == "idle"
