@@ -115,8 +115,8 @@ def held_cases(galaxy, pool, runner):
 def hold(pool, job, code, subcode, reason):
     cluster = wait_for(lambda: job.details["external_id"], "the job's id")
     if code == 26:
-        pool.run("condor_qedit", cluster, "Requirements=false", f'TestReason="{reason}"')
         wait_for(lambda: job.state == "running", "the job's start to be logged", 60)
+        pool.run("condor_qedit", cluster, "Requirements=false", f'TestReason="{reason}"')
         pool.run("condor_vacate_job", cluster)
         return
     pool.run("condor_hold", "-reason", reason, cluster)

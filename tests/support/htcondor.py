@@ -125,7 +125,7 @@ SHOULD_TRANSFER_FILES = NO
 # Without cgroups, each job is measured once a second, and the pool's policy holds one that is over its request.
 BASE_CGROUP =
 SYSTEM_PERIODIC_HOLD = JobStatus == 2 && MemoryUsage > RequestMemory
-# A test chooses a hold's reason by giving the job this attribute. HTCondor 23.9 uses it only once the job is idle.
+# A test chooses a hold's reason by giving the job this attribute. It is held once it is vacated.
 SYSTEM_PERIODIC_HOLD_NAMES = Test
 SYSTEM_PERIODIC_HOLD_Test = JobStatus == 1 && TestReason =!= undefined
 SYSTEM_PERIODIC_HOLD_Test_REASON = TestReason
