@@ -43,24 +43,25 @@ destinations:
   cpu_nodes:
     runner: local
     max_accepted_mem: 64
+  # slurm-drmaa needs the "gres:" that sbatch would add by itself. docs/runners.md says more.
   shared_gpu:
     runner: local
     max_accepted_mem: 64
     params:
-      native_specification: --gres=shard:1 --mem={int(mem * 1024)}
+      native_specification: --gres=gres:shard:1 --mem={int(mem * 1024)}
     scheduling:
       require: [gpu]
   whole_gpu:
     runner: local
     max_accepted_mem: 64
     params:
-      native_specification: --gres=gpu:t4:1 --mem={int(mem * 1024)}
+      native_specification: --gres=gres:gpu:t4:1 --mem={int(mem * 1024)}
     scheduling:
       require: [gpu, whole_gpu]
   large_gpu:
     runner: local
     max_accepted_mem: 64
     params:
-      native_specification: --gres=gpu:a100:1 --mem={int(mem * 1024)}
+      native_specification: --gres=gres:gpu:a100:1 --mem={int(mem * 1024)}
     scheduling:
       require: [gpu, large_gpu]

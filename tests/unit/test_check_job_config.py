@@ -236,7 +236,7 @@ def test_a_job_config_that_galaxy_refuses_is_explained(tmp_path, capsys, name, t
 @pytest.mark.parametrize(
     ("load", "works"),
     [
-        ("galaxy.jobs.runners.condor:CondorJobRunner", False),
+        ("galaxy.jobs.runners.condor:CondorJobRunner", True),
         ("galaxy.jobs.runners.gcp_batch", False),
         ("chronos", False),
         ("galaxy.jobs.runners.htcondor:HTCondorJobRunner", True),

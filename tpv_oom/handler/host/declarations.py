@@ -7,7 +7,7 @@ from functools import partial
 from tpv_oom.handler.host import claims, queue
 from tpv_oom.handler.host.patches import RUNNERS_START, Mode, Part, Patch, parameters_of
 from tpv_oom.handler.host.retrying_wrapper import RetryingWrapper
-from tpv_oom.handler.host.runners import every_runner, htcondor, kubernetes, pulsar, pulsar_attempts
+from tpv_oom.handler.host.runners import condor, drmaa, every_runner, htcondor, kubernetes, pulsar, pulsar_attempts
 from tpv_oom.handler.host.wrapper import AttemptWrapper
 from tpv_oom.mapping.refinement import copy_dict
 
@@ -17,6 +17,8 @@ _RUNNER = "galaxy.jobs.runners:BaseJobRunner"
 _ASYNCHRONOUS = "galaxy.jobs.runners:AsynchronousJobRunner"
 _PULSAR = "galaxy.jobs.runners.pulsar:PulsarJobRunner"
 _KUBERNETES = "galaxy.jobs.runners.kubernetes:KubernetesJobRunner"
+_DRMAA = "galaxy.jobs.runners.drmaa:DRMAAJobRunner"
+_CONDOR = "galaxy.jobs.runners.condor:CondorJobRunner"
 _HTCONDOR = "galaxy.jobs.runners.htcondor:HTCondorJobRunner"
 _MAPPER = "tpv.core.mapper:EntityToDestinationMapper"
 
@@ -39,6 +41,13 @@ PATCHES = (
     Patch(Part(_PULSAR, "finish_job", "job_state"), pulsar.fail_killed_job, Mode.RETRYING),
     Patch(Part(_PULSAR, "finish_job", "job_state"), pulsar.finish_job),
     Patch(Part(_HTCONDOR, "_summarize_event_log", "cjs"), htcondor.summarize_event_log, Mode.RETRYING),
+    Patch(Part(_HTCONDOR, "fail_job", _FAIL_JOB), condor.fail_job, Mode.RETRYING),
+    Patch(Part(_HTCONDOR, "finish_job", "job_state"), condor.finish_job, Mode.RETRYING),
+    Patch(Part(_CONDOR, "check_watched_items", "", uses="user_log_size"), condor.check_watched_items, Mode.RETRYING),
+    Patch(Part(_CONDOR, "fail_job", _FAIL_JOB), condor.fail_job, Mode.RETRYING),
+    Patch(Part(_CONDOR, "finish_job", "job_state"), condor.finish_job, Mode.RETRYING),
+    Patch(Part(_DRMAA, "_finish_or_resubmit_job", _FINISH), drmaa.finish_or_resubmit_job, Mode.RETRYING),
+    Patch(Part(_DRMAA, "_handle_runner_state", "runner_state, job_state"), drmaa.handle_runner_state, Mode.RETRYING),
     Patch(Part(_RUNNER, "runner_state_handlers"), every_runner.state_handlers),
     Patch(Part(_RUNNER, "_finish_or_resubmit_job", _FINISH), every_runner.finish_or_resubmit_job, Mode.RETRYING),
     Patch(Part(_RUNNER, "_finish_or_resubmit_job", _FINISH), every_runner.report),
@@ -74,6 +83,7 @@ RELIED_ON = (
     Part("galaxy.jobs.mapper:JobRunnerMapper", "get_job_destination", "params", uses="cached_job_destination"),
     Part("galaxy.jobs.mapper:JobRunnerMapper", "cache_job_destination", "raw_job_destination"),
     Part(_RUNNER, "_handle_runner_state", "runner_state, job_state", uses="runner_state_handlers"),
+    Part(_HTCONDOR, "_condor_remove", "external_id, job_destination"),
     Part(_PULSAR, "_job_state", "job, job_wrapper"),
     Part("galaxy.model:Job", "mark_deleted", "track_jobs_in_database, message"),
     Part("galaxy.model:Job", "update_output_states", "supports_skip_locked"),

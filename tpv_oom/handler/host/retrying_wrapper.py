@@ -113,7 +113,7 @@ class RetryingWrapper(AttemptWrapper):
     @_patient
     def prepare(self, compute_environment: ComputeEnvironment | None = None) -> object:
         """Prepare the job in a clean directory. Galaxy cannot write a tool's named config files a second time."""
-        if self.attempt_record and os.path.isdir(folder := self.tool_working_directory) and os.listdir(folder):
+        if self.attempt_record and self._has_used_its_directory():
             workspace.renew_working_directory(self, "interrupted-")
             self._job_io = None
         return super().prepare(compute_environment)
@@ -140,7 +140,7 @@ class RetryingWrapper(AttemptWrapper):
     @override
     @_patient
     def set_external_id(self, external_id: object, job: Job | None = None, flush: bool = True) -> None:
-        self.has_reached_scheduler = True
+        self._note_submission(external_id)
         super().set_external_id(external_id, job, flush or bool(self.attempt_record))
 
     @override
@@ -152,7 +152,8 @@ class RetryingWrapper(AttemptWrapper):
         flush: bool = True,
         job: Job | None = None,
     ) -> None:
-        self.has_reached_scheduler |= external_id is not None
+        if external_id is not None:
+            self._note_submission(external_id)
         super().set_job_destination(job_destination, external_id, flush, job)
 
     @override
@@ -183,3 +184,13 @@ class RetryingWrapper(AttemptWrapper):
         if self.attempt_record:
             pass_on_database_error()
         self.patiently(lambda: AttemptWrapper.fail(self, *args, **options))
+
+    def _has_used_its_directory(self) -> bool:
+        # A script that has started keeps a copy of its config files, and the next would put that in place of its own.
+        has_started = os.path.isdir(os.path.join(self.working_directory, "_configs"))
+        return has_started or (os.path.isdir(folder := self.tool_working_directory) and bool(os.listdir(folder)))
+
+    def _note_submission(self, external_id: object) -> None:
+        self.has_reached_scheduler = True
+        if self.attempt_record:
+            claims.name_the_job(self.working_directory, external_id)
