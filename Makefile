@@ -31,6 +31,13 @@ test-contract: $(READY)
 test-slow: $(READY)
 	$(PYTEST) -m slow $(TESTS)
 
+test-runners: $(READY)
+	bash .ci/install-services
+	bash .ci/install-schedulers
+	bash .ci/install-remote-parts
+	$(INSTALL) drmaa htcondor
+	$(PYTEST) -m real_runner $(TESTS)
+
 lint: $(READY)
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .

@@ -27,7 +27,7 @@ from tpv_oom.commands.progress import progress_bar
 from tpv_oom.commands.simulate_tables import print_ladder, print_site
 from tpv_oom.commands.wording import print_any_text
 from tpv_oom.core.errors import InputError
-from tpv_oom.core.sizes import as_number, parse_ceiling, tidy
+from tpv_oom.core.sizes import as_number, int_if_whole, parse_ceiling
 from tpv_oom.handler.host.fit import misfits
 from tpv_oom.preflight.configs.files import read_config_file
 from tpv_oom.preflight.configs.quiet import quiet_galaxy
@@ -117,7 +117,7 @@ def _gb(option: str, text: str | None) -> float | None:
         size = None
     if size is None or size.is_percentage:
         raise InputError(f"{option}: {text!r} is not a size. Write GB as in 18, or a size as in 500MB.")
-    return tidy(size.amount)
+    return int_if_whole(size.amount)
 
 
 def _tool_params(pairs: list[str]) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tpv_oom.core.record import Attempt
-from tpv_oom.core.sizes import BYTES_PER_GB, denoised, tidy
+from tpv_oom.core.sizes import BYTES_PER_GB, denoised, int_if_whole
 
 Params = Mapping[str, Any]
 
@@ -145,7 +145,7 @@ def _request(text: str, size: object, bare_bytes: int, count: int = 1, is_decima
     power = " kmgtp".index(match[2].lower() or " ")
     unit_bytes = (1000 if is_decimal else 1024) ** power if match[2] or match[3] else bare_bytes
     mem_gb = float(match[1]) * unit_bytes * count / BYTES_PER_GB
-    return Request(tidy(mem_gb), text if count == 1 else f"{text} x {count}") if 0 < mem_gb < math.inf else None
+    return Request(int_if_whole(mem_gb), text if count == 1 else f"{text} x {count}") if 0 < mem_gb < math.inf else None
 
 
 _Readers = tuple[Callable[[Params], Request | None], ...]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from tpv_oom.core.conditions import COUNT_NAMES
 from tpv_oom.core.record import Record
-from tpv_oom.core.sizes import tidy
+from tpv_oom.core.sizes import int_if_whole
 
 
 @dataclass(frozen=True)
@@ -47,4 +47,4 @@ def memory_factor(record: Record | None, mem_gb: float | None) -> float:
     """`mem_gb` over the first attempt's memory."""
     if record is None or not mem_gb or not record.base_sizes_gb:
         return 1
-    return tidy(round(mem_gb / record.base_sizes_gb[0], 9))
+    return int_if_whole(round(mem_gb / record.base_sizes_gb[0], 9))

@@ -45,17 +45,17 @@ def as_number(value: object) -> float | None:
         number = float(value)
     except (ValueError, OverflowError):
         return None
-    return tidy(number) if math.isfinite(number) else None
+    return int_if_whole(number) if math.isfinite(number) else None
 
 
-def tidy(number: float) -> float:
+def int_if_whole(number: float) -> float:
     """Return a whole number as an int, so that `-Xmx{mem}G` gives 16 and not 16.0."""
     return int(number) if float(number).is_integer() else number
 
 
 def denoised(number: float) -> float:
     """Return the number without floating point's noise: 11.4 for 3 * 3.8."""
-    return tidy(float(f"{number:.12g}"))
+    return int_if_whole(float(f"{number:.12g}"))
 
 
 def format_number(number: float) -> str:

@@ -42,7 +42,7 @@ def require_within_limits(text: str, source: str) -> None:
         _require_small(yaml.parse(content, Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader)), yaml, source)
     except yaml.YAMLError:
         # TPV reads with ruamel, which is far slower, and takes some text that libyaml refuses.
-        with suppress(ruamel.yaml.YAMLError):
+        with suppress(ruamel.yaml.error.YAMLError):
             _require_small(ruamel.yaml.YAML(typ="safe", pure=True).parse(content), ruamel.yaml.events, source)
 
 

@@ -115,7 +115,7 @@ def _decide(site: Site, job: HostedJob, report: Report) -> Decision | None:
         return None
     failure, facts = report.diagnose()
     params = report.destination_params()
-    advice = site.advisor and site.advisor.after_failure(report.galaxy_job(), job.record, failure)
+    advice = site.advisor.after_failure(report.galaxy_job(), job.record, failure) if site.advisor else None
     decision = decide(job.record, failure, facts, params, site.settings, report.evaluate, job.map_retry, advice=advice)
     for problem in decision.problems:
         site.report_once(problem)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from tpv_oom.core.sizes import tidy
+from tpv_oom.core.sizes import int_if_whole
 from tpv_oom.harness.api import TIMEOUT_SECONDS, wait_for
 
 _FINAL_STATES = ("ok", "error", "deleted", "paused")
@@ -84,7 +84,7 @@ class Job:
             end = ends.get(number, {})
             attempts.append(
                 Attempt(
-                    mem_gb=run["mem_gb"] and tidy(run["mem_gb"]),
+                    mem_gb=run["mem_gb"] and int_if_whole(run["mem_gb"]),
                     destination=dispatch["id"],
                     runner=dispatch["runner"],
                     handler=dispatch["handler"],

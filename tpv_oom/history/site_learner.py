@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from tpv_oom.core.sizes import BYTES_PER_GB, tidy
+from tpv_oom.core.sizes import BYTES_PER_GB, int_if_whole
 from tpv_oom.history.stored_job import to_gb
 from tpv_oom.learning.evidence import KERNEL_SLACK
 from tpv_oom.learning.learner import Learner, Observation, Prediction
@@ -18,7 +18,7 @@ def usable_gb(request_bytes: int, configured_gb: float | None) -> float:
         return math.ceil(size_gb)
     if configured_gb > 1 and size_gb < configured_gb:
         return min(math.ceil(size_gb), configured_gb)
-    return tidy(size_gb)
+    return int_if_whole(size_gb)
 
 
 class SiteLearner(Learner):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from tpv_oom.core.causes import Cause
 from tpv_oom.core.record import Attempt, FailedAttempt, Record
-from tpv_oom.core.sizes import BYTES_PER_GB, tidy
+from tpv_oom.core.sizes import BYTES_PER_GB, int_if_whole
 from tpv_oom.learning.jobs import Observation, Submission
 
 OK = "ok"
@@ -85,7 +85,7 @@ def to_bytes(size_gb: float | None) -> int | None:
 
 def to_gb(size_bytes: int) -> float:
     """Return the inverse of `to_bytes`, without its noise."""
-    return tidy(round(size_bytes / BYTES_PER_GB, 8))
+    return int_if_whole(round(size_bytes / BYTES_PER_GB, 8))
 
 
 def user_key(user_id: int | None) -> str | None:

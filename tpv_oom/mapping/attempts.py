@@ -14,7 +14,7 @@ from tpv.core.mapper import EntityToDestinationMapper
 from tpv_oom.core.decision import CannotRetry
 from tpv_oom.core.record import Attempt, Plan, Record, Stop
 from tpv_oom.core.rules import RawRule
-from tpv_oom.core.sizes import tidy
+from tpv_oom.core.sizes import int_if_whole
 from tpv_oom.mapping.mapper import FACTOR_PARAMETER, AtCeiling, sizes_of
 from tpv_oom.mapping.side_effects import has_side_effects, own_rules
 
@@ -42,7 +42,9 @@ def begin_attempt(
 def attempt_at(destination: JobDestination, job_config: Any, same_place: str | None = None) -> Attempt:
     params = sorted((str(name), repr(value)) for name, value in destination.params.items() if name != FACTOR_PARAMETER)
     sizes = sizes_of(destination, job_config)
-    whole = repr((destination.id, destination.runner, params, destination.env, sizes.base_gb and tidy(sizes.base_gb)))
+    whole = repr(
+        (destination.id, destination.runner, params, destination.env, sizes.base_gb and int_if_whole(sizes.base_gb))
+    )
     return replace(sizes, same_place=same_place, fingerprint=hashlib.sha256(whole.encode()).hexdigest()[:12])
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from tpv.core.entities import Destination, Entity
 
 from tpv_oom.core.record import Attempt
-from tpv_oom.core.sizes import as_number, parse_ceiling, tidy
+from tpv_oom.core.sizes import as_number, int_if_whole, parse_ceiling
 from tpv_oom.mapping.advice import Advisor
 from tpv_oom.mapping.limits import ceiling_gb, tpv_limit_gb
 from tpv_oom.mapping.one_job import (
@@ -37,14 +37,14 @@ def size_from_history(
     if advice.mem_gb < configured_gb and (has_side_effects(context["tool"]) or not scaling_rules([entity])):
         return None  # Nothing would rescue a job that turned out to need more.
 
-    size_gb = tidy(advice.mem_gb)
+    size_gb = int_if_whole(advice.mem_gb)
     if size_gb > configured_gb:
         request = evaluated_request(entity, context)
         most_gb = min(
             tpv_limit_gb(request, mapper.pools, context["user"]),
             _rules_ceiling_gb(mapper, request, [entity, *mapper.destinations.values()], context),
         )
-        size_gb = tidy(min(size_gb, max(most_gb, configured_gb)))
+        size_gb = int_if_whole(min(size_gb, max(most_gb, configured_gb)))
     configured, entity.mem = entity.mem, size_gb
     context.update(entity.context or {})
     ranked: list[Destination] = mapper.rank_as_tpv(bare(entity), mapper.destinations, context)

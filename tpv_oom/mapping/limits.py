@@ -9,7 +9,7 @@ from typing import Any
 from tpv.core.entities import Destination, Entity, PoolEntity
 
 from tpv_oom.core.errors import InputError
-from tpv_oom.core.sizes import Ceiling, as_number, tidy
+from tpv_oom.core.sizes import Ceiling, as_number, int_if_whole
 
 
 def tpv_limit_gb(request: Entity, pools: dict[str, PoolEntity], user: Any) -> float:
@@ -20,14 +20,14 @@ def tpv_limit_gb(request: Entity, pools: dict[str, PoolEntity], user: Any) -> fl
 
 def ceiling_gb(max_mem: Ceiling, destinations: Sequence[Destination]) -> float:
     if not max_mem.is_percentage:
-        return tidy(max_mem.amount)
+        return int_if_whole(max_mem.amount)
     limits = [limit for destination in destinations if (limit := destination_limit_gb(destination))]
     if not limits:
         raise InputError(
             f"max_mem is {max_mem}, but none of this job's destinations has a memory limit. "
             "Set max_accepted_mem on them, or give max_mem in GB."
         )
-    return tidy(max(limits) * max_mem.amount / 100)
+    return int_if_whole(max(limits) * max_mem.amount / 100)
 
 
 def destination_limit_gb(destination: Destination) -> float | None:
