@@ -1,142 +1,128 @@
-"""A stand-in for a Kubernetes cluster: the part of the API that Galaxy uses, and pods that run as local processes."""
+"""A throwaway Kubernetes control plane: etcd, the API server, the Job controller and the scheduler. It has no nodes."""
 
 import json
-import os
 import secrets
-import signal
-import subprocess
-import threading
-import time
-from contextlib import suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import parse_qs, urlsplit
+from contextlib import ExitStack
+from pathlib import Path
 
-from .processes import resident_bytes_of_session
-from .unprivileged import LOOPBACK
+import requests
+
+from . import unprivileged
+from .unprivileged import LOOPBACK, ServiceError
+
+PROGRAMS = Path(__file__).parents[2] / ".parts" / "kubernetes" / "bin"
+PODS = "api/v1/namespaces/default/pods"
+JOBS = "apis/batch/v1/namespaces/default/jobs"
+_RBAC = "apis/rbac.authorization.k8s.io/v1/namespaces/default"
 
 
 class Kubernetes:
-    """Runs while its `with` block does. `jobs` holds those not yet deleted, `created` all, `bodies` every request's."""
+    """Runs while its `with` block does. `config_file` is for Galaxy, which may only manage Jobs and read pods."""
 
-    def __init__(self, folder):
-        self.config_file = folder / "kubeconfig"
-        self.jobs = {}
-        self.created = []
-        self.bodies = []
-        self.breaks_deletion = False
-        self._server = ThreadingHTTPServer((LOOPBACK, 0), _Handler)
-        self._server.cluster = self
+    @staticmethod
+    def available():
+        return (PROGRAMS / "kube-apiserver").exists()
 
     def __enter__(self):
-        config = {
-            "clusters": [{"name": "test", "cluster": {"server": f"http://{LOOPBACK}:{self._server.server_port}"}}],
-            "users": [{"name": "test", "user": {}}],
-            "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
-            "current-context": "test",
-        }
-        self.config_file.write_text(json.dumps(config))
-        threading.Thread(target=self._server.serve_forever, daemon=True).start()
+        with ExitStack() as stack:
+            self.folder = stack.enter_context(unprivileged.temporary_folder("kubernetes-"))
+            self._tokens = {user: secrets.token_hex(16) for user in ("admin", "galaxy")}
+            self._certificate = self.folder / "apiserver.crt"
+            self._start_daemons(stack)
+            self._admit_galaxy()
+            self.config_file = self._write_config("galaxy")
+            self._cleanup = stack.pop_all()
         return self
 
     def __exit__(self, *exc_info):
-        self._server.shutdown()
-        self._server.server_close()
-        for job in self.created:
-            job.stop()
+        self._cleanup.close()
 
-    def answer(self, method, url, body):
-        """The HTTP status and the JSON for a request."""
-        kind, _, name = url.path.partition("/namespaces/default/")[2].strip("/").partition("/")
-        wanted = "".join(value.partition("=")[2] for values in parse_qs(url.query).values() for value in values)
-        job = self.jobs.get(name or wanted)
-        if (method, kind) == ("POST", "jobs"):
-            job = Job(body)
-            self.jobs[job.name] = job
-            self.created.append(job)
-            return 201, job.manifest
-        if method == "GET" and not name:
-            found = job and (job.pod if kind == "pods" else job.manifest)
-            return 200, {"items": [found] if found else []}
-        if job is None:
-            return 404, {"kind": "Status", "message": f"there is no {name} among the {kind}"}
-        if method == "PATCH" and body["spec"]["parallelism"] == 0:
-            job.manifest["spec"]["parallelism"] = 0
-            job.stop()
-        if method == "DELETE":
-            if self.breaks_deletion:
-                return 500, {"kind": "Status", "message": "deletion is broken"}
-            job.stop()
-            self.jobs.pop(name, None)
-        return 200, job.manifest
+    def call(self, method, path, body=None):
+        """Ask the API server as its admin."""
+        headers = {
+            "Authorization": f"Bearer {self._tokens['admin']}",
+            "Content-Type": "application/merge-patch+json" if method == "PATCH" else "application/json",
+        }
+        try:
+            answer = requests.request(
+                method, f"{self._url}/{path}", json=body, headers=headers, verify=str(self._certificate), timeout=60
+            )
+        except OSError as error:
+            raise ServiceError(str(error)) from error
+        if not answer.ok:
+            raise ServiceError(answer.text)
+        return answer.json()
 
+    def let_galaxy_delete(self, is_allowed):
+        verbs = ["get", "list", "create", "patch", *(["delete"] if is_allowed else [])]
+        rules = [
+            {"apiGroups": ["batch"], "resources": ["jobs"], "verbs": verbs},
+            {"apiGroups": [""], "resources": ["pods"], "verbs": ["get", "list"]},
+        ]
+        self.call("PATCH", f"{_RBAC}/roles/galaxy", {"rules": rules})
 
-class Job:
-    """One pod with one container. Over its memory limit, all its processes are killed, as under cgroups v2."""
+    def _start_daemons(self, stack):
+        def start(program, *options, is_ready):
+            log = self.folder / f"{program}.log"
+            stack.enter_context(unprivileged.daemon([PROGRAMS / program, *options], log=log, env={}, is_ready=is_ready))
 
-    def __init__(self, manifest):
-        self.name = manifest["metadata"]["name"] = manifest["metadata"]["generateName"] + secrets.token_hex(3)
-        self.manifest = {**manifest, "spec": {"parallelism": 1, **manifest["spec"]}, "status": {"active": 1}}
-        template = manifest["spec"]["template"]
-        self.galaxy_id = int(template["metadata"]["labels"]["app.galaxyproject.org/job_id"])
-        [self.container] = template["spec"]["containers"]
-        self.reason = None
-        self._set_pod("Running", running={})
-        self._process = subprocess.Popen(
-            [*self.container["command"], *self.container["args"]],
-            cwd=self.container["workingDir"],
-            env={"PATH": os.defpath, **{each["name"]: each["value"] for each in self.container["env"]}},
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            start_new_session=True,
+        def has_logged(program, text):
+            return lambda: text in (self.folder / f"{program}.log").read_text()
+
+        etcd_port, peer_port, api_port = unprivileged.free_ports(3)
+        etcd, peer = (f"http://{LOOPBACK}:{port}" for port in (etcd_port, peer_port))
+        self._url = f"https://{LOOPBACK}:{api_port}"
+        start(
+            "etcd",
+            f"--listen-client-urls={etcd}",
+            f"--advertise-client-urls={etcd}",
+            f"--listen-peer-urls={peer}",
+            f"--initial-advertise-peer-urls={peer}",
+            f"--initial-cluster=default={peer}",
+            "--unsafe-no-fsync",
+            is_ready=has_logged("etcd", "ready to serve client requests"),
         )
-        threading.Thread(target=self._watch, daemon=True).start()
+        unprivileged.run(["/usr/bin/openssl", "genrsa", "-out", "accounts.key", "2048"], cwd=self.folder, env={})
+        tokens = "{admin},admin,admin,system:masters\n{galaxy},galaxy,galaxy\n".format(**self._tokens)
+        start(
+            "kube-apiserver",
+            f"--etcd-servers={etcd}",
+            f"--bind-address={LOOPBACK}",
+            f"--advertise-address={LOOPBACK}",
+            f"--secure-port={api_port}",
+            f"--cert-dir={self.folder}",
+            f"--token-auth-file={unprivileged.write_file(self.folder / 'tokens.csv', tokens)}",
+            "--authorization-mode=RBAC",
+            f"--service-account-issuer={self._url}",
+            "--service-account-key-file=accounts.key",
+            "--service-account-signing-key-file=accounts.key",
+            "--endpoint-reconciler-type=none",
+            # No controller runs that would take the taint off a new node.
+            "--disable-admission-plugins=TaintNodesByCondition",
+            is_ready=lambda: self.call("GET", "api/v1/namespaces/default"),
+        )
+        as_admin = [f"--kubeconfig={self._write_config('admin')}", "--secure-port=0", "--leader-elect=false"]
+        start("kube-scheduler", *as_admin, is_ready=has_logged("kube-scheduler", "Starting Kubernetes Scheduler"))
+        start(
+            "kube-controller-manager",
+            *as_admin,
+            "--controllers=job,serviceaccount,garbagecollector",
+            is_ready=lambda: self.call("GET", "api/v1/namespaces/default/serviceaccounts/default"),
+        )
 
-    def stop(self):
-        self._kill("Stopped")
+    def _admit_galaxy(self):
+        named = {"metadata": {"name": "galaxy"}}
+        binding = {"roleRef": {"kind": "Role", "name": "galaxy"}, "subjects": [{"kind": "User", "name": "galaxy"}]}
+        self.call("POST", f"{_RBAC}/roles", named)
+        self.call("POST", f"{_RBAC}/rolebindings", {**named, **binding})
+        self.let_galaxy_delete(True)
 
-    def _kill(self, reason):
-        if self._process.poll() is None:
-            self.reason = self.reason or reason
-            with suppress(ProcessLookupError):
-                os.killpg(self._process.pid, signal.SIGKILL)
-            self._process.wait()
-
-    def _watch(self):
-        deadline = time.monotonic() + self.manifest["spec"]["activeDeadlineSeconds"]
-        while self._process.poll() is None:
-            if resident_bytes_of_session(self._process.pid) > float(self.container["resources"]["limits"]["memory"]):
-                self._kill("OOMKilled")
-            elif time.monotonic() > deadline:
-                self._kill("DeadlineExceeded")
-            time.sleep(0.1)
-        exit_code = 137 if self.reason else self._process.returncode
-        self.reason = self.reason or ("Error" if exit_code else "Completed")
-        self._set_pod("Failed" if exit_code else "Succeeded", terminated={"exitCode": exit_code, "reason": self.reason})
-        if self.reason in ("Stopped", "DeadlineExceeded"):  # The Job controller deletes such a pod.
-            self.pod = None
-        why = "DeadlineExceeded" if self.reason == "DeadlineExceeded" else "BackoffLimitExceeded"
-        failed = {"failed": 1, "conditions": [{"type": "Failed", "status": "True", "reason": why}]}
-        self.manifest["status"] = {"Completed": {"succeeded": 1}, "Stopped": {"ready": 0}}.get(self.reason, failed)
-
-    def _set_pod(self, phase, **state):
-        status = {"phase": phase, "containerStatuses": [{"state": state}]}
-        self.pod = {"metadata": {"name": f"{self.name}-pod"}, "status": status}
-
-
-class _Handler(BaseHTTPRequestHandler):
-    def _serve(self):
-        text = self.rfile.read(int(self.headers.get("Content-Length", 0))).decode()
-        self.server.cluster.bodies.append(text)
-        status, answer = self.server.cluster.answer(self.command, urlsplit(self.path), text and json.loads(text))
-        content = json.dumps(answer).encode()
-        self.send_response(status)
-        self.send_header("Content-Type", "application/json")
-        self.send_header("Content-Length", str(len(content)))
-        self.end_headers()
-        self.wfile.write(content)
-
-    do_GET = do_POST = do_PATCH = do_DELETE = _serve
-
-    def log_message(self, *arguments):
-        pass
+    def _write_config(self, user):
+        cluster = {"server": self._url, "certificate-authority": str(self._certificate)}
+        config = {
+            "clusters": [{"name": "test", "cluster": cluster}],
+            "users": [{"name": user, "user": {"token": self._tokens[user]}}],
+            "contexts": [{"name": "test", "context": {"cluster": "test", "user": user}}],
+            "current-context": "test",
+        }
+        return unprivileged.write_file(self.folder / f"{user}.config", json.dumps(config))
