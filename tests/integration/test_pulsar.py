@@ -19,6 +19,7 @@ from support.galaxy import (
 )
 from support.postgres import Postgres
 from support.processes import is_running
+from support.pulsar import METRICS, with_peak
 
 from tpv_oom.core.record import PARAMETER, Stop
 from tpv_oom.harness.api import wait_for
@@ -49,15 +50,15 @@ RUNNERS = {
 FIRST_TIME = "[ $ATTEMPT != 1 ] || "
 CASES = {
     "fits": {"need_gb": 1},
-    "declared": {"need_gb": 20},
+    "declared": {"need_gb": 20, "script": with_peak("${ATTEMPT}000")},
     "undeclared": {"script": FIRST_TIME + "{ echo std::bad_alloc >&2; exit 1; }"},
     "tool killed": {"script": FIRST_TIME + "kill -KILL $PPID"},
     "job killed": {"script": FIRST_TIME + "kill -KILL 0"},
     "refuses leftovers": {"script": "mkdir scratch ../scratch", "need_gb": 10},
     "never fits": {"need_gb": 300},
     "broken": {"script": "echo no such column >&2; exit 1"},
-    "ignores_exit_code": {"tool": "ignores_exit_code"},
-    "writes_last": {"tool": "writes_last"},
+    "long stderr": {"script": FIRST_TIME + "{ seq 300000 >&2; echo std::bad_alloc >&2; exit 1; }"},
+    **{file.stem: {"tool": file.stem} for file in REMOTE_TOOLS},
 }
 
 
@@ -66,8 +67,7 @@ def start(start_galaxy, handler=True, **settings):
         [RULES / "pulsar.yml"],
         tools=["hog", "plain_rule", *REMOTE_TOOLS],
         job_config={"runners": RUNNERS},
-        # Each metric is one more file for Pulsar to send back.
-        galaxy_config={"job_metrics": [], **settings},
+        galaxy_config={"job_metrics": METRICS, **settings},
         env=WITH_SITE_PLUGINS,
         handler=handler,
     )
@@ -119,6 +119,7 @@ def test_a_job_that_fits_is_unaffected(galaxy, user):
     [
         ("declared", [5, 10, 20]),
         ("undeclared", [5, 10]),
+        ("long stderr", [5, 10]),
         ("tool killed", [5, 10]),
         ("job killed", [5, 10]),
         ("refuses leftovers", [5, 10]),
@@ -145,6 +146,12 @@ def test_a_job_that_never_fits_says_so_and_keeps_its_stderr(galaxy, user):
     assert (job.state, job.sizes_gb, job.details["exit_code"]) == ("error", [5, 10, 20], 42)
     assert job.info.startswith("Ran out of memory after 3 attempts (5, 10, 20 GB)")
     assert "Cannot allocate memory" in job.details["tool_stderr"]
+
+
+@BOTH_WAYS
+def test_the_peak_of_each_failed_attempt_is_recorded(galaxy, user):
+    failures = record_of(galaxy, finished_cases(galaxy)[user, "declared"]).failures
+    assert [each.peak_bytes for each in failures] == [1000, 2000]
 
 
 @BOTH_WAYS
@@ -189,12 +196,12 @@ def test_late_messages_leave_the_retry_and_the_result_alone(galaxy):
     assert states_of(galaxy, job).count("resubmitted") == 1
 
 
-def test_a_twin_that_overtakes_a_failure_gives_one_retry(galaxy):
-    with file_present(galaxy.folder / "hold") as hold, trap(galaxy, "deciding") as until_caught:
-        job = galaxy.submit(user=QUEUE, need_gb=10, script=f"[ $ATTEMPT = 1 ] || {while_present(hold)}")
+def test_a_twin_that_arrives_before_the_decision_gives_one_retry(galaxy):
+    with trap(galaxy, "deciding") as until_caught:
+        job = galaxy.submit(user=QUEUE, need_gb=10)
         until_caught()
         send(galaxy, messages_of(galaxy, job, "status_update"))
-        wait_for_attempt(job, 2)
+    wait_for(lambda: "ignores a late report" in "".join(log_lines_of(galaxy, job)), "the twin to be ignored", 30)
     assert (job.wait(60).state, job.sizes_gb, job.output) == ("ok", [5, 10], "attempt 2\n")
     assert states_of(galaxy, job).count("resubmitted") == 1
 
@@ -218,13 +225,14 @@ def test_messages_that_all_arrive_three_times_count_once(galaxy):
         assert (len(record_of(galaxy, job).failures), job.dataset["state"]) == (2, "ok")
 
 
-def test_a_kill_with_no_exit_code_is_known_by_the_schedulers_message(galaxy):
+@pytest.mark.parametrize("exit_code", [None, 0])
+def test_a_kill_is_known_by_the_schedulers_message(galaxy, exit_code):
     with file_present(galaxy.folder / "hold") as hold:
         job = galaxy.submit(user=QUEUE, script=FIRST_TIME + while_present(hold))
         wait_for_attempt(job, 1)
         # As from a Pulsar that submits to Slurm.
         stderr = "slurmstepd: error: Detected 1 oom_kill event in StepId=7.batch."
-        send(galaxy, [{"job_id": str(job.id), "status": "complete", "returncode": None, "job_stderr": stderr}])
+        send(galaxy, [{"job_id": str(job.id), "status": "complete", "returncode": exit_code, "job_stderr": stderr}])
         assert (job.wait(60).state, job.sizes_gb) == ("ok", [5, 10])
 
 
