@@ -37,7 +37,6 @@ CASES = {
     "never fits": {"script": f"echo loading the index >&2; {hold_memory(250, 600)}"},
     "exit code 0": {"script": FIRST_TIME + f"echo '{OOM_KILL}' >> ../metadata/job_stderr"},
     "exit code 137": {"tool": "exits_137"},
-    "no output": {"tool": "writes_last"},
     "refused": {"script": FIRST_TIME + f"{{ {with_peak(5000)}; echo std::bad_alloc >&2; sleep 3; exit 1; }}"},
     "long stderr": {"script": FIRST_TIME + "{ seq 300000 >&2; sleep 3; echo std::bad_alloc >&2; exit 1; }"},
     "only stderr tells": {"tool": "fails_by_stderr"},
@@ -131,7 +130,7 @@ def test_a_job_that_never_fits_says_so_and_keeps_its_stderr(galaxy, server):
 
 
 @ON_BOTH
-@pytest.mark.parametrize("case", ["exit code 0", "exit code 137", "no output", "long stderr", "only stderr tells"])
+@pytest.mark.parametrize("case", ["exit code 0", "exit code 137", "long stderr", "only stderr tells"])
 def test_a_failure_that_the_message_hides_escalates(galaxy, server, case):
     job = finished_cases(galaxy)[server, case]
     assert (job.state, record_of(galaxy, job).causes) == ("ok", [Cause.MEMORY])

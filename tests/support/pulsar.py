@@ -35,7 +35,7 @@ class Pulsar:
         self._program = self._program_of(release)
         self._slurm = slurm
         submits = {"type": "queued_drmaa"} if DRMAA else {"type": "queued_cli", "job_plugin": "Slurm"}
-        # Galaxy may be away for minutes.
+        # Galaxy may be away for minutes. Pulsar also waits this long for an output that a job never wrote.
         patience = {
             f"{step}process_action_{key}": value
             for step in ("pre", "post")
