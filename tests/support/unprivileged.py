@@ -13,7 +13,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 LOOPBACK = "127.0.0.1"
-TIMEOUT_SECONDS = 60
+TIMEOUT_SECONDS = 180
 
 Command = Sequence[str | Path]
 

@@ -25,6 +25,7 @@ _MAPPER = "tpv.core.mapper:EntityToDestinationMapper"
 _JOB_WRAPPER = Part(_QUEUE, "job_wrapper", "job, use_persisted_destination")
 _FAIL_JOB = "job_state, exception, message, full_status"
 _FINISH = "job_state, job_stdout, job_stderr, job_id, external_job_id"
+_K8S_JOB = "k8s_job, job_state"
 _STATUS = "job_state, pulsar_status, full_status"
 
 # Of two patches of one method, the later is called first.
@@ -48,6 +49,10 @@ PATCHES = (
     Patch(Part(_CONDOR, "finish_job", "job_state"), condor.finish_job, Mode.RETRYING),
     Patch(Part(_DRMAA, "_finish_or_resubmit_job", _FINISH), drmaa.finish_or_resubmit_job, Mode.RETRYING),
     Patch(Part(_DRMAA, "_handle_runner_state", "runner_state, job_state"), drmaa.handle_runner_state, Mode.RETRYING),
+    Patch(Part(_KUBERNETES, "check_watched_item", "job_state"), kubernetes.check_watched_item, Mode.RETRYING),
+    Patch(Part(_KUBERNETES, "_handle_job_failure", _K8S_JOB), kubernetes.handle_job_failure, Mode.RETRYING),
+    Patch(Part(_KUBERNETES, "_handle_unschedulable_job", _K8S_JOB), kubernetes.handle_unschedulable_job, Mode.RETRYING),
+    Patch(Part(_KUBERNETES, "finish_job", "job_state"), kubernetes.finish_job, Mode.RETRYING),
     Patch(Part(_RUNNER, "runner_state_handlers"), every_runner.state_handlers),
     Patch(Part(_RUNNER, "_finish_or_resubmit_job", _FINISH), every_runner.finish_or_resubmit_job, Mode.RETRYING),
     Patch(Part(_RUNNER, "_finish_or_resubmit_job", _FINISH), every_runner.report),
@@ -85,6 +90,7 @@ RELIED_ON = (
     Part(_RUNNER, "_handle_runner_state", "runner_state, job_state", uses="runner_state_handlers"),
     Part(_HTCONDOR, "_condor_remove", "external_id, job_destination"),
     Part(_PULSAR, "_job_state", "job, job_wrapper"),
+    Part(_KUBERNETES, "_pykube_api"),
     Part("galaxy.model:Job", "mark_deleted", "track_jobs_in_database, message"),
     Part("galaxy.model:Job", "update_output_states", "supports_skip_locked"),
     Part("tpv.rules.gateway", "lock_and_load_mapper", "app, referrer, tpv_config"),

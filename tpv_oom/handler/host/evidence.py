@@ -6,6 +6,7 @@ import logging
 import os
 from dataclasses import dataclass
 from datetime import datetime, timezone
+from pathlib import Path
 from typing import Any
 
 from galaxy.jobs import JobWrapper
@@ -26,6 +27,8 @@ log = logging.getLogger(__name__)
 
 STDERR_TAIL_CHARS = 2000
 
+# Where Pulsar puts a job's metrics and its whole streams. Its messages and live updates stop after a MiB.
+_FROM_PULSAR = "metadata"
 _STATES = JobState.runner_states
 _TOOL_TIME_LIMIT = getattr(_STATES, "TOOL_TIMELIMIT_REACHED", "tool_timelimit_reached")
 _VERDICTS = {_STATES.MEMORY_LIMIT_REACHED: Cause.MEMORY, _STATES.WALLTIME_REACHED: Cause.WALLTIME}
@@ -145,9 +148,9 @@ class RunnerReport:
     def _metrics(self) -> dict[str, object]:
         wrapper, destination_id = self.wrapper, self.wrapper.get_job().destination_id
         try:
-            by_plugin = wrapper.app.job_metrics.collect_properties(
-                destination_id, wrapper.job_id, wrapper.working_directory
-            )
+            from_pulsar = Path(wrapper.working_directory, _FROM_PULSAR)
+            folder = str(from_pulsar) if any(from_pulsar.glob("__instrument_*")) else wrapper.working_directory
+            by_plugin = wrapper.app.job_metrics.collect_properties(destination_id, wrapper.job_id, folder)
         except Exception:
             log.debug("(%s) The failed attempt left no job metrics", wrapper.job_id, exc_info=True)
             return {}
@@ -160,12 +163,17 @@ def is_retriable(job_state: JobState) -> bool:
 
 def output_of(job_state: JobState, full_status: dict[str, Any] | None) -> Output:
     """Read the output of an attempt whose failure the scheduler reported. The database has none of it."""
-    status = full_status or {}
-    folder = os.path.join(job_state.job_wrapper.working_directory, job_state.job_wrapper.outputs_directory or "")
+    status, wrapper = full_status or {}, job_state.job_wrapper
+
+    def stream(name: str) -> str:
+        folders = (_FROM_PULSAR, wrapper.outputs_directory or "")
+        texts = (_read(os.path.join(wrapper.working_directory, folder, f"tool_{name}")) for folder in folders)
+        return next(filter(None, texts), status.get(name) or "")
+
     exit_code = as_number(status.get("returncode", _read(job_state.exit_code_file).strip()))
     return Output(
-        _read(os.path.join(folder, "tool_stdout")) or status.get("stdout") or "",
-        _read(os.path.join(folder, "tool_stderr")) or status.get("stderr") or "",
+        stream("stdout"),
+        stream("stderr"),
         _read(getattr(job_state, "output_file", None)) or status.get("job_stdout"),
         _read(getattr(job_state, "error_file", None)) or status.get("job_stderr"),
         None if exit_code is None else int(exit_code),
