@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support.galaxy import GALAXY_RELEASE, SAMPLES, WITH_SITE_PLUGINS
+from support.galaxy import GALAXY_RELEASE, RULES, SAMPLES, WITH_SITE_PLUGINS
 
 from tpv_oom.harness.api import wait_for
 
@@ -60,3 +60,14 @@ def test_with_a_tpv_that_we_do_not_fit_jobs_run_all_the_same(start_galaxy):
     assert [(job.state, job.sizes_gb) for job in (galaxy.run(need_gb=1), galaxy.run(need_gb=2))] == [("ok", [5])] * 2
     assert "tpv-oom IS NOT ACTIVE" in galaxy.log
     assert galaxy.log.count("hands all jobs to TPV's own function: it needs TPV 3.3 or later, and 3.2.1") == 1
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(GALAXY_RELEASE < (26, 1), reason="Earlier releases do not map a retry again")
+def test_a_rule_reads_the_same_of_a_retry_with_and_without_us(start_galaxy):
+    def seen(**options):
+        job = start_galaxy([RULES / "sees.yml"], **options).run(script="echo short >&2; [ $ATTEMPT = 3 ] || exit 42")
+        assert job.sizes_gb == [4, 8, 16]
+        return [{name: text for name, text in each.env.items() if name.startswith("SEEN_")} for each in job.attempts]
+
+    assert seen() == seen(rules_module="tpv.rules", handler=False)
