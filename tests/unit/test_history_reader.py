@@ -12,9 +12,9 @@ from support.history import GB, Job, any_history, failure, history, ladder, post
 
 from tpv_oom.core.causes import Cause
 from tpv_oom.core.record import PARAMETER, Attempt, Record, Stop, with_record
-from tpv_oom.history.inputs import live_input_bytes
 from tpv_oom.history.reader import read_jobs
-from tpv_oom.learning.learner import Observation
+from tpv_oom.history.submissions import live_inputs, total_bytes
+from tpv_oom.learning.jobs import Observation, Submission
 
 
 def stored(history, job):
@@ -23,14 +23,18 @@ def stored(history, job):
     return read
 
 
+def sizes_seen(job):
+    return replace(job.observation(), submission=Submission())
+
+
 def test_a_rescued_job_teaches_what_failed_and_what_was_enough(any_history):
     job = stored(any_history, ladder(4, 8, 16, peak_gb=11, runtime_s=90, input_bytes=(5, 7), user=3))
-    assert job.observation() == Observation("sort", 12, 11 * GB, 16 * GB, 8 * GB, 90, "3", 4 * GB)
+    assert sizes_seen(job) == Observation("sort", 12, 11 * GB, 16 * GB, 8 * GB, 90, "3", 4 * GB)
 
 
 def test_a_lost_job_teaches_only_what_failed(history):
     job = stored(history, ladder(4, 8, stop=Stop.CEILING, peak_gb=8, user=None))
-    assert job.observation() == Observation("sort", GB, failed_bytes=8 * GB, configured_bytes=4 * GB)
+    assert sizes_seen(job) == Observation("sort", GB, failed_bytes=8 * GB, configured_bytes=4 * GB)
 
 
 def test_running_out_of_time_is_no_lack_of_memory(history):
@@ -133,7 +137,7 @@ def test_a_live_job_and_its_rows_have_the_same_input_size(tmp_path):
             for dataset in datasets:
                 job.add_input_dataset("input", dataset)
         session.commit()
-        assert [live_input_bytes(job) for job in jobs] == [200, None, 0]
+        assert [total_bytes(live_inputs(job)) for job in jobs] == [200, None, 0]
         assert [job.input_bytes for job in read_jobs(engine, [job.id for job in jobs])] == [200, None, 0]
 
 

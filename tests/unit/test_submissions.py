@@ -8,7 +8,7 @@ from sqlalchemy import create_engine
 from sqlalchemy.orm import Session
 
 from tpv_oom.history.reader import read_jobs
-from tpv_oom.history.submissions import live_submission, with_submissions
+from tpv_oom.history.submissions import live_inputs, submission_of
 from tpv_oom.learning.jobs import Input, Submission
 
 PARAMETERS = {
@@ -37,7 +37,8 @@ def test_a_live_job_and_its_rows_agree(tmp_path):
             job.add_parameter(name, json.dumps(value))
         job.add_parameter("script", json.dumps("x" * 50_000))
         session.commit()
-        live, [stored] = live_submission(job), with_submissions(engine, read_jobs(engine, [job.id]))
+        live = submission_of(live_inputs(job), [(each.name, each.value) for each in job.parameters])
+        [stored] = read_jobs(engine, [job.id])
     engine.dispose()
     cut_short = '"' + "x" * 19_999
     assert live == Submission({"reads": Input(5, "bam")}, {**FLAT, "dbkey": "hg38", "script": cut_short}, 1)

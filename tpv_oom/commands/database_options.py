@@ -15,7 +15,7 @@ from tpv_oom.commands.progress import ProgressLine
 from tpv_oom.commands.wording import counted, warn
 from tpv_oom.core.errors import InputError
 from tpv_oom.history.connection import parse_url, read_only_engine
-from tpv_oom.history.galaxy_config import configured_database, usual_config_file
+from tpv_oom.history.galaxy_config import GalaxyConfig, usual_config_file
 from tpv_oom.history.scan import Selection, scan_pages
 from tpv_oom.history.stored_job import StoredJob
 
@@ -60,7 +60,7 @@ def open_database(args: argparse.Namespace) -> AbstractContextManager[Engine]:
         return read_only_engine(parse_url(args.database, "--database"), "--database")
     if config_file is None:
         raise InputError("there is no galaxy.yml here. Give --database URL or --galaxy-config FILE.")
-    return read_only_engine(*configured_database(config_file))
+    return read_only_engine(*GalaxyConfig(config_file).database())
 
 
 def selection_of(args: argparse.Namespace) -> Selection:

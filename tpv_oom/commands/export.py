@@ -21,12 +21,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import chain, islice
 
-from tpv_oom.commands.database_options import add_database_options, open_database, selected_jobs
+from tpv_oom.commands.database_options import add_database_options, selected_jobs
 from tpv_oom.commands.output import printable
 from tpv_oom.commands.wording import counted, print_any_text, warn
 from tpv_oom.core.sizes import as_number
 from tpv_oom.history.stored_job import OK, StoredJob
-from tpv_oom.history.submissions import with_submissions
 from tpv_oom.history.trace import TraceRow, write_trace
 from tpv_oom.learning.jobs import tool_key
 
@@ -44,10 +43,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     print_any_text("utf-8")
     left_out: Counter[str] = Counter()
-    with open_database(args) as engine:
-        rows = _rows(with_submissions(engine, selected_jobs(args)), left_out)
-        first = list(islice(rows, 1))  # If the database cannot be read, not even a header is written.
-        written = write_trace(chain(first, rows), sys.stdout)
+    rows = _rows(selected_jobs(args), left_out)
+    first = list(islice(rows, 1))  # If the database cannot be read, not even a header is written.
+    written = write_trace(chain(first, rows), sys.stdout)
     warn(f"wrote {counted(written, 'job')}.")
     for reason, jobs in left_out.most_common():
         warn(f"left out {counted(jobs, 'job')} {reason}.")

@@ -28,11 +28,9 @@ from tpv_oom.commands.database_options import (
 from tpv_oom.commands.output import print_json
 from tpv_oom.commands.wording import print_any_text, warn
 from tpv_oom.core.errors import InputError
-from tpv_oom.history.galaxy_site import GalaxySite
+from tpv_oom.history.galaxy_config import GalaxyConfig
 from tpv_oom.history.post_mortem import PostMortem
 from tpv_oom.history.reader import read_jobs
-from tpv_oom.history.reruns import RerunFinder
-from tpv_oom.history.submissions import with_submissions
 from tpv_oom.history.tally import Tally
 
 if TYPE_CHECKING:
@@ -81,13 +79,10 @@ def _tally(args: argparse.Namespace) -> Tally:
     selection, tally = selection_of(args), Tally()
     with open_database(args) as engine:
         rules = _load_rules(args.job_config) if args.job_config else None
-        post_mortem, rerun_finder = PostMortem(engine), RerunFinder(engine)
+        post_mortem = PostMortem(engine)
         for page in selected_pages(engine, selection):
-            jobs = post_mortem.examine(list(with_submissions(engine, page)))
-            reruns = rerun_finder.reruns_among(jobs)
-            for job in jobs:
-                would_retry = rules is not None and rules.would_retry(job)
-                tally.add(job, is_rerun=job.stored.id in reruns, rules_would_retry=would_retry)
+            for job in post_mortem.examine(page):
+                tally.add(job, rules_would_retry=rules is not None and rules.would_retry(job))
     if rules:
         rules.warn_of_faults()
     if post_mortem.lacked_state_history:
@@ -128,4 +123,4 @@ def _job_number(args: argparse.Namespace) -> int:
         raise InputError("--job: this is not a job's number or id. Write one such as 4711 or f2db41e1fa331b3e.")
     if not (config_file := galaxy_config_file(args)):
         raise InputError("--job: this is not a job's number, and decoding an id takes --galaxy-config FILE. Add that.")
-    return GalaxySite(config_file).decode_id(text)
+    return GalaxyConfig(config_file).decode_id(text)

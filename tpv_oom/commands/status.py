@@ -24,7 +24,7 @@ from tpv_oom.commands.status_metrics import influx_lines, prometheus_lines
 from tpv_oom.commands.wording import gb, print_any_text, warn
 from tpv_oom.core.errors import InputError
 from tpv_oom.core.handler_status import status_folder
-from tpv_oom.history.galaxy_site import GalaxySite
+from tpv_oom.history.galaxy_config import GalaxyConfig
 from tpv_oom.history.snapshot import Snapshot, take_snapshot
 
 
@@ -70,7 +70,7 @@ def _stop_file(args: argparse.Namespace, cannot_see: list[str]) -> Path | None:
 def _configured_stop_file(config_file: Path | None) -> Path:
     if config_file is None:
         raise InputError("They are not in the database, and no --galaxy-config says where they are.")
-    paths = GalaxySite(config_file).stop_files()
+    paths = GalaxyConfig(config_file).stop_files()
     in_use = [path for path in paths if os.path.exists(status_folder(path)) or os.path.exists(path)]
     likely = in_use or [path for path in paths if os.path.isdir(path.parent)] or paths[:1]
     if len({path.resolve() for path in likely}) > 1:

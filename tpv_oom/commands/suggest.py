@@ -15,11 +15,10 @@ import argparse
 import re
 from collections.abc import Iterator
 
-from tpv_oom.commands.database_options import add_database_options, open_database, selected_jobs
+from tpv_oom.commands.database_options import add_database_options, selected_jobs
 from tpv_oom.commands.wording import counted, gb
 from tpv_oom.core.sizes import BYTES_PER_GB, format_number
 from tpv_oom.history.scan import has_versions
-from tpv_oom.history.submissions import with_submissions
 from tpv_oom.history.suggestions import Suggestion, suggest
 
 _HEADER = """\
@@ -36,9 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    with open_database(args) as engine:
-        suggestions = suggest(with_submissions(engine, selected_jobs(args)))
-    suggestions = [each for each in suggestions if each.is_raise or not args.raise_only]
+    suggestions = [each for each in suggest(selected_jobs(args)) if each.is_raise or not args.raise_only]
     print(_HEADER)
     if not suggestions:
         print("# The history supports no change: a tool needs five jobs with a peak, or three that were rescued.")

@@ -33,9 +33,12 @@ def read_request(params: Params, env: Iterable[Params] = (), runner: str = "") -
     """
     readers = next((each for word, each in _READERS_BY_RUNNER.items() if word in runner.lower()), _ALL_READERS)
     scheduled = next(filter(None, (read(params) for read in readers)), None)
-    uses_docker = str(params.get("docker_enabled", not scheduled)).lower() in ("true", "yes", "on", "1")
-    limits = filter(None, (scheduled, _docker(params) if uses_docker else None))
+    limits = filter(None, (scheduled, _docker(params) if uses_docker(params, not scheduled) else None))
     return min(limits, key=lambda each: each.mem_gb, default=None) or _told_to_the_tool(env)
+
+
+def uses_docker(params: Params, by_default: bool = False) -> bool:
+    return str(params.get("docker_enabled", by_default)).lower() in ("true", "yes", "on", "1")
 
 
 def with_request(attempt: Attempt, request: Request | None) -> Attempt:

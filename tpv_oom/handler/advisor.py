@@ -20,10 +20,9 @@ from tpv_oom.core.record import FailedAttempt, Record
 from tpv_oom.core.settings import Settings
 from tpv_oom.history.faults import explain
 from tpv_oom.history.follower import Follower
-from tpv_oom.history.inputs import live_input_bytes
 from tpv_oom.history.site_learner import SiteLearner
 from tpv_oom.history.stored_job import to_bytes, to_gb, user_key
-from tpv_oom.history.submissions import live_submission
+from tpv_oom.history.submissions import live_inputs, submission_of, total_bytes
 from tpv_oom.learning.jobs import Observation, Prediction
 
 log = logging.getLogger(__name__)
@@ -135,12 +134,13 @@ class HistoryAdvisor:
 
 
 def _as_observation(job: Any, tool_id: str, configured_gb: float | None) -> Observation:
+    inputs = live_inputs(job)
     return Observation(
         tool_id,
-        live_input_bytes(job),
+        total_bytes(inputs),
         user=user_key(getattr(job, "user_id", None)),
         configured_bytes=to_bytes(configured_gb),
-        submission=live_submission(job),
+        submission=submission_of(inputs, [(each.name, each.value) for each in job.parameters]),
         id=job.id,
     )
 

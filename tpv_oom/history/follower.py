@@ -9,9 +9,9 @@ from typing import Any
 
 from sqlalchemy import DateTime, Engine, literal, or_, select
 
+from tpv_oom.history.id_set import IdSet
 from tpv_oom.history.reader import PAGE_JOBS, read_jobs
 from tpv_oom.history.stored_job import ERROR_STATES, OK, StoredJob
-from tpv_oom.history.submissions import with_submissions
 from tpv_oom.history.tables import job
 from tpv_oom.learning.jobs import tool_key
 
@@ -24,14 +24,13 @@ MOST_JOBS_OF_A_TOOL = 1000
 _OVERLAP = timedelta(minutes=10)
 _ENDED = (OK, *ERROR_STATES)
 _JOBS_AT_A_TIME = 100
-_IDS_PER_BLOCK = 4096
 
 
 class Follower:
     def __init__(self, engine: Engine, wants_tool: Callable[[str], bool]) -> None:
         self._engine = engine
         self._wants_tool = wants_tool
-        self._given = _IdSet()
+        self._given = IdSet()  # It forgets none, as Galaxy may touch a job's row long after its end.
         self._since: datetime | None = None
         self._awaiting_metrics: set[int] = set()
 
@@ -52,8 +51,7 @@ class Follower:
             yield []
         ids = [*self._awaiting_metrics.difference(ids), *reversed(ids)]
         for start in range(0, len(ids), _JOBS_AT_A_TIME):
-            jobs = read_jobs(self._engine, ids[start : start + _JOBS_AT_A_TIME])
-            yield list(filter(self._take, with_submissions(self._engine, jobs)))
+            yield list(filter(self._take, read_jobs(self._engine, ids[start : start + _JOBS_AT_A_TIME])))
         if newest:
             # One row from the future must not hide the present.
             self._since = min(newest, started) - _OVERLAP
@@ -86,18 +84,3 @@ class Follower:
             query = first_page.where(
                 job.c.update_time <= last.update_time, or_(job.c.update_time < last.update_time, job.c.id < last.id)
             )
-
-
-class _IdSet:
-    """One bit per job, so that it need never forget one: Galaxy may touch a job's row long after its end."""
-
-    def __init__(self) -> None:
-        self._blocks: dict[int, int] = {}
-
-    def add(self, job_id: int) -> None:
-        block, bit = divmod(job_id, _IDS_PER_BLOCK)
-        self._blocks[block] = self._blocks.get(block, 0) | 1 << bit
-
-    def __contains__(self, job_id: int) -> bool:
-        block, bit = divmod(job_id, _IDS_PER_BLOCK)
-        return bool(self._blocks.get(block, 0) >> bit & 1)

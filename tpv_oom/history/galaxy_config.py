@@ -1,10 +1,11 @@
-"""Find the database that a galaxy.yml names. The file holds secrets, so no message quotes it."""
+"""Read what the commands need of galaxy.yml, without Galaxy. The file holds secrets, so no message quotes it."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from xml.etree import ElementTree
 
 import yaml
 from sqlalchemy import URL
@@ -15,6 +16,7 @@ from tpv_oom.history.connection import parse_url, sqlite_path
 
 _KEY = "database_connection"
 _DEFAULT_FILE = "universe.sqlite"
+_DEFAULT_ID_SECRET = "USING THE DEFAULT IS NOT SECURE!"
 
 
 def usual_config_file() -> Path | None:
@@ -23,78 +25,130 @@ def usual_config_file() -> Path | None:
     return next((path for path in (Path("galaxy.yml"), Path("config/galaxy.yml")) if path.is_file()), None)
 
 
-def configured_database(config_file: Path) -> tuple[URL, str]:
-    """Return the URL that Galaxy would use, and where it comes from."""
-    section = _galaxy_section(config_file)
-    # Galaxy takes relative paths from the folder in which it was started, which is usually one of these.
-    folder = config_file.absolute().parent
-    roots = (folder.parent, folder, Path.cwd())
-    if setting := _setting(section, _KEY, config_file):
-        text, source = setting
-        url = parse_url(text, source)
-        if (path := sqlite_path(url)) and (found := _only_file([root / path for root in roots], source)):
-            url = _sqlite_url(found)
-        return url, source
+class GalaxyConfig:
+    def __init__(self, file: Path) -> None:
+        self._file, self._folder = file, file.absolute().parent
+        # Galaxy takes relative paths from the folder in which it was started, which is usually one of these.
+        self._roots = (self._folder.parent, self._folder, Path.cwd())
+        self._section = _items(_compose(file)).get("galaxy")
+        if self._section is None:
+            raise InputError(f"{file}: it has no galaxy: section. Name Galaxy's galaxy.yml, or give --database URL.")
 
-    if data_dir := _setting(section, "data_dir", config_file):
-        candidates = [root / data_dir[0] / _DEFAULT_FILE for root in roots]
-    else:
-        candidates = [folder / "data" / _DEFAULT_FILE, folder.parent / "database" / _DEFAULT_FILE]
-    if found := _only_file(candidates, str(config_file)):
-        return _sqlite_url(found), str(config_file)
-    raise InputError(
-        f"{config_file}: there is no {_KEY} under galaxy:, and no {_DEFAULT_FILE} in Galaxy's data folder. "
-        "Check that key's indentation, or give --database URL."
-    )
+    def database(self) -> tuple[URL, str]:
+        """Return the URL that Galaxy would use, and where it comes from."""
+        text, source = self._setting(_KEY)
+        if text:
+            url = parse_url(text, source)
+            path = sqlite_path(url)
+            return (path and _only_database([root / path for root in self._roots], source)) or url, source
+        if found := _only_database([folder / _DEFAULT_FILE for folder in self._data_folders()], source):
+            return found, source
+        raise InputError(
+            f"{self._file}: there is no {_KEY} under galaxy:, and no {_DEFAULT_FILE} in Galaxy's data folder. "
+            "Check that key's indentation, or give --database URL."
+        )
+
+    def decode_id(self, encoded: str) -> int:
+        """Return the number behind an id that Galaxy shows, which is hexadecimal."""
+        from Crypto.Cipher import Blowfish  # Late, as `status` must start quickly.
+
+        secret = self._setting("id_secret")[0] or _DEFAULT_ID_SECRET
+        try:
+            return int(Blowfish.new(secret.encode(), Blowfish.MODE_ECB).decrypt(bytes.fromhex(encoded)).lstrip(b"!"))
+        except ValueError:
+            raise InputError(
+                f"the id_secret of {self._file} does not decode this id. Check the id, and that it is this Galaxy's."
+            ) from None
+
+    def stop_files(self) -> list[Path]:
+        """Return where the stop file may be."""
+        if named := self._named_stop_file().strip():
+            paths = [root / named for root in self._roots]
+        else:
+            paths = [folder / "tpv_oom.stop" for folder in self._data_folders()]
+        return list(dict.fromkeys(Path(os.path.normpath(path)) for path in paths))
+
+    def _setting(self, key: str) -> tuple[str, str]:
+        """Return a value and its source. As in Galaxy, one variable overrides the file and another fills in for it."""
+        override, fallback = f"GALAXY_CONFIG_OVERRIDE_{key.upper()}", f"GALAXY_CONFIG_{key.upper()}"
+        node = _items(self._section).get(key)
+        for variable in (override,) if node else (override, fallback):
+            if os.environ.get(variable):
+                return os.environ[variable], variable
+        source = f"{self._file}, line {node.start_mark.line + 1}, {key}" if node else str(self._file)
+        if isinstance(node, yaml.CollectionNode):
+            raise InputError(f"{source}: this is a list or a mapping. Write one value.")
+        return _text(node), source
+
+    def _data_folders(self) -> list[Path]:
+        if data_dir := self._setting("data_dir")[0]:
+            return [root / data_dir for root in self._roots]
+        return [self._folder / "data", self._folder.parent / "database"]
+
+    def _named_stop_file(self) -> str:
+        job_config = _items(_items(self._section).get("job_config"))
+        if not job_config and (path := self._job_config_file()):
+            if ".xml" in path.name:
+                return _stop_file_in_xml(path)
+            job_config = _items(_compose(path))
+        runners = map(_items, _items(job_config.get("runners")).values())
+        ours = next((runner for runner in runners if "tpv_oom" in _text(runner.get("load"))), {})
+        return _text((_items(ours.get("kwds")) or ours).get("stop_file"))
+
+    def _job_config_file(self) -> Path | None:
+        named, folder = self._setting("job_config_file")[0], self._folder / self._setting("config_dir")[0]
+        names = [named] if named else ["job_conf.yml", "job_conf.xml"]
+        paths = [base / name for base in (folder, folder.parent) for name in names]
+        if not (path := next(filter(os.path.exists, paths), None)) and named:
+            raise InputError(f"{self._file}: its job_config_file is not at {paths[0]}.")
+        return path
 
 
-def _galaxy_section(config_file: Path) -> yaml.Node:
-    """Return the section as nodes and not as values, so that each keeps its line."""
-    with config_file.open("rb") as file:
-        content = file.read(MAX_BYTES + 2)
+def _compose(file: Path) -> yaml.Node | None:
+    """Return a YAML file as nodes and not as values, so that each keeps its line."""
+    with file.open("rb") as stream:
+        content = stream.read(MAX_BYTES + 2)
     try:
         text = yaml.reader.Reader(content).buffer.removesuffix("\0")
-        require_within_limits(text, str(config_file))
-        section = _lookup(yaml.compose(text, yaml.SafeLoader), "galaxy")
+        require_within_limits(text, str(file))
+        return _flattened(yaml.compose(text, yaml.SafeLoader))
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise InputError(
-            f"{config_file}, line {line}: this is not valid YAML. Look for a tab, a stray quote or uneven indentation."
+            f"{file}, line {line}: this is not valid YAML. Look for a tab, a stray quote or uneven indentation."
         ) from None
     except yaml.YAMLError:
-        raise InputError(f"{config_file}: this is not plain UTF-8 text. Save it as UTF-8.") from None
-    if section is None:
-        raise InputError(f"{config_file}: it has no galaxy: section. Name Galaxy's galaxy.yml, or give --database URL.")
-    return section
+        raise InputError(f"{file}: this is not plain UTF-8 text. Save it as UTF-8.") from None
 
 
-def _setting(section: yaml.Node, key: str, config_file: Path) -> tuple[str, str] | None:
-    """Return a value and its source. As in Galaxy, one variable overrides the file and another fills in for it."""
-    override, fallback = f"GALAXY_CONFIG_OVERRIDE_{key.upper()}", f"GALAXY_CONFIG_{key.upper()}"
-    if os.environ.get(override):
-        return os.environ[override], override
-    node = _lookup(section, key)
-    if node is None:
-        return (os.environ[fallback], fallback) if os.environ.get(fallback) else None
-    source = f"{config_file}, line {node.start_mark.line + 1}, {key}"
-    if not isinstance(node, yaml.ScalarNode):
-        raise InputError(f"{source}: this is a list or a mapping. Write one value.")
-    return (node.value, source) if node.value and not node.tag.endswith(":null") else None
+def _flattened(node: yaml.Node | None) -> yaml.Node | None:
+    """Write out what `<<` merges into each mapping."""
+    if isinstance(node, yaml.MappingNode):
+        yaml.constructor.SafeConstructor().flatten_mapping(node)
+        for _, value in node.value:
+            _flattened(value)
+    return node
 
 
-def _lookup(mapping: yaml.Node | None, key: str) -> yaml.Node | None:
-    if not isinstance(mapping, yaml.MappingNode):
-        return None
-    yaml.constructor.SafeConstructor().flatten_mapping(mapping)  # Writes out what `<<` merges in.
-    return next((value for name, value in reversed(mapping.value) if name.value == key), None)
+def _items(node: yaml.Node | None) -> dict[str, yaml.Node]:
+    return {_text(key): value for key, value in node.value} if isinstance(node, yaml.MappingNode) else {}
 
 
-def _only_file(candidates: Sequence[Path], source: str) -> Path | None:
+def _text(node: yaml.Node | None) -> str:
+    return str(node.value) if isinstance(node, yaml.ScalarNode) and not node.tag.endswith(":null") else ""
+
+
+def _stop_file_in_xml(path: Path) -> str:
+    try:
+        plugins = ElementTree.parse(path).findall("plugins/plugin")
+    except ElementTree.ParseError as error:
+        raise InputError(f"{path}, line {error.position[0]}: this is not valid XML.") from None
+    ours = (plugin for plugin in plugins if "tpv_oom" in plugin.get("load", ""))
+    return next((plugin.findtext("param[@id='stop_file']", "") for plugin in ours), "")
+
+
+def _only_database(candidates: Sequence[Path], source: str) -> URL | None:
     found = sorted({path.resolve() for path in candidates if path.is_file()})
     if len(found) > 1:
         raise InputError(f"{source}: the database could be {found[0]} or {found[1]}. Choose with --database URL.")
-    return found[0] if found else None
-
-
-def _sqlite_url(path: Path) -> URL:
-    return URL.create("sqlite", database=str(path))
+    return URL.create("sqlite", database=str(found[0])) if found else None

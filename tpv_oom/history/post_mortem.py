@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 from sqlalchemy import ColumnElement, Engine, Float, Row, String, case, cast, func, select
@@ -17,9 +17,9 @@ from tpv_oom.core.record import Attempt, FailedAttempt
 from tpv_oom.diagnosis import Diagnosis, Failure, diagnose
 from tpv_oom.diagnosis.cgroups import killed_in_own_cgroup
 from tpv_oom.diagnosis.text import HEAD_BYTES, TAIL_BYTES
-from tpv_oom.history.reader import read_rows
+from tpv_oom.history.reader import read_rows, rows_by_job
 from tpv_oom.history.stored_job import ERROR_STATES, StoredJob
-from tpv_oom.history.tables import PAGE_IDS, as_json, as_time, job, metric, state_history
+from tpv_oom.history.tables import PAGE_IDS, as_json, job, metric, state_history, unix_time
 
 # Galaxy stores a runner's verdict only as the sentence that it shows to the user.
 _RUNNERS_VERDICTS = {
@@ -108,14 +108,14 @@ class PostMortem:
         return [ExaminedJob(each, found.get(each.id)) for each in jobs]
 
     def _diagnose(self, jobs: Mapping[int, StoredJob]) -> dict[int, UnrecordedFailure]:
-        metrics: dict[int, dict[str, float]] = defaultdict(dict)
-        for job_id, name, value in read_rows(self._engine, _MEMORY_METRICS, ids=list(jobs)):
-            metrics[job_id][name] = value
+        metrics = rows_by_job(self._engine, _MEMORY_METRICS, list(jobs))
         attempts = {}
         for row in read_rows(self._engine, _REMAINS, ids=list(jobs)):
             given = jobs[row.id].last_attempt or Attempt()
             stop = _said_in(row.info, _STOPPED_BY_GALAXY)
-            diagnosis = stop or _diagnosis(row, killed_in_own_cgroup(metrics[row.id], given.mem_gb))
+            diagnosis = stop or _diagnosis(
+                row, killed_in_own_cgroup({name: value for name, value in metrics[row.id]}, given.mem_gb)
+            )
             # An ordinary error with no destination came before the job could run, and is no attempt.
             if given.destination or diagnosis.cause is not Cause.OTHER:
                 attempts[row.id] = given, diagnosis, row.exit_code, stop is None
@@ -136,13 +136,11 @@ class PostMortem:
         seconds = {each.id: each.runtime_s for each in jobs if each.runtime_s is not None}
         untimed = [each.id for each in jobs if each.runtime_s is None]
         if untimed and self._may_read_state_history:
-            changes = [row for row in read_rows(self._engine, _STATE_CHANGES, ids=untimed) if row.create_time]
-            started = {}
-            for job_id, state, moment in sorted(changes, key=lambda row: row.create_time):
-                if state == "running":
-                    started[job_id] = as_time(moment)
-                elif job_id in started:
-                    seconds[job_id] = (as_time(moment) - started.pop(job_id)).total_seconds()
+            for job_id, changes in rows_by_job(self._engine, _STATE_CHANGES, untimed).items():
+                timed = [(moment, state) for state, stored in changes if (moment := unix_time(stored))]
+                for (start, state), (end, _) in pairwise(sorted(timed, key=lambda change: change[0])):
+                    if state == "running":
+                        seconds[job_id] = end - start
         elif untimed:
             self.lacked_state_history = True
         return seconds

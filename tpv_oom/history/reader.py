@@ -1,21 +1,37 @@
-"""Read a page of jobs, with their records, metrics and input sizes."""
+"""Read a page of jobs, with their records, metrics, inputs and parameters."""
 
 from __future__ import annotations
 
+import logging
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
-from sqlalchemy import Engine, Executable, Float, Row, cast, select
+from sqlalchemy import Engine, Executable, Float, Row, cast, func, select
+from sqlalchemy.exc import OperationalError, ProgrammingError
 
 from tpv_oom.core.errors import InputError
 from tpv_oom.core.record import Attempt, Record, read_record
-from tpv_oom.core.request import read_request, with_request
+from tpv_oom.core.request import read_request, uses_docker, with_request
 from tpv_oom.core.sizes import as_number
-from tpv_oom.history.inputs import INPUT_BYTES_BY_JOB
 from tpv_oom.history.stored_job import StoredJob
-from tpv_oom.history.tables import PAGE_IDS, as_json, job, metric
+from tpv_oom.history.submissions import LONGEST_VALUE, InputDataset, submission_of, total_bytes
+from tpv_oom.history.tables import (
+    PAGE_IDS,
+    as_json,
+    dataset,
+    history_dataset,
+    job,
+    job_input,
+    metric,
+    parameter,
+    unix_time,
+)
+
+log = logging.getLogger(__name__)
 
 PAGE_JOBS = 500
 """While a query runs, SQLite keeps Galaxy from writing; so no query covers more jobs than this."""
@@ -35,10 +51,23 @@ _JOBS = select(
     job.c.copied_from_job_id,
     job.c.dynamic_tool_id,
     job.c.imported,
+    job.c.create_time,
+    job.c.update_time,
 ).where(job.c.id.in_(PAGE_IDS))
 _METRICS = select(metric.c.job_id, metric.c.metric_name, cast(metric.c.metric_value, Float)).where(
     metric.c.job_id.in_(PAGE_IDS), metric.c.metric_name.in_((_PEAK_V2, _PEAK_V1, _RUNTIME, _ALLOCATED_MB))
 )
+_INPUTS = (
+    select(job_input.c.job_id, job_input.c.name, dataset.c.id, dataset.c.file_size, history_dataset.c.extension)
+    .join_from(job_input, history_dataset, job_input.c.dataset_id == history_dataset.c.id)
+    .join(dataset, history_dataset.c.dataset_id == dataset.c.id)
+    .where(job_input.c.job_id.in_(PAGE_IDS))
+)
+_PARAMETERS = select(parameter.c.job_id, parameter.c.name, func.substr(parameter.c.value, 1, LONGEST_VALUE)).where(
+    parameter.c.job_id.in_(PAGE_IDS)
+)
+
+_RowsByJob = dict[int, list[Sequence[Any]]]
 
 
 def read_rows(engine: Engine, query: Executable, **values: object) -> Sequence[Row[Any]]:
@@ -47,25 +76,57 @@ def read_rows(engine: Engine, query: Executable, **values: object) -> Sequence[R
         return connection.execute(query, values).all()
 
 
+def rows_by_job(engine: Engine, query: Executable, ids: Sequence[int]) -> _RowsByJob:
+    """Run a query whose first column is a job's id, and return the rest of each row under that."""
+    rows: _RowsByJob = defaultdict(list)
+    for row in read_rows(engine, query, ids=list(ids)):
+        rows[row[0]].append(row[1:])
+    return rows
+
+
 def read_jobs(engine: Engine, ids: Sequence[int]) -> list[StoredJob]:
     """Return the jobs that exist, in the order of `ids`. Ask for at most PAGE_JOBS."""
     if not ids:
         return []
-    page = {"ids": list(ids)}
-    with engine.connect() as connection:
-        rows = {row[0]: row for row in connection.execute(_JOBS, page).all()}
-        metric_rows = connection.execute(_METRICS, page).all()
-        input_rows = connection.execute(INPUT_BYTES_BY_JOB, page).all()
-    metrics: dict[int, dict[str, float]] = defaultdict(dict)
-    for job_id, name, value in metric_rows:
-        if _is_amount(value):
-            metrics[job_id][name] = value
-    inputs = {job_id: None if size is None else int(size) for job_id, size in input_rows}
-    return [_stored_job(rows[each], metrics[each], inputs.get(each, 0)) for each in ids if each in rows]
+    jobs, metrics, inputs = (rows_by_job(engine, query, ids) for query in (_JOBS, _METRICS, _INPUTS))
+    parameters = _parameters(engine, ids)
+    return [
+        _stored_job(
+            each,
+            row,
+            {name: value for name, value in metrics[each] if _is_amount(value)},
+            list(map(InputDataset._make, inputs[each])),
+            parameters[each],
+        )
+        for each in ids
+        for row in jobs[each]
+    ]
 
 
-def _stored_job(row: Sequence[Any], metrics: Mapping[str, float], input_bytes: int | None) -> StoredJob:
-    job_id, tool_id, state, user_id, destination, raw_params, copied_from, dynamic_tool, imported = row
+def _parameters(engine: Engine, ids: Sequence[int]) -> _RowsByJob:
+    try:
+        return rows_by_job(engine, _PARAMETERS, ids)
+    except (OperationalError, ProgrammingError) as error:
+        # A read-only role that was made for the first release may not read this table.
+        if not re.search("no such table|does not exist|permission denied", str(error.orig)):
+            raise
+        _warn_of_no_parameters()
+        return defaultdict(list)
+
+
+@cache
+def _warn_of_no_parameters() -> None:
+    log.warning("tpv-oom cannot read the jobs' parameters, and goes on without them. Grant SELECT on job_parameter.")
+
+
+def _stored_job(
+    job_id: int,
+    row: Sequence[Any],
+    metrics: Mapping[str, float],
+    inputs: Sequence[InputDataset],
+    parameters: Sequence[Sequence[Any]],
+) -> StoredJob:
+    tool_id, state, user_id, destination, raw_params, copied_from, dynamic_tool, imported, created, changed = row
     try:
         params = read_params(raw_params)
         record, damage = read_record(params) or _NO_RECORD, None
@@ -86,10 +147,14 @@ def _stored_job(row: Sequence[Any], metrics: Mapping[str, float], input_bytes: i
         record=record,
         damage=damage,
         last_attempt=last,
-        input_bytes=input_bytes,
+        input_bytes=total_bytes(inputs),
+        input_ids=frozenset(each.dataset_id for each in inputs),
         peak_bytes=int(metrics.get(_PEAK_V2) or metrics.get(_PEAK_V1) or 0) or None,
         runtime_s=metrics.get(_RUNTIME),
         speaks_for_tool=bool(tool_id) and not (copied_from or dynamic_tool or imported),
+        submission=submission_of(inputs, parameters, unix_time(created)),
+        changed_at=unix_time(changed),
+        ran_in_docker=uses_docker(params),
     )
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
@@ -11,6 +10,7 @@ from typing import Any
 
 from sqlalchemy import DateTime, Engine, Row, func, literal, select
 
+from tpv_oom.history.id_set import IdSet
 from tpv_oom.history.reader import PAGE_JOBS, read_jobs, read_rows
 from tpv_oom.history.stored_job import StoredJob
 from tpv_oom.history.tables import job
@@ -21,7 +21,6 @@ Progress = Callable[[int, float], None]
 
 _Pages = Iterator[tuple[list[int], int, float]]
 """For each page: the selected ids, the number of jobs looked at, and the share of the work that is then done."""
-_IDS_PER_BLOCK = 1024
 
 
 @dataclass(frozen=True)
@@ -72,18 +71,11 @@ def _all(engine: Engine, selection: Selection) -> _Pages:
 
 def _changed_since(engine: Engine, selection: Selection, since: datetime) -> _Pages:
     """Find the jobs by the index on their time of change, and then page through them by id."""
-    # One bit for each job, which also counts once a job that changes while we look.
-    blocks: dict[int, int] = defaultdict(int)
+    found = IdSet()  # A job that changes while we look is found twice.
     for row in _rows_by_time(engine, since):
         if selection.takes_tool(row.tool_id or ""):
-            blocks[row.id // _IDS_PER_BLOCK] |= 1 << row.id % _IDS_PER_BLOCK
-    total, passed = sum(bits.bit_count() for bits in blocks.values()), 0
-    remaining = (
-        block * _IDS_PER_BLOCK + bit
-        for block, bits in sorted(blocks.items())
-        for bit in range(bits.bit_length())
-        if bits >> bit & 1
-    )
+            found.add(row.id)
+    total, passed, remaining = len(found), 0, iter(found)
     while ids := list(islice(remaining, PAGE_JOBS)):
         passed += len(ids)
         yield ids, len(ids), passed / total

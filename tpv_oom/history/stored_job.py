@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from tpv_oom.core.causes import Cause
 from tpv_oom.core.record import Attempt, FailedAttempt, Record
@@ -26,13 +26,17 @@ class StoredJob:
     last_attempt: Attempt | None
     """The attempt after the recorded failures, if there is one. The metrics of an `ok` job are this attempt's."""
     input_bytes: int | None
+    input_ids: frozenset[int]
+    """Of the datasets, so that a copy in another history is the same input."""
     peak_bytes: int | None
     runtime_s: float | None
     speaks_for_tool: bool
     """False if it did not run here (cached or imported), or ran a user's own tool, whose id may be any other's."""
-    submission: Submission = field(default_factory=Submission)
-    ran_in_docker: bool = False
-    """This and `submission` are filled in by `with_submissions`."""
+    submission: Submission
+    changed_at: float | None
+    """Unix time. For a finished job, that is its end."""
+    ran_in_docker: bool
+    """The tool then ran under Docker's daemon, outside the cgroup whose peak Galaxy records."""
 
     @property
     def first_attempt(self) -> Attempt:

@@ -1,7 +1,7 @@
 """The columns of Galaxy's schema that we read. They have no types, so that one odd value cannot fail a whole page."""
 
 import json
-from datetime import datetime
+from datetime import datetime, timezone
 
 from sqlalchemy import BindParameter, bindparam, column, table
 
@@ -31,14 +31,18 @@ job = table(
 )
 state_history = table("job_state_history", column("job_id"), column("state"), column("create_time"))
 metric = table("job_metric_numeric", column("job_id"), column("metric_name"), column("metric_value"))
-job_input = table("job_to_input_dataset", column("job_id"), column("dataset_id"))
-history_dataset = table("history_dataset_association", column("id"), column("dataset_id"))
+job_input = table("job_to_input_dataset", column("job_id"), column("dataset_id"), column("name"))
+history_dataset = table("history_dataset_association", column("id"), column("dataset_id"), column("extension"))
+parameter = table("job_parameter", column("job_id"), column("name"), column("value"))
 dataset = table("dataset", column("id"), column("file_size"))
 
 
-def as_time(stored: datetime | str) -> datetime:
-    """Return the value of a time column, which SQLite gives as text. It is in UTC, without a zone."""
-    return datetime.fromisoformat(str(stored))
+def unix_time(stored: object) -> float | None:
+    """Return the value of a time column, which is in UTC without a zone, and which SQLite gives as text."""
+    try:
+        return datetime.fromisoformat(str(stored)).replace(tzinfo=timezone.utc).timestamp()
+    except ValueError:
+        return None
 
 
 def as_json(stored: bytes | memoryview | str | None) -> object:

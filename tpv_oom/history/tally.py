@@ -8,6 +8,7 @@ from dataclasses import dataclass, fields, replace
 from tpv_oom.core.causes import Cause
 from tpv_oom.core.record import Record, Stop
 from tpv_oom.history.post_mortem import ExaminedJob
+from tpv_oom.history.reruns import RerunFinder
 from tpv_oom.history.savings import Savings
 from tpv_oom.history.stored_job import OK, gb_hours
 from tpv_oom.learning.learner import tool_key
@@ -61,14 +62,15 @@ class Tally:
     def __init__(self) -> None:
         self.savings = Savings()
         self.damaged_records = 0
+        self._reruns = RerunFinder()
         self._by_tool: dict[str, Counts] = defaultdict(Counts)
         self._users_hit: dict[str, set[int | None]] = defaultdict(set)
 
-    def add(self, job: ExaminedJob, *, is_rerun: bool, rules_would_retry: bool) -> None:
+    def add(self, job: ExaminedJob, *, rules_would_retry: bool) -> None:
         stored, tool = job.stored, tool_key(job.stored.tool_id)
         counts = self._by_tool[tool]
         counts.jobs += 1
-        counts.reruns_by_hand += is_rerun
+        counts.reruns_by_hand += self._reruns.is_rerun(job)
         if job.failures:
             counts.add_failures(job)
             counts.would_retry += rules_would_retry or bool(stored.record.ending and stored.record.ending.would_retry)
