@@ -7,8 +7,8 @@ import pytest
 
 from tpv_oom.learning import learner as learner_module
 from tpv_oom.learning.control import wasted_bytes
-from tpv_oom.learning.jobs import Input, Submission
-from tpv_oom.learning.learner import Learner, Observation, tool_key
+from tpv_oom.learning.jobs import Input, Observation, Submission, tool_key
+from tpv_oom.learning.learner import Learner
 from tpv_oom.learning.tool_model import RECENT_JOBS
 
 GB = 2**30

@@ -9,8 +9,8 @@ import pytest
 
 from tpv_oom.learning.evidence import KERNEL_SLACK
 from tpv_oom.learning.fixed_size import Summary
-from tpv_oom.learning.jobs import Input, Submission
-from tpv_oom.learning.learner import Learner, Observation
+from tpv_oom.learning.jobs import Input, Observation, Submission
+from tpv_oom.learning.learner import Learner
 from tpv_oom.learning.tool_model import ToolModel
 
 GB = 2**30

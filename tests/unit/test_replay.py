@@ -8,8 +8,8 @@ import pytest
 
 from tpv_oom.history.trace import TraceRow
 from tpv_oom.learning.baselines import Maximum, Percentile, Regression
-from tpv_oom.learning.jobs import Submission
-from tpv_oom.learning.learner import Learner, Observation
+from tpv_oom.learning.jobs import Observation, Submission
+from tpv_oom.learning.learner import Learner
 from tpv_oom.learning.replay import Replay
 from tpv_oom.learning.scoring import Score, Trial
 

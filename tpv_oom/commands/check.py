@@ -16,8 +16,7 @@ from __future__ import annotations
 import argparse
 from dataclasses import asdict
 
-from tpv_oom.commands.output import print_json, printable
-from tpv_oom.commands.wording import counted, print_any_text
+from tpv_oom.commands.output import counted, print_any_text, print_json, printable
 from tpv_oom.handler.host.fit import misfits, untested_galaxy
 from tpv_oom.preflight.checks.findings import ERROR, Finding, error, warning
 from tpv_oom.preflight.configs.entries import Entry

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from sqlalchemy import Engine
 
+from tpv_oom.commands.output import counted, warn
 from tpv_oom.commands.progress import ProgressLine
-from tpv_oom.commands.wording import counted, warn
 from tpv_oom.core.errors import InputError
 from tpv_oom.history.connection import parse_url, read_only_engine
 from tpv_oom.history.galaxy_config import GalaxyConfig, usual_config_file

@@ -22,8 +22,7 @@ from dataclasses import replace
 from itertools import chain, islice
 
 from tpv_oom.commands.database_options import add_database_options, selected_jobs
-from tpv_oom.commands.output import printable
-from tpv_oom.commands.wording import counted, print_any_text, warn
+from tpv_oom.commands.output import counted, print_any_text, printable, warn
 from tpv_oom.core.sizes import as_number
 from tpv_oom.history.stored_job import OK, StoredJob
 from tpv_oom.history.trace import TraceRow, write_trace

@@ -1,8 +1,10 @@
-"""What the commands print: tables and JSON."""
+"""What the commands print: tables, JSON and warnings."""
 
 from __future__ import annotations
 
+import io
 import json
+import sys
 from collections.abc import Iterable, Sequence
 
 
@@ -26,3 +28,17 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], right: 
 def printable(text: str) -> str:
     """Return the text with a space for each control character, so that users' text cannot drive the terminal."""
     return "".join(character if character.isprintable() else " " for character in text)
+
+
+def warn(message: str) -> None:
+    print(f"tpv-oom: {printable(message)}", file=sys.stderr)
+
+
+def print_any_text(encoding: str | None = None) -> None:
+    """Make stdout escape the characters that its encoding lacks. Output that is a file names its own `encoding`."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -8,7 +8,7 @@ from typing import Any, TextIO
 
 from tqdm import tqdm
 
-from tpv_oom.commands.wording import counted
+from tpv_oom.commands.output import counted
 
 _LOG_SECONDS = 5
 

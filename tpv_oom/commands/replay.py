@@ -17,10 +17,9 @@ from __future__ import annotations
 import argparse
 import os
 import shutil
-import sys
 import tempfile
 
-from tpv_oom.commands.output import print_json, print_table
+from tpv_oom.commands.output import counted, print_json, print_table, warn
 from tpv_oom.core.errors import InputError
 from tpv_oom.core.settings import Settings, parse_settings
 from tpv_oom.history.trace import read_trace
@@ -64,10 +63,9 @@ def run(args: argparse.Namespace) -> int:
     else:
         _replay_with_decisions(replay, args.trace, args.decisions)
     if replay.incomplete_jobs:
-        print(
-            f"tpv-oom: {args.trace}: peak_bytes, runtime_s or requested_bytes is empty in {replay.incomplete_jobs:,} "
-            f"of {replay.scores[SITE].jobs:,} rows. It is scored as 0; delete those rows for a fair comparison.",
-            file=sys.stderr,
+        warn(
+            f"{args.trace}: peak_bytes, runtime_s or requested_bytes is empty in {replay.incomplete_jobs:,} "
+            f"of {replay.scores[SITE].jobs:,} rows. It is scored as 0; delete those rows for a fair comparison."
         )
     if args.json:
         print_json(_as_json(replay))
@@ -119,8 +117,8 @@ def _print_scores(replay: Replay) -> None:
     ]
     print_table(("policy", "GB-hours wasted", "fail first", ""), rows, right=(1, 2))
     if replay.waste_ratio is not None:
-        jobs = replay.scores[SITE].jobs
+        jobs = counted(replay.scores[SITE].jobs, "job")
         print(
-            f"\nOn {jobs:,} job{'s' * (jobs != 1)}, the learner wastes {replay.waste_ratio:.2f} times as much as "
+            f"\nOn {jobs}, the learner wastes {replay.waste_ratio:.2f} times as much as "
             f"the best baseline ({replay.best_baseline})."
         )

@@ -25,8 +25,7 @@ from tpv_oom.commands.database_options import (
     selected_pages,
     selection_of,
 )
-from tpv_oom.commands.output import print_json
-from tpv_oom.commands.wording import print_any_text, warn
+from tpv_oom.commands.output import print_any_text, print_json, warn
 from tpv_oom.core.errors import InputError
 from tpv_oom.history.galaxy_config import GalaxyConfig
 from tpv_oom.history.post_mortem import PostMortem

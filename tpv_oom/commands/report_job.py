@@ -4,19 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from tpv_oom.commands.output import printable
-from tpv_oom.commands.wording import counted, gb
-from tpv_oom.core.causes import Cause
+from tpv_oom.commands.output import counted, printable
 from tpv_oom.core.record import Attempt, FailedAttempt
-from tpv_oom.core.sizes import BYTES_PER_GB, format_number
+from tpv_oom.core.sizes import BYTES_PER_GB, format_gb, format_number
 from tpv_oom.history.stored_job import ERROR_STATES, OK, StoredJob, gb_hours
-
-_FAILED_BY = {
-    Cause.MEMORY: "ran out of memory",
-    Cause.GPU_MEMORY: "ran out of GPU memory",
-    Cause.WALLTIME: "ran out of time",
-    Cause.OTHER: "failed",
-}
 
 
 def as_json(job: StoredJob) -> dict[str, object]:
@@ -63,7 +54,7 @@ def _story(job: StoredJob) -> Iterator[str]:
     yield f"Job {job.id}: {job.tool_id}"
     yield f"State {job.state}, {user}, input {size}"
     for number, failure in enumerate(record.failures, 1):
-        yield from _attempt(number, failure.given, _FAILED_BY[failure.cause], failure.seconds, failure.peak_bytes)
+        yield from _attempt(number, failure.given, failure.cause.outcome, failure.seconds, failure.peak_bytes)
         yield from _failure(failure)
     if job.last_attempt and not job.damage:
         outcome = "succeeded" if job.state == OK else "failed" if job.state in ERROR_STATES else job.state
@@ -77,21 +68,21 @@ def _story(job: StoredJob) -> Iterator[str]:
 def _attempt(number: int, given: Attempt, outcome: str, seconds: float | None, peak_bytes: int | None) -> Iterator[str]:
     yield ""
     yield f"Attempt {number}: {outcome}" + (f" after {_duration(seconds)}" if seconds is not None else "")
-    sizes = gb(given.mem_gb) if given.mem_gb else "unknown memory"
+    sizes = format_gb(given.mem_gb) if given.mem_gb else "unknown memory"
     if given.request:
         sizes += f" ({given.request})"
     if given.cores:
         sizes += f", {format_number(given.cores)} core{'s' * (given.cores != 1)}"
     yield f"  given:     {sizes}" + (f", on {given.destination}" if given.destination else "")
     if given.sized_by:
-        configured = f" (configured: {gb(given.configured_mem_gb)})" if given.configured_mem_gb else ""
+        configured = f" (configured: {format_gb(given.configured_mem_gb)})" if given.configured_mem_gb else ""
         yield f"  sized by:  {given.sized_by}{configured}"
-    yield f"  peak:      {gb(peak_bytes / BYTES_PER_GB) if peak_bytes else 'not recorded'}"
+    yield f"  peak:      {format_gb(peak_bytes / BYTES_PER_GB) if peak_bytes else 'not recorded'}"
 
 
 def _failure(failure: FailedAttempt) -> Iterator[str]:
     if failure.needed_gb:
-        yield f"  needed:    at least {gb(failure.needed_gb)}"
+        yield f"  needed:    at least {format_gb(failure.needed_gb)}"
     if failure.exit_code is not None:
         yield f"  exit code: {failure.exit_code}"
     if failure.evidence:

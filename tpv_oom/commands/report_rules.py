@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import lru_cache
 
-from tpv_oom.commands.wording import counted, warn
+from tpv_oom.commands.output import counted, warn
 from tpv_oom.core.causes import Cause
 from tpv_oom.core.errors import InputError
 from tpv_oom.core.record import FailedAttempt

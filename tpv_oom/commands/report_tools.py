@@ -7,8 +7,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, fields
 
-from tpv_oom.commands.output import print_table, printable
-from tpv_oom.commands.wording import counted
+from tpv_oom.commands.output import counted, print_table, printable
 from tpv_oom.core.spreadsheet import safe_cell
 from tpv_oom.history.savings import Sized
 from tpv_oom.history.tally import Counts, Tally

@@ -22,10 +22,9 @@ import sys
 from dataclasses import asdict
 from typing import Any
 
-from tpv_oom.commands.output import print_json
+from tpv_oom.commands.output import print_any_text, print_json
 from tpv_oom.commands.progress import progress_bar
 from tpv_oom.commands.simulate_tables import print_ladder, print_site
-from tpv_oom.commands.wording import print_any_text
 from tpv_oom.core.errors import InputError
 from tpv_oom.core.sizes import as_number, int_if_whole, parse_ceiling
 from tpv_oom.handler.host.fit import misfits

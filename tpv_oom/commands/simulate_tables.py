@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
-from tpv_oom.commands.output import print_table, printable
-from tpv_oom.commands.wording import counted
+from tpv_oom.commands.output import counted, print_table, printable
+from tpv_oom.core.causes import Cause
 from tpv_oom.core.sizes import format_gb, format_number
 from tpv_oom.preflight.simulation.results import FLAGS, Ladder
 
-_RESULTS = {"memory": "out of memory", "gpu_memory": "out of GPU memory", "walltime": "out of time", "other": "failed"}
+_RESULTS = {cause.value: cause.outcome.removeprefix("ran ") for cause in Cause}
 
 
 def print_ladder(ladder: Ladder) -> None:

@@ -19,11 +19,11 @@ from dataclasses import asdict
 from pathlib import Path
 
 from tpv_oom.commands.database_options import add_source_options, galaxy_config_file, open_database
-from tpv_oom.commands.output import print_json, print_table, printable
+from tpv_oom.commands.output import print_any_text, print_json, print_table, printable, warn
 from tpv_oom.commands.status_metrics import influx_lines, prometheus_lines
-from tpv_oom.commands.wording import gb, print_any_text, warn
 from tpv_oom.core.errors import InputError
 from tpv_oom.core.handler_status import status_folder
+from tpv_oom.core.sizes import format_gb
 from tpv_oom.history.galaxy_config import GalaxyConfig
 from tpv_oom.history.snapshot import Snapshot, take_snapshot
 
@@ -119,7 +119,7 @@ def _print_section(title: str, header: Sequence[str], rows: Sequence[Sequence[ob
 
 
 def _size(mem_gb: float | None) -> str | None:
-    return gb(mem_gb) if mem_gb else None
+    return format_gb(mem_gb) if mem_gb else None
 
 
 def _utc(unix_time: float) -> str:

@@ -16,8 +16,8 @@ import re
 from collections.abc import Iterator
 
 from tpv_oom.commands.database_options import add_database_options, selected_jobs
-from tpv_oom.commands.wording import counted, gb
-from tpv_oom.core.sizes import BYTES_PER_GB, format_number
+from tpv_oom.commands.output import counted
+from tpv_oom.core.sizes import BYTES_PER_GB, format_gb, format_number
 from tpv_oom.history.scan import has_versions
 from tpv_oom.history.suggestions import Suggestion, suggest
 
@@ -63,16 +63,15 @@ def _entry(suggestion: Suggestion) -> Iterator[str]:
     evidence, configured = suggestion.evidence, suggestion.configured
     peaks = "no peaks"
     if evidence.min_peak_bytes and evidence.max_peak_bytes:
-        peaks = (
-            f"peaks from {gb(evidence.min_peak_bytes / BYTES_PER_GB)} to {gb(evidence.max_peak_bytes / BYTES_PER_GB)}"
-        )
+        least, most = (format_gb(size / BYTES_PER_GB) for size in (evidence.min_peak_bytes, evidence.max_peak_bytes))
+        peaks = f"peaks from {least} to {most}"
     yield f"  # {counted(evidence.jobs, 'job')}, of which {evidence.memory_failures:,} ran out of memory; {peaks}."
     if configured is None:
         change = "The configured size is unknown"
     else:
-        change = f"{'Up' if suggestion.is_raise else 'Down'} from {gb(configured.latest_gb)}"
+        change = f"{'Up' if suggestion.is_raise else 'Down'} from {format_gb(configured.latest_gb)}"
     yield f"  # {change}. Basis: {suggestion.reason}."
     if configured and configured.least_gb != configured.most_gb:
-        span = f"{gb(configured.least_gb)} to {gb(configured.most_gb)}"
+        span = f"{format_gb(configured.least_gb)} to {format_gb(configured.most_gb)}"
         yield f"  # Its jobs were configured with {span}. If a formula does that, it may beat one fixed size."
     yield f"  mem: {format_number(suggestion.mem_gb)}"

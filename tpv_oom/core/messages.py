@@ -10,12 +10,7 @@ from tpv_oom.core.sizes import format_gb, format_number
 INFO_CHARS = 255
 """Galaxy keeps no more of a dataset's info."""
 
-_WHAT_HAPPENED = {
-    Cause.MEMORY: "Ran out of memory",
-    Cause.GPU_MEMORY: "Ran out of GPU memory",
-    Cause.WALLTIME: "Ran out of time",
-    Cause.OTHER: "Failed",
-}
+_WHAT_HAPPENED = {cause: cause.outcome[0].upper() + cause.outcome[1:] for cause in Cause}
 _NO_LARGER_SIZE = (Stop.NO_RULE, Stop.CEILING, Stop.NO_MORE_MEMORY, Stop.MAX_ATTEMPTS)
 _WHAT_TO_DO = "Try a smaller input or lighter settings, or ask your administrator for more memory."
 

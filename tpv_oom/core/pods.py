@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from datetime import datetime, timezone
-from typing import Any
+from typing import Any, NamedTuple
 
 from tpv_oom.core.causes import Cause
 
@@ -16,8 +15,7 @@ SILENT_NODE_SECONDS = 600
 _SIGKILL_CODE = 128 + 9
 
 
-@dataclass(frozen=True)
-class PodFailure:
+class PodFailure(NamedTuple):
     cause: Cause
     message: str
 

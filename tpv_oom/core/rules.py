@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from tpv_oom.core.conditions import OUR_NAMES, names_in
-from tpv_oom.core.mistakes import Mistake
+from tpv_oom.core.errors import InputError
 from tpv_oom.core.sizes import Ceiling, as_number, parse_ceiling
 
 GALAXY_KEYS = ("condition", "destination", "environment", "handler", "delay")
@@ -49,14 +49,14 @@ def parse_factor(key: str, value: object) -> float | None:
         return None
     factor = as_number(value)
     if factor is None or factor <= 1:
-        raise Mistake(f"{key}: {value!r} would not give the job more.", "Write a number above 1, such as 2.")
+        raise InputError(f"{key}: {value!r} would not give the job more.", "Write a number above 1, such as 2.")
     return factor
 
 
 def parse_min_step(value: object) -> float:
     step = 1 if value is None or value == "" else as_number(value)
     if step is None or step < 1:
-        raise Mistake(f"min_step: {value!r} is not a factor.", "Write a number of 1 or more, such as 1.25.")
+        raise InputError(f"min_step: {value!r} is not a factor.", "Write a number of 1 or more, such as 1.25.")
     return step
 
 

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, BeforeValidator, Field, StringConstraints, ValidationError, field_validator
 
 from tpv_oom.core.conditions import HIGHEST_BOUND
-from tpv_oom.core.mistakes import Mistake
+from tpv_oom.core.errors import InputError
 
 # Galaxy passes its own keys for a runner on to the runner.
 _GALAXY_KEYS = ("id", "load", "workers", "type")
@@ -82,7 +82,7 @@ def parse_settings(raw: Mapping[str, object]) -> Settings:
     key, known = str(fault["loc"][0]), Settings.model_fields
     if key in known:
         why = f" ({reason})" if (reason := fault.get("ctx", {}).get("error")) else ""
-        raise Mistake(f"{key}: {given[key]!r} will not do.", f"Write {known[key].description}{why}.")
+        raise InputError(f"{key}: {given[key]!r} will not do.", f"Write {known[key].description}{why}.")
     nearest = difflib.get_close_matches(key, known, n=1)
     fix = f"Did you mean {nearest[0]}?" if nearest else f"Use one of: {', '.join(known)}."
-    raise Mistake(f"{key}: tpv-oom has no such setting.", fix)
+    raise InputError(f"{key}: tpv-oom has no such setting.", fix)

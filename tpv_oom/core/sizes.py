@@ -6,7 +6,7 @@ import math
 import re
 from dataclasses import dataclass
 
-from tpv_oom.core.mistakes import Mistake
+from tpv_oom.core.errors import InputError
 
 BYTES_PER_GB = 1024**3
 
@@ -28,12 +28,12 @@ class Ceiling:
 def parse_ceiling(value: object) -> Ceiling:
     match = _SIZE.fullmatch(str(value).strip())
     if not match or not 0 < float(match[1]) < math.inf:
-        raise Mistake(f"max_mem: {value!r} is not a size.", 'Write GB as in 512, a size as in "1.5TB", or "50%".')
+        raise InputError(f"max_mem: {value!r} is not a size.", 'Write GB as in 512, a size as in "1.5TB", or "50%".')
     amount = float(match[1])
     if not match[2]:
         return Ceiling(amount * _GB_PER_UNIT[(match[3] or "g").lower()])
     if amount > 100:
-        raise Mistake(f"max_mem: {value!r} is more than any destination accepts.", "Write 100% or less.")
+        raise InputError(f"max_mem: {value!r} is more than any destination accepts.", "Write 100% or less.")
     return Ceiling(amount, is_percentage=True)
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import ruamel.yaml
 import yaml
 
-from tpv_oom.core.mistakes import Mistake
+from tpv_oom.core.errors import InputError
 
 MAX_BYTES = 2 * 1024**2
 MAX_DEPTH = 40
@@ -37,7 +37,7 @@ def require_within_limits(text: str, source: str) -> None:
     """
     content = text[: MAX_BYTES + 1].encode("utf-8", "replace")
     if len(content) > MAX_BYTES:
-        raise Mistake(f"{source}: it is larger than {MAX_BYTES // 1024**2} MB.", "Split it into several files.")
+        raise InputError(f"{source}: it is larger than {MAX_BYTES // 1024**2} MB.", "Split it into several files.")
     try:
         _require_small(yaml.parse(content, Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader)), yaml, source)
     except yaml.YAMLError:
@@ -49,11 +49,11 @@ def require_within_limits(text: str, source: str) -> None:
 def _require_small(events: Iterator[Any], kinds: ModuleType, source: str) -> None:
     for line, depth, values in _measure(events, kinds):
         if depth > MAX_DEPTH:
-            raise Mistake(
+            raise InputError(
                 f"{source}:{line}: values nest more than {MAX_DEPTH} deep, or an alias holds itself.", "Flatten them."
             )
         if values > MAX_VALUES:
-            raise Mistake(
+            raise InputError(
                 f"{source}:{line}: with its aliases written out, the file has more than {MAX_VALUES:,} values.",
                 "Use fewer aliases within aliases, or split the file.",
             )

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import regex
 
-from tpv_oom.core.mistakes import Mistake
+from tpv_oom.core.errors import InputError
 from tpv_oom.diagnosis.pattern_size import written_out_parts
 
 log = logging.getLogger(__name__)
@@ -52,16 +52,16 @@ def compile_memory_regex(pattern: str) -> MemoryPattern:
 def compile_site_pattern(pattern: object, place: str) -> MemoryPattern:
     """Return a compiled pattern. Raises InputError, naming `place`, if it is invalid or past a limit."""
     if not isinstance(pattern, str):
-        raise Mistake(f"{place}: {pattern!r} is not text.", "Put the pattern in single quotes.")
+        raise InputError(f"{place}: {pattern!r} is not text.", "Put the pattern in single quotes.")
     if len(pattern) > MAX_CHARACTERS:
-        raise Mistake(
+        raise InputError(
             f"{place}: {reprlib.repr(pattern)} is longer than the limit of {MAX_CHARACTERS:,} characters.",
             "Shorten it.",
         )
     try:
         parts = written_out_parts(pattern, _FLAGS)
         if parts > MAX_PARTS:
-            raise Mistake(
+            raise InputError(
                 f"{place}: with its repeats written out, {reprlib.repr(pattern)} is past the limit of {MAX_PARTS:,} "
                 "parts.",
                 "Use smaller counts, and fewer repeats within repeats.",
@@ -69,16 +69,18 @@ def compile_site_pattern(pattern: object, place: str) -> MemoryPattern:
         compiled = regex.compile(pattern, _FLAGS)
         matches_nothing_at_all = compiled.search("", timeout=TIMEOUT_SECONDS)
     except (RecursionError, TimeoutError, MemoryError) as error:
-        raise Mistake(
+        raise InputError(
             f"{place}: {reprlib.repr(pattern)} is past the limit on nesting, or takes over {TIMEOUT_SECONDS} s on "
             "empty output.",
             "Use fewer groups within groups.",
         ) from error
     except (regex.error, ValueError, KeyError, OverflowError) as error:
-        raise Mistake(
+        raise InputError(
             f"{place}: {pattern!r} is not a regular expression: {error}.",
             "Put a backslash before a literal ( [ * + or ?.",
         ) from error
     if matches_nothing_at_all:
-        raise Mistake(f"{place}: {pattern!r} matches empty output, and so any failure.", "Give words of the message.")
+        raise InputError(
+            f"{place}: {pattern!r} matches empty output, and so any failure.", "Give words of the message."
+        )
     return MemoryPattern(pattern, parts, compiled)

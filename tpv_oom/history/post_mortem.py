@@ -113,9 +113,7 @@ class PostMortem:
         for row in read_rows(self._engine, _REMAINS, ids=list(jobs)):
             given = jobs[row.id].last_attempt or Attempt()
             stop = _said_in(row.info, _STOPPED_BY_GALAXY)
-            diagnosis = stop or _diagnosis(
-                row, killed_in_own_cgroup({name: value for name, value in metrics[row.id]}, given.mem_gb)
-            )
+            diagnosis = stop or _diagnosis(row, killed_in_own_cgroup(dict(metrics[row.id]), given.mem_gb))
             # An ordinary error with no destination came before the job could run, and is no attempt.
             if given.destination or diagnosis.cause is not Cause.OTHER:
                 attempts[row.id] = given, diagnosis, row.exit_code, stop is None

@@ -67,7 +67,7 @@ _PARAMETERS = select(parameter.c.job_id, parameter.c.name, func.substr(parameter
     parameter.c.job_id.in_(PAGE_IDS)
 )
 
-_RowsByJob = dict[int, list[Sequence[Any]]]
+_RowsByJob = dict[int, list[Any]]
 
 
 def read_rows(engine: Engine, query: Executable, **values: object) -> Sequence[Row[Any]]:

@@ -14,7 +14,7 @@ from tpv_oom.history.id_set import IdSet
 from tpv_oom.history.reader import PAGE_JOBS, read_jobs, read_rows
 from tpv_oom.history.stored_job import StoredJob
 from tpv_oom.history.tables import job
-from tpv_oom.learning.learner import tool_key
+from tpv_oom.learning.jobs import tool_key
 
 Progress = Callable[[int, float], None]
 """Takes the number of jobs passed so far, and the share of the work that is done."""

@@ -7,7 +7,8 @@ import math
 from tpv_oom.core.sizes import BYTES_PER_GB, int_if_whole
 from tpv_oom.history.stored_job import to_gb
 from tpv_oom.learning.evidence import KERNEL_SLACK
-from tpv_oom.learning.learner import Learner, Observation, Prediction
+from tpv_oom.learning.jobs import Observation, Prediction
+from tpv_oom.learning.learner import Learner
 
 
 def usable_gb(request_bytes: int, configured_gb: float | None) -> float:

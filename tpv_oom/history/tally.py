@@ -11,7 +11,7 @@ from tpv_oom.history.post_mortem import ExaminedJob
 from tpv_oom.history.reruns import RerunFinder
 from tpv_oom.history.savings import Savings
 from tpv_oom.history.stored_job import OK, gb_hours
-from tpv_oom.learning.learner import tool_key
+from tpv_oom.learning.jobs import tool_key
 
 
 @dataclass(slots=True)

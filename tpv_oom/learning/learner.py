@@ -10,8 +10,6 @@ from tpv_oom.learning.jobs import Observation, Prediction, tool_key
 from tpv_oom.learning.likeness import traits_of
 from tpv_oom.learning.tool_model import ToolModel
 
-__all__ = ["Learner", "Observation", "Prediction", "tool_key"]
-
 MAX_TOOLS = 2000
 _MAX_LOST_JOBS = 10_000
 

@@ -15,7 +15,9 @@ from tpv_oom.core.decision import CannotRetry
 from tpv_oom.core.record import Attempt, Plan, Record, Stop
 from tpv_oom.core.rules import RawRule
 from tpv_oom.core.sizes import int_if_whole
-from tpv_oom.mapping.mapper import FACTOR_PARAMETER, AtCeiling, sizes_of
+from tpv_oom.mapping.mapper import sizes_of
+from tpv_oom.mapping.one_job import FACTOR_PARAMETER
+from tpv_oom.mapping.retry_size import AtCeiling
 from tpv_oom.mapping.side_effects import has_side_effects, own_rules
 
 

@@ -23,13 +23,10 @@ from tpv_oom.mapping.one_job import (
     OneJobMapper,
     as_evaluated,
     scaling_rules,
-    stands_in_for_retry,
     with_its_request,
 )
-from tpv_oom.mapping.retry_size import AtCeiling, IgnoresMem, size_retry
+from tpv_oom.mapping.retry_size import size_retry
 from tpv_oom.mapping.whole_numbers import FIRST_MEM
-
-__all__ = ["FACTOR_PARAMETER", "AtCeiling", "IgnoresMem", "map_job", "sizes_of", "stands_in_for_retry"]
 
 log = logging.getLogger(__name__)
 

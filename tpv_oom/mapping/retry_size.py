@@ -14,11 +14,7 @@ from tpv_oom.core.record import AT_THE_CEILING, Attempt, Plan, Record
 from tpv_oom.core.sizes import as_number, exceeds, format_gb
 from tpv_oom.mapping.fitting import Fit, Search
 from tpv_oom.mapping.limits import ceiling_gb
-from tpv_oom.mapping.one_job import (
-    OneJobMapper,
-    bare,
-    evaluated_request,
-)
+from tpv_oom.mapping.one_job import OneJobMapper, bare, evaluated_request
 
 
 class AtCeiling(JobMappingException):

@@ -180,10 +180,16 @@ def output_of(job_state: JobState, full_status: dict[str, Any] | None) -> Output
     )
 
 
-def state_of_killed_job(site: Site, job_stderr: str, exit_code: int | None = None) -> str | None:
-    """Return the runner state for a kill that only the scheduler's own words, or a signal, tell of."""
+def cause_of_kill(site: Site, job_stderr: str, exit_code: int | None = None) -> Cause | None:
+    """Return the limit at which a job was killed, where only the scheduler's own words, or a signal, tell of it."""
     cause = diagnose(Failure(exit_code=exit_code, job_streams=(job_stderr,)), site.signs).cause
-    return next((state for state, verdict in _VERDICTS.items() if verdict is cause and site.settings.diagnose), None)
+    return cause if cause in _VERDICTS.values() and site.settings.diagnose else None
+
+
+def blame(job_state: JobState, cause: Cause, message: str) -> None:
+    """Give a job state the verdict that its runner should have reached."""
+    states = (state for state, verdict in _VERDICTS.items() if verdict is cause)
+    vars(job_state).update(runner_state=next(states, _STATES.UNKNOWN_ERROR), fail_message=message)
 
 
 def is_a_guess(runner_message: str) -> bool:

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import partial
 
 from tpv_oom.core.errors import InputError
-from tpv_oom.core.mistakes import Mistake
 from tpv_oom.preflight.configs.entries import Entry
 
 ERROR = "error"
@@ -44,5 +43,4 @@ warning = partial(finding, is_error=False)
 
 def refused(code: str, entry: Entry, refusal: InputError, effect: str, is_error: bool = True) -> Finding:
     """Return the finding for a value that its parser refuses. `effect` says what follows from that."""
-    problem, fix = (refusal.problem, refusal.fix) if isinstance(refusal, Mistake) else (refusal, "Correct it.")
-    return finding(code, entry, f"{problem} {effect}", fix, is_error)
+    return finding(code, entry, f"{refusal.problem} {effect}", refusal.fix or "Correct it.", is_error)

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from tpv_oom.core.retry import FIRST_ATTEMPT
-from tpv_oom.mapping.mapper import stands_in_for_retry
+from tpv_oom.mapping.one_job import stands_in_for_retry
 from tpv_oom.preflight.checks.f_strings import read_f_string
 from tpv_oom.preflight.checks.findings import Finding, error, finding
 from tpv_oom.preflight.checks.one_rule import WrittenRule

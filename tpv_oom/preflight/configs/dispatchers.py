@@ -10,7 +10,6 @@ from galaxy.jobs import JobDestination
 from galaxy.util import listify
 
 from tpv_oom.core.errors import InputError
-from tpv_oom.core.mistakes import Mistake
 from tpv_oom.preflight.configs.entries import Entry
 from tpv_oom.preflight.configs.files import ConfigFile, FileKind, is_url, read_config_file
 from tpv_oom.preflight.configs.job_config import JobConfig, read_job_config
@@ -88,15 +87,17 @@ def is_dispatcher(environment: JobDestination) -> bool:
     return environment.runner == "dynamic" and any(environment.params.get(name) for name in _SOURCE_PARAMS)
 
 
-def why_tpv_is_not_reached(environment: JobDestination, job_config: JobConfig) -> Mistake | None:
+def why_tpv_is_not_reached(environment: JobDestination, job_config: JobConfig) -> InputError | None:
     """Return what is wrong with an environment that is meant for TPV, but that Galaxy would not hand to it."""
     sources = [name for name in _SOURCE_PARAMS if environment.params.get(name)]
     if sources and environment.runner != "dynamic":
-        return Mistake(f"{environment.id} names TPV files, but its runner is {environment.runner!r}.", "Write dynamic.")
+        return InputError(
+            f"{environment.id} names TPV files, but its runner is {environment.runner!r}.", "Write dynamic."
+        )
     is_for_tpv = environment.runner == "dynamic" and _rules_module(environment, job_config) in (OUR_RULES, STOCK_RULES)
     if is_for_tpv and len(sources) != 1:
         found = "both tpv_configs and tpv_config_files" if sources else "no TPV files"
-        return Mistake(f"{environment.id} has {found}.", "List them under tpv_config_files alone.")
+        return InputError(f"{environment.id} has {found}.", "List them under tpv_config_files alone.")
     return None
 
 

@@ -13,7 +13,7 @@ import yaml
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
-from tpv_oom.core.mistakes import Mistake
+from tpv_oom.core.errors import InputError
 from tpv_oom.core.yaml_limits import MAX_BYTES, require_within_limits
 from tpv_oom.preflight.configs.entries import Entry, Keys, plain_copy
 
@@ -50,13 +50,15 @@ def read_config_file(source: str, kind: FileKind | None = None) -> ConfigFile:
     if kind is not FileKind.TPV and ".xml" in os.path.basename(source):  # Galaxy too goes by the name.
         return ConfigFile(FileKind.JOB_XML, Entry(source))
     if text.lstrip().startswith("<") and not text.lstrip().startswith("<<"):
-        raise Mistake(f"{source}:1: this is XML.", "Galaxy reads a job config as XML only if its name has .xml in it.")
+        raise InputError(
+            f"{source}:1: this is XML.", "Galaxy reads a job config as XML only if its name has .xml in it."
+        )
     try:
         return _parse(source, text, kind)
     except (YAMLError, yaml.YAMLError) as error:
         raise _invalid_yaml(source, text, error) from error
     except (ValueError, TypeError, RecursionError) as error:  # Such as the date 2024-13-45.
-        raise Mistake(f"{source}: YAML cannot read one of its values ({error}).", "Put it in quotes.") from error
+        raise InputError(f"{source}: YAML cannot read one of its values ({error}).", "Put it in quotes.") from error
 
 
 def _read(path: str) -> bytes:
@@ -64,7 +66,7 @@ def _read(path: str) -> bytes:
         with open(path, "rb") as file:
             return file.read(MAX_BYTES + 4)  # Still too large without a byte-order mark.
     except OSError as error:
-        raise Mistake(f"{path}: {error.strerror}.", "Give the path of a file that you can read.") from error
+        raise InputError(f"{path}: {error.strerror}.", "Give the path of a file that you can read.") from error
 
 
 def _download(url: str) -> bytes:
@@ -74,7 +76,7 @@ def _download(url: str) -> bytes:
             return bytes(response.raw.read(MAX_BYTES + 4, decode_content=True))
     except Exception as error:
         reason = f"HTTP {response.status_code}" if isinstance(error, requests.HTTPError) else type(error).__name__
-        raise Mistake(f"{url}: it could not be fetched ({reason}).", "Check the address, or use a copy.") from error
+        raise InputError(f"{url}: it could not be fetched ({reason}).", "Check the address, or use a copy.") from error
 
 
 def _parse(source: str, text: str, kind: FileKind | None) -> ConfigFile:
@@ -83,7 +85,9 @@ def _parse(source: str, text: str, kind: FileKind | None) -> ConfigFile:
     node = as_tpv.compose(text)
     lines = dict([((), node.start_mark.line + 1), *_lines(source, node, ())] if node else [((), 1)])
     if node and node.id != "mapping":
-        raise Mistake(f"{source}:{lines[()]}: this is no TPV file or job config.", "Those start with keys, as tools:.")
+        raise InputError(
+            f"{source}:{lines[()]}: this is no TPV file or job config.", "Those start with keys, as tools:."
+        )
     sections = {keys[0] for keys in lines if keys}
     if kind is None and sections & _JOB_CONFIG_SECTIONS:
         kind = FileKind.JOB_YAML
@@ -108,10 +112,10 @@ def _lines(source: str, node: Any, keys: Keys) -> Iterator[tuple[Keys, int]]:
             yield from _lines(source, value, (*keys, key.value))
         else:
             fix = "Put a value that starts with { in quotes, and fill in any {{ template }} first."
-            raise Mistake(f"{source}:{key.start_mark.line + 1}: a list or mapping is used as a key.", fix)
+            raise InputError(f"{source}:{key.start_mark.line + 1}: a list or mapping is used as a key.", fix)
 
 
-def _invalid_yaml(source: str, text: str, error: Exception) -> Mistake:
+def _invalid_yaml(source: str, text: str, error: Exception) -> InputError:
     mark = getattr(error, "problem_mark", None) or getattr(error, "context_mark", None)
     line = mark.line + 1 if mark else text.count("\n", 0, getattr(error, "position", 0)) + 1
     problem = str(getattr(error, "problem", None) or error).partition("\n")[0].partition(" with value ")[0]
@@ -124,4 +128,4 @@ def _invalid_yaml(source: str, text: str, error: Exception) -> Mistake:
         "Replace the no-break spaces here with plain ones.": "\xa0" in "".join(text.split("\n")[:line][-2:]),
     }
     fix = next(filter(fixes.get, fixes), "Check the indentation and the quotes here and just above.")
-    return Mistake(f"{source}:{line}: this is not valid YAML: {problem.removeprefix('but ')[:200]}.", fix)
+    return InputError(f"{source}:{line}: this is not valid YAML: {problem.removeprefix('but ')[:200]}.", fix)

@@ -14,7 +14,7 @@ from tpv_oom.core.causes import Cause
 from tpv_oom.core.decision import decide
 from tpv_oom.core.record import Attempt, Ending, FailedAttempt, Plan, Record, Stop
 from tpv_oom.mapping.attempts import attempt_or_wait, begin_attempt
-from tpv_oom.mapping.mapper import IgnoresMem
+from tpv_oom.mapping.retry_size import IgnoresMem
 from tpv_oom.mapping.side_effects import has_side_effects
 from tpv_oom.preflight.simulation.results import FLAGS, OK, Ladder, SimulatedAttempt, flags_of
 from tpv_oom.preflight.simulation.routing import FaultyRules, OfflineSite, Router

@@ -22,6 +22,7 @@ from galaxy.model import Job
 
 from tpv_oom.core.causes import Cause
 from tpv_oom.core.condor_log import CondorJob, is_ours_to_remove, read_job
+from tpv_oom.handler.host.evidence import blame
 from tpv_oom.handler.host.patches import Hook
 from tpv_oom.handler.host.runners.every_runner import fail_as, for_our_jobs, unless_we_fail
 from tpv_oom.handler.host.wrapper import AttemptWrapper
@@ -32,8 +33,6 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-_STATES = JobState.runner_states
-_VERDICTS = {Cause.MEMORY: _STATES.MEMORY_LIMIT_REACHED, Cause.WALLTIME: _STATES.WALLTIME_REACHED}
 _HELD = 5
 _ASK_AGAIN_SECONDS = 30
 _COMMAND_SECONDS = 20
@@ -97,9 +96,9 @@ def fail_job(
 ) -> None:
     """Say why HTCondor removed the job. Galaxy would take any removal for an unknown error."""
     job = unless_we_fail(wrapper, lambda: read_log(hook.owner, job_state))
-    if job and (job.is_removed or (job.is_held and job.limit in _VERDICTS)):
-        runner_state = _VERDICTS.get(job.limit, _STATES.UNKNOWN_ERROR)
-        vars(job_state).update(runner_state=runner_state, fail_message=job.message, stop_job=not job.is_removed)
+    if job and (job.is_removed or (job.is_held and job.limit is not Cause.OTHER)):
+        blame(job_state, job.limit, job.message)
+        job_state.stop_job = not job.is_removed
     hook.original(job_state, *args, **options)
 
 
@@ -111,8 +110,8 @@ def finish_job(hook: Hook[BaseJobRunner], wrapper: AttemptWrapper, job_state: Jo
         hook.original(job_state)
         return
     job_state.stop_job = False
-    runner_state = _STATES.MEMORY_LIMIT_REACHED if job.signal == signal.SIGKILL else _STATES.UNKNOWN_ERROR
-    fail_as(hook.owner, job_state, runner_state, f"This job was killed by signal {job.signal}.")
+    cause = Cause.MEMORY if job.signal == signal.SIGKILL else Cause.OTHER
+    fail_as(hook.owner, job_state, cause, f"This job was killed by signal {job.signal}.")
 
 
 def _look_for_hold(runner: CondorJobRunner, wrapper: AttemptWrapper, job_state: CondorJobState) -> None:

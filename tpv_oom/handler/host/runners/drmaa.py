@@ -29,7 +29,7 @@ def finish_or_resubmit_job(
         return
     job_state.stop_job = False
     message = "This job was killed before its tool had ended, and the scheduler did not say why."
-    fail_as(hook.owner, job_state, JobState.runner_states.UNKNOWN_ERROR, message)
+    fail_as(hook.owner, job_state, Cause.OTHER, message)
 
 
 def handle_runner_state(hook: Hook[BaseJobRunner], runner_state: str, job_state: JobState) -> None:

@@ -14,7 +14,8 @@ from galaxy.jobs.runners import BaseJobRunner, JobState
 from galaxy.jobs.runners.state_handlers import resubmit as galaxy_resubmit
 from galaxy.model import Job
 
-from tpv_oom.handler.host.evidence import state_of_killed_job
+from tpv_oom.core.causes import Cause
+from tpv_oom.handler.host.evidence import blame, cause_of_kill
 from tpv_oom.handler.host.patches import Hook
 from tpv_oom.handler.host.retrying_wrapper import RetryingWrapper, pass_on_database_error
 from tpv_oom.handler.host.wrapper import AttemptWrapper
@@ -32,10 +33,10 @@ def for_our_jobs(replacement: Callable[..., object]) -> Callable[..., object]:
 
     @wraps(replacement)
     def chosen(hook: Hook[BaseJobRunner], *args: object, **options: object) -> object:
-        subject = (*args, *options.values())[0]
-        wrapper = getattr(subject, "job_wrapper", subject)
-        if isinstance(wrapper, AttemptWrapper) and wrapper.attempt_record:
-            return replacement(hook, wrapper, *args, **options)
+        for argument in (*args, *options.values()):
+            wrapper = getattr(argument, "job_wrapper", argument)
+            if isinstance(wrapper, AttemptWrapper) and wrapper.attempt_record:
+                return replacement(hook, wrapper, *args, **options)
         return hook.original(*args, **options)
 
     return chosen
@@ -93,12 +94,12 @@ def finish_or_resubmit_job(
 ) -> None:
     """Fail a job that a scheduler killed and then forgot, which Galaxy would take for a success."""
 
-    def kill() -> str | None:
+    def kill() -> Cause | None:
         _keep_evidence_until_the_end(job_state)
-        return None if os.path.exists(job_state.exit_code_file) else state_of_killed_job(hook.site, job_stderr or "")
+        return None if os.path.exists(job_state.exit_code_file) else cause_of_kill(hook.site, job_stderr or "")
 
-    if runner_state := unless_we_fail(wrapper, kill):
-        fail_as(hook.owner, job_state, runner_state, "The scheduler killed this job.")
+    if cause := unless_we_fail(wrapper, kill):
+        fail_as(hook.owner, job_state, cause, "The scheduler killed this job.")
     else:
         hook.original(job_state, job_stdout, job_stderr, **ids)
 
@@ -124,8 +125,8 @@ def ensure_db_session(hook: Hook[BaseJobRunner], wrapper: AttemptWrapper, arg: o
         log.exception("(%s) tpv-oom could not load the job", wrapper.job_id)
 
 
-def fail_as(runner: BaseJobRunner, job_state: JobState, runner_state: str | None, message: str) -> None:
-    vars(job_state).update(runner_state=runner_state, fail_message=message)
+def fail_as(runner: BaseJobRunner, job_state: JobState, cause: Cause, message: str) -> None:
+    blame(job_state, cause, message)
     runner.fail_job(job_state)
 
 

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Callable
-from functools import wraps
 from typing import TYPE_CHECKING, Any
 
 from galaxy.jobs.runners import AsynchronousJobState, JobState
 from galaxy.model import Job
 
 from tpv_oom.core import pods
-from tpv_oom.core.causes import Cause
+from tpv_oom.handler.host.evidence import blame
 from tpv_oom.handler.host.patches import Hook
-from tpv_oom.handler.host.runners.every_runner import for_our_jobs, unless_we_fail
+from tpv_oom.handler.host.runners.every_runner import fail_as, for_our_jobs, unless_we_fail
 from tpv_oom.handler.host.wrapper import AttemptWrapper
 
 if TYPE_CHECKING:
@@ -22,27 +20,12 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_STATES = JobState.runner_states
-_STATE_BY_CAUSE = {Cause.MEMORY: _STATES.MEMORY_LIMIT_REACHED, Cause.WALLTIME: _STATES.WALLTIME_REACHED}
 _SILENT_NODE = "The job was not retried, because its pod may still run on a node that no longer answers."
 _KubernetesJob = Any  # pykube is installed only where this runner is used.
 
 
 class _PodIsStopping(Exception):
     """Galaxy's `_handle_job_failure` has no answer that means "ask again"."""
-
-
-def _for_our_kubernetes_jobs(replacement: Callable[..., object]) -> Callable[..., object]:
-    """Do as `for_our_jobs`, for a method that takes the Kubernetes Job before Galaxy's."""
-
-    @wraps(replacement)
-    def chosen(hook: Hook[KubernetesJobRunner], k8s_job: _KubernetesJob, job_state: JobState) -> object:
-        wrapper = job_state.job_wrapper
-        if isinstance(wrapper, AttemptWrapper) and wrapper.attempt_record:
-            return replacement(hook, wrapper, k8s_job, job_state)
-        return hook.original(k8s_job, job_state)
-
-    return chosen
 
 
 @for_our_jobs
@@ -55,7 +38,7 @@ def check_watched_item(
         return job_state
 
 
-@_for_our_kubernetes_jobs
+@for_our_jobs
 def handle_job_failure(
     hook: Hook[KubernetesJobRunner], wrapper: AttemptWrapper, k8s_job: _KubernetesJob, job_state: AsynchronousJobState
 ) -> object:
@@ -73,19 +56,19 @@ def handle_job_failure(
         return pods.failure_of(k8s_job.obj, pod, exit_code, job_state.running)
 
     if failure := unless_we_fail(wrapper, look):
-        _blame(job_state, failure)
+        blame(job_state, *failure)
         return True
     return hook.original(k8s_job, job_state)
 
 
-@_for_our_kubernetes_jobs
+@for_our_jobs
 def handle_unschedulable_job(
     hook: Hook[KubernetesJobRunner], wrapper: AttemptWrapper, k8s_job: _KubernetesJob, job_state: AsynchronousJobState
 ) -> object:
     """Fail the job with the scheduler's reason. Galaxy would blame the time limit."""
     if not (failure := unless_we_fail(wrapper, lambda: pods.unschedulable(_pod_of(hook.owner, job_state)))):
         return hook.original(k8s_job, job_state)
-    _blame(job_state, failure)
+    blame(job_state, *failure)
     hook.owner.mark_as_failed(job_state)
     return None
 
@@ -99,8 +82,7 @@ def finish_job(hook: Hook[KubernetesJobRunner], wrapper: AttemptWrapper, job_sta
         return not is_stopped and pods.was_oom_killed(_pod_of(hook.owner, job_state))
 
     if unless_we_fail(wrapper, was_killed):
-        _blame(job_state, pods.OOM_KILLED)
-        hook.owner.fail_job(job_state)
+        fail_as(hook.owner, job_state, *pods.OOM_KILLED)
     else:
         hook.original(job_state)
 
@@ -122,8 +104,3 @@ def _pod_of(runner: KubernetesJobRunner, job_state: AsynchronousJobState) -> pod
 
     found = find_pod_object_by_name(runner._pykube_api, job_state.job_id, runner.runner_params["k8s_namespace"])
     return pods.newest(found.response["items"])
-
-
-def _blame(job_state: JobState, failure: pods.PodFailure) -> None:
-    runner_state = _STATE_BY_CAUSE.get(failure.cause, _STATES.UNKNOWN_ERROR)
-    vars(job_state).update(runner_state=runner_state, fail_message=failure.message)

@@ -13,8 +13,9 @@ from galaxy.model import Job
 from galaxy.tool_util.output_checker import DETECTED_JOB_STATE
 from galaxy.util import unicodify
 
+from tpv_oom.core.causes import Cause
 from tpv_oom.diagnosis.kills import was_killed
-from tpv_oom.handler.host.evidence import output_of, state_of_killed_job
+from tpv_oom.handler.host.evidence import cause_of_kill, output_of
 from tpv_oom.handler.host.patches import Hook
 from tpv_oom.handler.host.runners import pulsar_attempts
 from tpv_oom.handler.host.runners.every_runner import fail_as, for_our_jobs, unless_we_fail
@@ -95,18 +96,18 @@ def finish_job(hook: Hook[PulsarJobRunner], wrapper: AttemptWrapper, job_state: 
 def fail_killed_job(hook: Hook[PulsarJobRunner], wrapper: AttemptWrapper, job_state: AsynchronousJobState) -> None:
     """Fail a killed job that Pulsar calls complete, and in which the tool's own rules see nothing wrong."""
 
-    def kill() -> str | None:
+    def kill() -> Cause | None:
         if wrapper.output or not (status := _completed_status(hook, wrapper, job_state)):
             return None
         job_stderr, exit_code = status.get("job_stderr") or "", status.get("returncode")
         if not (hook.site.settings.diagnose and was_killed(job_stderr, exit_code, hook.site.signs)):
             return None
         _fetch_evidence(hook, job_state, status)
-        return state_of_killed_job(hook.site, job_stderr, exit_code) or str(_STATES.UNKNOWN_ERROR)
+        return cause_of_kill(hook.site, job_stderr, exit_code) or Cause.OTHER
 
-    if runner_state := unless_we_fail(wrapper, kill):
+    if cause := unless_we_fail(wrapper, kill):
         job_state.stop_job = False
-        fail_as(hook.owner, job_state, runner_state, "The remote job was killed.")
+        fail_as(hook.owner, job_state, cause, "The remote job was killed.")
     else:
         hook.original(job_state)
 
