@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import pairwise
 from typing import Any
 
 from galaxy.jobs import JobDestination
@@ -59,8 +60,11 @@ def showing(row: object, **values: Any) -> Iterator[None]:
 
 
 def _history(job: Job, failures: int) -> list[JobStateHistory]:
-    """The state history, ending with a `resubmitted` entry for the last failure."""
-    history = sorted(job.state_history, key=lambda entry: entry.id or 0)
+    """Return the state history, ending with a `resubmitted` entry for the last failure."""
+    entries = sorted(job.state_history, key=lambda entry: entry.id or 0)
+    # A job that Galaxy resubmits itself is not new again.
+    way_back = (Job.states.RESUBMITTED, Job.states.NEW)
+    history = entries[:1] + [each for before, each in pairwise(entries) if (before.state, each.state) != way_back]
     marks = [index for index, entry in enumerate(history) if entry.state == Job.states.RESUBMITTED]
     if len(marks) >= failures:
         return history[: marks[-1] + 1]
