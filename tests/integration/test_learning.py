@@ -42,3 +42,17 @@ def test_retries_learn_at_once_and_each_value_of_a_parameter_starts_at_its_size_
     story = capsys.readouterr().out
     assert "history: the 2 most similar jobs (mainly by parameter need_gb) needed 32 GB" in story
     assert "(configured: 8 GB)" in story
+
+
+def test_a_retry_that_waited_skips_what_has_proved_too_small_since(start_galaxy, tmp_path):
+    handler = {"learn": True, "learn_refresh_seconds": 3600, "breaker_jobs": 1}
+    galaxy = start_galaxy([SAMPLES / "scale_mem.yml"], tools=["picard"], handler=handler)
+    script = f"[ $TPV_OOM_MEM_GB != 32 ] || until [ -e {tmp_path}/go ]; do sleep 0.2; done"
+    ahead = galaxy.submit("picard", need_gb=60, script=script)
+    wait_for(lambda: ahead.sizes_gb == [8, 16, 32], "the third attempt")
+    held = galaxy.submit("picard", need_gb=60, script=script)
+    assert wait_for(lambda: (record := record_of(galaxy, held)) and record.plan, "the retry's plan").mem_gb == 32
+
+    (tmp_path / "go").touch()
+    assert (ahead.wait().sizes_gb, held.wait().sizes_gb, held.state) == ([8, 16, 32, 64], [8, 64], "ok")
+    assert "too small for similar jobs" in record_of(galaxy, held).current.sized_by

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 from sqlalchemy.exc import OperationalError
 
 from tpv_oom.core import messages
+from tpv_oom.core.advice import Advice
 from tpv_oom.core.breaker import BreakerKey
 from tpv_oom.core.causes import Cause
 from tpv_oom.core.conditions import Facts
@@ -69,7 +70,12 @@ class Truth:
 class ModelSite(Site):
     def __init__(self, world):
         super().__init__(SETTINGS, "", world, lambda *_: None)
-        self.world = world
+        self.world, self.advisor = world, self
+
+    def after_failure(self, job, record, failure):
+        """Advise any size at the pickup, also one that is refused. A real mapping would stop at the ceiling."""
+        is_at_pickup = failure in record.failures
+        return Advice(4 * job.truth.need_gb / (job.id % 8 + 1), "") if is_at_pickup and job.id % 2 else None
 
     def now(self):
         return self.world.clock
@@ -90,6 +96,9 @@ class ModelJob:
         self.world, self.id, self.truth = world, job_id, world.truths[job_id]
         self.record = read_record(world.rows[job_id].params) or Record()
         self.mapping = self._last_mapping = self._draft = None
+
+    def galaxy_job(self):
+        return self
 
     def read(self):
         self.world.mishap()

@@ -10,7 +10,7 @@ from tpv_oom.core import messages
 from tpv_oom.core.advice import Advice
 from tpv_oom.core.causes import Cause
 from tpv_oom.core.conditions import HIGHEST_BOUND, Facts
-from tpv_oom.core.decision import LONGEST_DELAY_SECONDS, CannotRetry, decide, next_size_gb
+from tpv_oom.core.decision import LONGEST_DELAY_SECONDS, CannotRetry, decide, following_advice, next_size_gb
 from tpv_oom.core.record import Attempt, FailedAttempt, Record, Stop
 from tpv_oom.core.settings import Settings
 
@@ -54,6 +54,15 @@ def test_the_condition_has_the_last_word():
 @pytest.mark.parametrize(("least_gb", "expected_gb"), [(2, 10), (10, 10), (20.001, 40), (40, 40), (5000, 80)])
 def test_advice_skips_whole_steps_within_max_jump(least_gb, expected_gb):
     assert fail(started(DOUBLE), advice=Advice(least_gb, "others failed")).record.plan.mem_gb == expected_gb
+
+
+@pytest.mark.parametrize(("least_gb", "expected_gb"), [(2, 20), (20.001, 40), (5000, 80)])
+def test_later_advice_only_raises_a_plan_and_never_past_max_jump(least_gb, expected_gb):
+    record = fail(started(DOUBLE), needed_gb=12).record
+    plan = record.plan
+    for _ in range(3):
+        plan = following_advice(record, plan, Advice(least_gb, "others failed"), Settings())
+    assert plan == replace(record.plan, mem_gb=expected_gb)
 
 
 def test_advice_neither_retries_nor_raises_a_job_that_the_rules_would_not():

@@ -69,9 +69,8 @@ def decide(
     if max(facts.attempt, len(record.failures)) >= limit:
         return decision.stopped(Stop.MAX_ATTEMPTS, f"This server stops after {limit} attempts.")
 
-    plan = replace(
-        _plan(record, rule, settings, advice), not_before=failure.ended_at + delay_seconds, failed_params=failed_params
-    )
+    plan = following_advice(record, _plan(record, rule, settings), advice, settings)
+    plan = replace(plan, not_before=failure.ended_at + delay_seconds, failed_params=failed_params)
     record = replace(record, plan=plan)
     try:
         expected = try_mapping(record)
@@ -139,7 +138,7 @@ def _delay_seconds(rule: Rule, known: Variables, evaluate: Evaluate, problems: l
     return min(max(seconds or 0, 0), LONGEST_DELAY_SECONDS)
 
 
-def _plan(record: Record, rule: Rule, settings: Settings, advice: Advice | None) -> Plan:
+def _plan(record: Record, rule: Rule, settings: Settings) -> Plan:
     failure, earlier = record.failures[-1], record.plan or Plan()
     # A rule with both factors serves two ladders, and each cause climbs its own.
     scale_mem = None if rule.scale_time and failure.cause is Cause.WALLTIME else rule.scale_mem
@@ -156,11 +155,18 @@ def _plan(record: Record, rule: Rule, settings: Settings, advice: Advice | None)
     if scale_mem is None:
         was_sized = any(attempt.sized_by for attempt in record.attempts)
         return replace(plan, mem_gb=denoised(last_gb) if was_sized else None)
-    needed_gb = max(failure.needed_gb or 0, advice.mem_gb * _JUST_BELOW if advice else 0)
-    size_gb = next_size_gb(max(last_gb, too_small_gb(record)), scale_mem, needed_gb, settings.max_jump)
+    size_gb = next_size_gb(too_small_gb(record), scale_mem, failure.needed_gb, settings.max_jump)
     # If history lowered the request, its mistake costs one attempt and no more.
     size_gb = max(size_gb, denoised(failure.given.configured_mem_gb or 0))
     return replace(plan, mem_gb=size_gb, max_mem=rule.max_mem, scale_mem=scale_mem, min_step=rule.min_step)
+
+
+def following_advice(record: Record, plan: Plan, advice: Advice | None, settings: Settings) -> Plan:
+    """Return the plan with its step of `scale_mem` past the sizes below `advice`. Doing it twice changes nothing."""
+    if not (advice and plan.must_grow and plan.mem_gb):
+        return plan
+    size_gb = next_size_gb(too_small_gb(record), plan.scale_mem, advice.mem_gb * _JUST_BELOW, settings.max_jump)
+    return replace(plan, mem_gb=max(plan.mem_gb, size_gb))
 
 
 def followed_advice(record: Record, plan: Plan) -> bool:

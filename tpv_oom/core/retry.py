@@ -30,7 +30,7 @@ FIRST_ATTEMPT = Retry()
 
 
 def retry_of(record: Record | None, mem_gb: float | None = None) -> Retry:
-    """The view for the attempt being mapped, which gets `mem_gb` or else what its plan asks for."""
+    """Return `retry` for the attempt being mapped, which gets `mem_gb` or else what its plan asks for."""
     if record is None or record.plan is None:
         return FIRST_ATTEMPT
     causes = record.causes
@@ -44,7 +44,7 @@ def retry_of(record: Record | None, mem_gb: float | None = None) -> Retry:
 
 
 def memory_factor(record: Record | None, mem_gb: float | None) -> float:
-    """`mem_gb` over the first attempt's memory."""
+    """Return `mem_gb` over the first attempt's memory."""
     if record is None or not mem_gb or not record.base_sizes_gb:
         return 1
     return int_if_whole(round(mem_gb / record.base_sizes_gb[0], 9))

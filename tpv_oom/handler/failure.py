@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 from tpv_oom.core import messages
+from tpv_oom.core.advice import Advice
 from tpv_oom.core.conditions import Evaluate, Facts
 from tpv_oom.core.decision import Decision, decide
 from tpv_oom.core.record import Ending, FailedAttempt, Record, Stop
@@ -31,9 +32,6 @@ class Report(Protocol):
     def evaluate(self) -> Evaluate: ...
 
     def diagnose(self) -> tuple[FailedAttempt, Facts]: ...
-
-    def galaxy_job(self) -> object:
-        """Return Galaxy's own row of the job, from which history reads its inputs and parameters."""
 
     def destination_params(self) -> dict[str, object]: ...
 
@@ -85,6 +83,11 @@ def observe_failure(site: Site, job: HostedJob, report: Report, galaxy_resubmits
         _log_fault(site, job)
 
 
+def advice_after(site: Site, job: HostedJob, failure: FailedAttempt) -> Advice | None:
+    """Return the least that similar jobs' failures suggest for the retry, if learning is on."""
+    return site.advisor.after_failure(job.galaxy_job(), job.record, failure) if site.advisor else None
+
+
 def give_up(site: Site, job: HostedJob, record: Record, ending: Ending) -> None:
     """End a job whose retry was already decided, and say why."""
     if ended := phases.record_ending(job, record, ending):
@@ -115,7 +118,7 @@ def _decide(site: Site, job: HostedJob, report: Report) -> Decision | None:
         return None
     failure, facts = report.diagnose()
     params = report.destination_params()
-    advice = site.advisor.after_failure(report.galaxy_job(), job.record, failure) if site.advisor else None
+    advice = advice_after(site, job, failure)
     decision = decide(job.record, failure, facts, params, site.settings, report.evaluate, job.map_retry, advice=advice)
     for problem in decision.problems:
         site.report_once(problem)

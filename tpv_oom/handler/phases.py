@@ -79,6 +79,9 @@ class HostedJob(Protocol):
 
     def read(self) -> Row: ...
 
+    def galaxy_job(self) -> object:
+        """Return Galaxy's own object, from which history reads the job's inputs and parameters."""
+
     def locked(self) -> AbstractContextManager[Row]:
         """Hold the job's row for one transaction, within which `store`, `detach`, `make_new` and `cancel` write."""
 

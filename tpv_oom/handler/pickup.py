@@ -8,13 +8,15 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
 from enum import Enum, auto
 
-from tpv_oom.core.decision import CannotRetry, require_growth
+from tpv_oom.core.decision import CannotRetry, following_advice, require_growth
 from tpv_oom.core.handler_status import Hold
-from tpv_oom.core.record import Plan, Stop
+from tpv_oom.core.record import Plan, Record, Stop
 from tpv_oom.handler import phases
-from tpv_oom.handler.failure import BREAKER_IS_OPEN, ending_for, give_up
+from tpv_oom.handler.failure import BREAKER_IS_OPEN, advice_after, ending_for, give_up
 from tpv_oom.handler.outages import may_pass
 from tpv_oom.handler.phases import HostedJob, Phase, Row
 from tpv_oom.handler.site import Site
@@ -92,7 +94,7 @@ def _start_or_wait(
         hold = None  # `tpv-oom status` sees the file itself.
     elif not _passes_the_breaker(site, job):
         hold = "breaker"
-    elif not (job.is_mapped() or _map(job)):
+    elif not (job.is_mapped() or _map(site, job, plan)):
         hold = "rule"
     else:
         may_start = is_within_limits()
@@ -104,9 +106,19 @@ def _start_or_wait(
     return _wait(site, job, hold)
 
 
-def _map(job: HostedJob) -> bool:
-    if attempt := job.map_retry(job.record):
-        require_growth(job.record, attempt)
+def _map(site: Site, job: HostedJob, plan: Plan) -> bool:
+    """Map the retry, past the sizes that have since proved too small for similar jobs. False if it must wait."""
+    advised = following_advice(job.record, plan, advice_after(site, job, job.record.failures[-1]), site.settings)
+    if advised != plan:
+        with suppress(CannotRetry):  # Advice must never cost a job its retry.
+            return _map_as(job, replace(job.record, plan=advised))
+    return _map_as(job, job.record)
+
+
+def _map_as(job: HostedJob, record: Record) -> bool:
+    if attempt := job.map_retry(record):
+        require_growth(record, attempt)
+        job.record = record
         job.use_last_mapping()
     return attempt is not None
 

@@ -18,4 +18,4 @@ class Advisor(Protocol):
         """Return the size of a first attempt, or None if the configured memory stands."""
 
     def after_failure(self, job: Any, record: Record, failure: FailedAttempt) -> Advice | None:
-        """Note a failure that `record` does not hold yet, and return the least that its retry should get."""
+        """Note the job's last failure, and return the least that its retry should get. It can be asked again."""

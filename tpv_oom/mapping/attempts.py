@@ -28,7 +28,7 @@ def begin_attempt(
     tool: Any,
     mappers: Iterable[EntityToDestinationMapper],
 ) -> Record:
-    """The record with an attempt at `destination` begun, under the rules that apply to `tool` there."""
+    """Return the record with an attempt at `destination` begun, under the rules that apply to `tool` there."""
     record = record or Record()
     is_static = _is_static(destination, job_config)
     same_place = destination.id if is_static else (record.plan or Plan()).target
@@ -51,7 +51,7 @@ def attempt_at(destination: JobDestination, job_config: Any, same_place: str | N
 
 
 def attempt_or_wait(map_retry: Callable[[], JobDestination], job_config: Any) -> Attempt | None:
-    """None if the retry is not ready. Raises CannotRetry if it has nowhere to go."""
+    """Return what the retry is given, or None if it is not ready. Raises CannotRetry if it has nowhere to go."""
     try:
         return attempt_at(map_retry(), job_config)
     except JobNotReadyException:
@@ -68,7 +68,7 @@ def refusal(error: Exception) -> CannotRetry:
 
 
 def _is_static(destination: JobDestination, job_config: Any) -> bool:
-    """A dynamic rule can give its destination the id of a configured one."""
+    """Tell whether the job config defines this destination. A dynamic rule can reuse the id of one that it does."""
     return any(
         (each.id, each.runner, each.resubmit) == (destination.id, destination.runner, destination.resubmit)
         and each.params.items() <= destination.params.items()

@@ -14,7 +14,7 @@ Rules = Mapping[str, Mapping[str, Any]]
 
 
 def merge_rules(inherited: Rules, own: Rules, own_is_a_destinations: bool = False) -> dict[str, dict[str, Any]]:
-    """The rules that result, by name. A destination's rule outranks a tool's, which can still refine it."""
+    """Return the merged rules, by name. A destination's rule outranks a tool's, which can still refine it."""
     merged = {name: dict(rule) for name, rule in inherited.items()}
     for name, rule in own.items():
         earlier = merged.get(name, {})

@@ -68,9 +68,6 @@ class RunnerReport:
     def evaluate(self) -> Evaluate:
         return safe_eval
 
-    def galaxy_job(self) -> object:
-        return self.wrapper.get_job()
-
     def destination_params(self) -> dict[str, object]:
         return without_record(self.wrapper.get_job().destination_params)
 

@@ -54,6 +54,9 @@ class GalaxyJob:
             return Row(state, read_record(params))
         return Row(state, None)
 
+    def galaxy_job(self) -> Job:
+        return self._wrapper.get_job()
+
     def lock(self) -> Row:
         """Hold the job's row until the next commit. This is a write, as SQLite locks for nothing else."""
         lock = update(Job).where(Job.id == self.id).values(update_time=Job.update_time)

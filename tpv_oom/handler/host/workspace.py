@@ -151,7 +151,7 @@ def _listed_files(wrapper: JobWrapper) -> Iterator[tuple[type[Dataset | Metadata
 
 @contextmanager
 def _as_os_error() -> Iterator[None]:
-    """Each store raises its own library's errors, and Galaxy a bare Exception for a directory it cannot make."""
+    """Raise any error of storage as OSError. Each store raises its own library's, and Galaxy a bare Exception."""
     try:
         yield
     except Exception as error:

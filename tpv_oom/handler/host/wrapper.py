@@ -59,7 +59,7 @@ class AttemptWrapper(JobWrapper):
 
     @property
     def attempt_record(self) -> Record | None:
-        """None for a job in which we have no part."""
+        """The job's record, or None for a job in which we have no part."""
         return self.hosted.record if self.hosted.record.attempts else None
 
     def needs_pickup(self) -> bool:
