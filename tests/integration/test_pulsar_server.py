@@ -146,7 +146,9 @@ def test_the_peak_and_the_stderr_of_a_failed_attempt_are_recorded(galaxy, server
 
 
 def test_the_newest_sends_its_streams_as_files(galaxy, pulsars):
-    job = finished_cases(galaxy)["newest", "only stderr tells"]
+    # Alone, as a busy Pulsar may never see so short a job running.
+    job = submit(galaxy, "newest", tool="fails_by_stderr").wait()
+    assert (job.state, record_of(galaxy, job).causes) == ("ok", [Cause.MEMORY])
     assert f"bytes of live output for job {job.id} " in pulsars["newest"].log
 
 

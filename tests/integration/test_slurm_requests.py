@@ -18,7 +18,10 @@ pytestmark = [pytest.mark.real_runner, *needs_slurm_drmaa]
 SOURCES = [*ROOT.glob("sample_configs/*.yml"), *ROOT.glob("tpv_oom/preflight/**/*.py"), *ROOT.glob("docs/*.md")]
 # An option whose value is a template, or a request for GPUs.
 OPTION = re.compile(r"--(?:mem|time)=[\d:]*\{[^{}]+\}[\w:]*|--gres=[\w:]+")
-OPTIONS = sorted({option for file in (*SOURCES, ROOT / "README.md") for option in OPTION.findall(file.read_text())})
+# The second column of the table in docs/runners.md has the forms not to write.
+ADVISED_AGAINST = re.compile(r"^(\| `--[^|]*\|)[^|]*", re.MULTILINE)
+TEXTS = [ADVISED_AGAINST.sub(r"\1", file.read_text()) for file in (*SOURCES, ROOT / "README.md")]
+OPTIONS = sorted({option for text in TEXTS for option in OPTION.findall(text)})
 SUBMIT = """
 import sys, drmaa
 with drmaa.Session() as session:
