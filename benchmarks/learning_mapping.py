@@ -19,6 +19,7 @@ import sys
 import tempfile
 import time
 import tracemalloc
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -36,7 +37,6 @@ from tpv_oom.mapping.mapper import map_job, sizes_of
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support.history import GB, History, busy_site
-from support.submissions import add_parameters_of_jobs
 
 TOOLS = 20
 RULE = {"condition": "memory_limit_reached and attempt <= 4", "scale_mem": 2, "max_mem": 512}
@@ -146,8 +146,7 @@ def main() -> None:
     tools, rows, chance = plain_tools(shared), [], random.Random(1)
     with tempfile.TemporaryDirectory() as folder:
         history = History(f"sqlite:///{folder}/universe.sqlite")
-        history.extend(busy_site(args.jobs, tools))
-        add_parameters_of_jobs(history, {job_id: parameters(chance) for job_id in range(1, args.jobs + 1)})
+        history.extend(replace(job, parameters=parameters(chance)) for job in busy_site(args.jobs, tools))
         for name, lower in (("learn", False), ("learn and learn_lower", True)):
             advisor = HistoryAdvisor(history.engine, Settings(learn=(".*",), learn_lower=lower))
             start_and_wait(advisor, tools)

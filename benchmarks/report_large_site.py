@@ -33,7 +33,7 @@ from support.postgres import Postgres
 
 MONTH_JOBS = 20_000
 WAITING, RUNNING, FIRST_ATTEMPTS = 500, 500, 9000
-# Of 100 jobs, 2 die of memory and 6 of something else. Each has an input and metrics.
+# Of 100 jobs, 2 die of memory and 6 of something else. Each has an input, a parameter and metrics.
 FILL = """
 INSERT INTO job (id, create_time, update_time, tool_id, state, user_id, destination_id, destination_params, imported,
                  exit_code, tool_stderr)
@@ -52,6 +52,7 @@ INSERT INTO job_state_history (job_id, state, create_time)
 SELECT n, state, now() + after FROM generate_series(:first, :last) n,
        (VALUES ('running', interval '0'), ('error', interval '1 hour')) AS change(state, after)
 WHERE n % 100 < 8;
+INSERT INTO job_parameter (job_id, name, value) SELECT n, 'k', (n % 5)::text FROM generate_series(:first, :last) n;
 INSERT INTO dataset (id, file_size) SELECT n, 1e9 FROM generate_series(:first, :last) n;
 INSERT INTO history_dataset_association (id, dataset_id, validated_state)
 SELECT n, n, 'unknown' FROM generate_series(:first, :last) n;

@@ -23,7 +23,7 @@ GB = 2**30
 START = datetime(2025, 1, 1)
 BWA = "toolshed.g2.bx.psu.edu/repos/devteam/bwa/bwa_mem"
 GRANTED_TABLES = ("job", "job_metric_numeric", "job_to_input_dataset", "history_dataset_association", "dataset")
-TABLES = {name: model.Base.metadata.tables[name] for name in (*GRANTED_TABLES, "job_state_history")}
+TABLES = {name: model.Base.metadata.tables[name] for name in (*GRANTED_TABLES, "job_state_history", "job_parameter")}
 _EMPTY_COLUMNS = dict.fromkeys(
     ("handler", "exit_code", "info", "job_messages", "tool_stdout", "tool_stderr", "job_stdout", "job_stderr")
 )
@@ -41,6 +41,7 @@ class Job:
     id: int | None = None
     ended: datetime | None = None
     metrics: dict[str, float] = field(default_factory=dict)
+    parameters: dict[str, object] = field(default_factory=dict)
     columns: dict[str, object] = field(default_factory=dict)
     copies_of: tuple[int, ...] = ()
     """Further inputs: earlier jobs' datasets, which are numbered from 1."""
@@ -131,6 +132,9 @@ class History:
             }
             for name, value in {**metrics, **job.metrics}.items()
             if value is not None
+        ]
+        rows["job_parameter"] += [
+            {"job_id": job_id, "name": name, "value": json.dumps(value)} for name, value in job.parameters.items()
         ]
         for size in job.input_bytes:
             dataset_id = next(self._dataset_ids)

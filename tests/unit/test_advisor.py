@@ -22,7 +22,6 @@ from support.history import (
     postgres,
     postgres_history,
 )
-from support.submissions import add_parameters
 from tpv.commands.test import mock_galaxy
 
 from tpv_oom.core.causes import Cause
@@ -104,9 +103,8 @@ def test_without_lowering_a_tool_that_has_run_short_is_never_lowered(history):
 
 def test_each_value_of_a_parameter_gets_its_own_size(any_history):
     ladders = {"small": (4,), "standard": (4, 8), "everything": (4, 8, 16, 32)}
-    for job_id, (name, sizes) in enumerate(ladders.items(), 1):
-        any_history.add(ladder(*sizes))
-        add_parameters(any_history, job_id, source={"database": name, "__current_case__": 0})
+    for name, sizes in ladders.items():
+        any_history.add(ladder(*sizes, parameters={"source": {"database": name, "__current_case__": 0}}))
     advisor = informed(any_history)
     advice = [advisor.advise(new_job(source={"database": name}), "sort", 4) for name in (*ladders, "unseen")]
     assert [each and each.mem_gb for each in advice] == [None, 8, 32, None]
@@ -295,8 +293,7 @@ def test_galaxy_can_write_between_any_two_batches(history):
 
 
 def test_no_query_scans_a_table(history):
-    history.extend(Job() for _ in range(600))
-    add_parameters(history, 1, k=31)
+    history.extend(Job(parameters={"k": 31}) for _ in range(600))
     queries = []
     event.listen(history.engine, "before_cursor_execute", lambda *call: queries.append(call[2:4]))
     ids_of_a_pass(Follower(history.engine, bool))

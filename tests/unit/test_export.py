@@ -3,7 +3,6 @@ from dataclasses import astuple
 from pathlib import Path
 
 from support.history import BWA, GB, START, Job, any_history, history, ladder, postgres, postgres_history, tpv_oom
-from support.submissions import add_parameters
 
 from tpv_oom.core.record import Stop
 from tpv_oom.history.trace import TraceRow, read_trace
@@ -31,12 +30,12 @@ def test_a_row_has_the_sites_own_first_request(tpv_oom, any_history):
 
 
 def test_a_row_tells_what_was_submitted_but_nothing_that_a_user_typed(tpv_oom, any_history):
-    any_history.extend(ladder(4, peak_gb=1, input_bytes=(5, 7), columns={"create_time": START}) for _ in range(3))
+    for title in ("Smith", "Smith", "Jones"):
+        typed = {"title": title, "born": "19840229", "reads|__identifier__": "Smith", "map": {"Ann Smith": 1}}
+        details = {"input_bytes": (5, 7), "columns": {"create_time": START}}
+        any_history.add(ladder(4, peak_gb=1, parameters={"k": "31", "fast": True, **typed}, **details))
     any_history.execute("UPDATE job_to_input_dataset SET name = 'reads|__part__|Ann Smith'")
     any_history.execute("UPDATE history_dataset_association SET extension = 'bam'")
-    for job_id, title in enumerate(["Smith", "Smith", "Jones"], 1):
-        typed = {"title": title, "born": "19840229", "reads|__identifier__": "Smith", "map": {"Ann Smith": 1}}
-        add_parameters(any_history, job_id, k="31", fast=True, **typed)
     text = export(tpv_oom, any_history).out
     first, second, third = rows = list(read_trace("trace.csv"))
     assert not [word for word in ("Smith", "Jones", "19840229") if word in text]
