@@ -14,7 +14,7 @@ from __future__ import annotations
 import argparse
 import sys
 
-from tpv_oom.commands.output import print_any_text, print_json, warn
+from tpv_oom.commands.output import print_json, warn
 from tpv_oom.core.errors import InputError
 from tpv_oom.diagnosis import Failure, MemoryPattern, compile_memory_regex, diagnose, load_signs, read_ends
 
@@ -43,9 +43,9 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         print_json({"cause": diagnosis.cause.value, "evidence": diagnosis.evidence, "needed_gb": diagnosis.needed_gb})
         return 0
-    print_any_text()
+    encoding = sys.stdout.encoding or "utf-8"  # The terminal may know fewer characters than the job did.
     print(f"cause:    {diagnosis.cause.value}")
-    print(f"evidence: {diagnosis.evidence}")
+    print(f"evidence: {diagnosis.evidence.encode(encoding, 'replace').decode(encoding)}")
     if diagnosis.needed_gb is not None and diagnosis.needed_gb >= 0.01:
         print(f"needed:   at least {round(diagnosis.needed_gb, 2):g} GiB")
     return 0
