@@ -38,9 +38,9 @@ ACCEPTED = {
 def test_yaml_past_a_limit_is_refused_with_the_place_and_the_limit(name):
     text, message = REFUSED[name]
     with pytest.raises(InputError, match=message):
-        require_within_limits(text, "x.yml")
+        require_within_limits(text.encode(), "x.yml")
 
 
 @pytest.mark.parametrize("name", ACCEPTED)
 def test_yaml_within_the_limits_passes(name):
-    assert require_within_limits(ACCEPTED[name], "x.yml") is None
+    assert require_within_limits(ACCEPTED[name].encode(), "x.yml") is None

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 
 
 def print_json(value: object) -> None:
-    print(json.dumps(value, indent=2))
+    print(json.dumps(value, indent=2, default=str))  # YAML has dates, and JSON has none.
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], right: Iterable[int] = ()) -> None:

@@ -16,8 +16,6 @@ from __future__ import annotations
 
 import argparse
 import os
-import shutil
-import tempfile
 
 from tpv_oom.commands.output import counted, print_json, print_table, warn
 from tpv_oom.core.errors import InputError
@@ -55,13 +53,16 @@ def run(args: argparse.Namespace) -> int:
         settings = parse_settings({"learn_failure_rate": args.failure_rate})
     except InputError as error:
         raise InputError(str(error).replace("learn_failure_rate", "--failure-rate", 1)) from None
+    if args.decisions and os.path.exists(args.decisions) and os.path.samefile(args.trace, args.decisions):
+        raise InputError(f"{args.decisions}: --decisions would overwrite the trace. Name another file.")
     replay = Replay(Learner(settings.learn_failure_rate))
-    if args.decisions is None:
-        for row in read_trace(args.trace):
-            replay.add(row.observation())
-        _require_jobs(replay, args.trace)
-    else:
-        _replay_with_decisions(replay, args.trace, args.decisions)
+    requests = [replay.add(row.observation()) for row in read_trace(args.trace)]
+    if not requests:
+        raise InputError(f"{args.trace}: there are no jobs below the header. Add one row per finished job.")
+    if args.decisions is not None:  # Only now, so that a refused trace leaves no half of a file.
+        with open(args.decisions, "w", encoding="ascii") as file:
+            file.write("row,first_request_bytes\n")
+            file.writelines(f"{row},{request}\n" for row, request in enumerate(requests))
     if replay.incomplete_jobs:
         warn(
             f"{args.trace}: peak_bytes, runtime_s or requested_bytes is empty in {replay.incomplete_jobs:,} "
@@ -72,25 +73,6 @@ def run(args: argparse.Namespace) -> int:
     else:
         _print_scores(replay)
     return 0
-
-
-def _replay_with_decisions(replay: Replay, trace: str, decisions: str) -> None:
-    if os.path.exists(decisions) and os.path.samefile(trace, decisions):
-        raise InputError(f"{decisions}: --decisions would overwrite the trace. Name another file.")
-    # Held back until the end, so that a refused trace leaves no half of a file.
-    with tempfile.TemporaryFile("w+", encoding="ascii") as held:
-        held.write("row,first_request_bytes\n")
-        for index, row in enumerate(read_trace(trace)):
-            held.write(f"{index},{replay.add(row.observation())}\n")
-        _require_jobs(replay, trace)
-        held.seek(0)
-        with open(decisions, "w", encoding="ascii") as file:
-            shutil.copyfileobj(held, file)
-
-
-def _require_jobs(replay: Replay, trace: str) -> None:
-    if not replay.scores[SITE].jobs:
-        raise InputError(f"{trace}: there are no jobs below the header. Add one row per finished job.")
 
 
 def _as_json(replay: Replay) -> dict[str, object]:

@@ -73,7 +73,7 @@ def run(args: argparse.Namespace) -> int:
             ladders = [site.climb(scenario)]
     print_any_text()
     if args.json:
-        entries = json.loads(json.dumps(list(map(asdict, ladders)), default=str))  # YAML has dates, and JSON has none.
+        entries = list(map(asdict, ladders))
         print_json({"tools": entries} if args.all else {k: v for k, v in entries[0].items() if k != "flags"})
     elif args.all:
         print_site(ladders)

@@ -30,12 +30,11 @@ class _Extent:
     is_open: bool = False
 
 
-def require_within_limits(text: str, source: str) -> None:
-    """Raise InputError, naming `source`, the line and the limit, if the YAML in `text` is past a limit.
+def require_within_limits(content: bytes, source: str) -> None:
+    """Raise InputError, naming `source`, the line and the limit, if the YAML is past a limit.
 
     The check stops at the first syntax error, which is left for the caller's own load to report.
     """
-    content = text[: MAX_BYTES + 1].encode("utf-8", "replace")
     if len(content) > MAX_BYTES:
         raise InputError(f"{source}: it is larger than {MAX_BYTES // 1024**2} MB.", "Split it into several files.")
     try:

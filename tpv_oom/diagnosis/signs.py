@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -126,9 +125,8 @@ def _parse(path: Path) -> yaml.Node | None:
             content = file.read(MAX_FILE_BYTES + 1)
         if len(content) > MAX_FILE_BYTES:
             raise InputError(f"{path}: it is larger than the limit of {MAX_FILE_BYTES // 1024} KiB. Split it.")
-        text = content.decode(json.detect_encoding(content))  # YAML and JSON allow the same encodings.
-        require_within_limits(text, str(path))
-        root: yaml.Node | None = yaml.compose(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+        require_within_limits(content, str(path))
+        root: yaml.Node | None = yaml.compose(content, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}. Name a readable YAML file of signs.") from error
     except yaml.MarkedYAMLError as error:
@@ -136,6 +134,6 @@ def _parse(path: Path) -> yaml.Node | None:
         raise InputError(
             f"{path}{line}: {error.problem}. Indent with spaces; put patterns in single quotes."
         ) from error
-    except (yaml.YAMLError, UnicodeError) as error:
+    except yaml.YAMLError as error:
         raise InputError(f"{path}: this is not readable text. Save it as UTF-8.") from error
     return root

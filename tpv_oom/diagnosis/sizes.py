@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-GIB = 1024**3
 # Beyond nearly any single machine. Such requests come from an overflow, a corrupt file or a quadratic mistake.
 ABSURD_BYTES = 16 * 1024**4
 ABSURD_GPU_BYTES = 1024**4

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tpv_oom.core.causes import Cause
+from tpv_oom.core.sizes import BYTES_PER_GB
 from tpv_oom.diagnosis.ending import ends_in_error, standing_sightings
 from tpv_oom.diagnosis.memory_regex import MemoryPattern
 from tpv_oom.diagnosis.sightings import Sighting
 from tpv_oom.diagnosis.signs import SignKind, Signs, load_signs
-from tpv_oom.diagnosis.sizes import GIB
 from tpv_oom.diagnosis.text import clean_ends, excerpt
 
 # A signal as Python reports it, as a shell does, and as a Python wrapper passes it on to `sys.exit`.
@@ -108,7 +108,7 @@ def _host_shortage(firm: list[Sighting]) -> Diagnosis | None:
     # The last size stated, not the largest: a program may have got over an earlier refusal by asking for less.
     for sighting in shortages:
         if sighting.size_bytes:
-            return Diagnosis(Cause.MEMORY, sighting.evidence, sighting.size_bytes / GIB)
+            return Diagnosis(Cause.MEMORY, sighting.evidence, sighting.size_bytes / BYTES_PER_GB)
     return Diagnosis(Cause.MEMORY, shortages[0].evidence) if shortages else None
 
 

@@ -107,11 +107,10 @@ class GalaxyConfig:
 def _compose(file: Path) -> yaml.Node | None:
     """Return a YAML file as nodes and not as values, so that each keeps its line."""
     with file.open("rb") as stream:
-        content = stream.read(MAX_BYTES + 2)
+        content = stream.read(MAX_BYTES + 1)
+    require_within_limits(content, str(file))
     try:
-        text = yaml.reader.Reader(content).buffer.removesuffix("\0")
-        require_within_limits(text, str(file))
-        return _flattened(yaml.compose(text, yaml.SafeLoader))
+        return _flattened(yaml.compose(content, yaml.SafeLoader))
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise InputError(

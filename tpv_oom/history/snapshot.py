@@ -18,26 +18,24 @@ DELAY, STOP_SWITCH, NOTHING, UNKNOWN = "delay", "stop_switch", "nothing", "unkno
 
 
 @dataclass(frozen=True, slots=True)
-class WaitingRetry:
+class _Retry:
     job: int
     tool: str
     user_id: int | None
     handler: str | None
     attempt: int
     mem_gb: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class WaitingRetry(_Retry):
     due_at: float
     """Unix time."""
     held_by: str
 
 
 @dataclass(frozen=True, slots=True)
-class RunningRetry:
-    job: int
-    tool: str
-    user_id: int | None
-    handler: str | None
-    attempt: int
-    mem_gb: float | None
+class RunningRetry(_Retry):
     destination: str | None
     state: str
 
