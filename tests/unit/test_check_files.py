@@ -87,6 +87,7 @@ def test_a_file_saved_in_another_way_gives_the_same_results(tmp_path, capsys, co
         pytest.param(b"".join(b" " * n + b"a:\n" for n in range(1500)), "more than 40 deep", id="very deep"),
         pytest.param(b"a: &a [*a]", "an alias holds itself", id="cycle"),
         pytest.param(ALIAS_BOMB.encode(), "aliases written out", id="alias bomb"),
+        pytest.param(f"\ufeff---\na: {'[' * 99}{']' * 99}".encode("utf-8-sig"), "nest more than", id="two marks"),
         pytest.param(b"runners: {}\n" + MERGE_BOMB.encode(), "aliases written out", id="merge bomb"),
     ],
 )

@@ -5,11 +5,11 @@ from __future__ import annotations
 import io
 import json
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 
-def print_json(value: object) -> None:
-    print(json.dumps(value, indent=2, default=str))  # YAML has dates, and JSON has none.
+def print_json(value: object, default: Callable[[object], object] | None = None) -> None:
+    print(json.dumps(value, indent=2, default=default))
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], right: Iterable[int] = ()) -> None:

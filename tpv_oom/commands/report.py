@@ -15,6 +15,7 @@ from __future__ import annotations
 
 import argparse
 import re
+from typing import TYPE_CHECKING
 
 from tpv_oom.commands import report_job, report_plot, report_tools
 from tpv_oom.commands.database_options import (
@@ -25,12 +26,14 @@ from tpv_oom.commands.database_options import (
     selection_of,
 )
 from tpv_oom.commands.output import print_any_text, print_json, warn
-from tpv_oom.commands.report_rules import RulesOnTrial
 from tpv_oom.core.errors import InputError
 from tpv_oom.history.galaxy_config import GalaxyConfig
 from tpv_oom.history.post_mortem import PostMortem
 from tpv_oom.history.reader import read_jobs
 from tpv_oom.history.tally import Tally
+
+if TYPE_CHECKING:
+    from tpv_oom.commands.report_rules import RulesOnTrial
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -74,7 +77,7 @@ def _report_on_tools(args: argparse.Namespace) -> None:
 def _tally(args: argparse.Namespace) -> Tally:
     selection, tally = selection_of(args), Tally()
     with open_database(args) as engine:
-        rules = RulesOnTrial(args.job_config) if args.job_config else None
+        rules = _load_rules(args.job_config) if args.job_config else None
         post_mortem = PostMortem(engine)
         for page in selected_pages(engine, selection):
             for job in post_mortem.examine(page):
@@ -84,6 +87,12 @@ def _tally(args: argparse.Namespace) -> Tally:
     if post_mortem.lacked_state_history:
         warn("some failed jobs have no run time among their metrics. To time them, grant SELECT on job_state_history.")
     return tally
+
+
+def _load_rules(sources: list[str]) -> RulesOnTrial:
+    from tpv_oom.commands.report_rules import RulesOnTrial
+
+    return RulesOnTrial(sources)
 
 
 def _report_on_job(args: argparse.Namespace) -> None:

@@ -74,7 +74,8 @@ def run(args: argparse.Namespace) -> int:
     print_any_text()
     if args.json:
         entries = list(map(asdict, ladders))
-        print_json({"tools": entries} if args.all else {k: v for k, v in entries[0].items() if k != "flags"})
+        result = {"tools": entries} if args.all else {k: v for k, v in entries[0].items() if k != "flags"}
+        print_json(result, default=str)  # YAML has dates, and JSON has none.
     elif args.all:
         print_site(ladders)
     else:

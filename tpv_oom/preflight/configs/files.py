@@ -45,8 +45,8 @@ def is_url(source: str) -> bool:
 def read_config_file(source: str, kind: FileKind | None = None) -> ConfigFile:
     """Read a path or a URL, or raise InputError. Without a `kind`, the content tells it."""
     content = _download(source) if is_url(source) else _read(source)
-    require_within_limits(content, source)
     text = content.decode("utf-8-sig", "surrogateescape")
+    require_within_limits(text.encode(errors="replace"), source)  # What the loader gets, not the raw bytes.
     if kind is not FileKind.TPV and ".xml" in os.path.basename(source):  # Galaxy too goes by the name.
         return ConfigFile(FileKind.JOB_XML, Entry(source))
     if text.lstrip().startswith("<") and not text.lstrip().startswith("<<"):
@@ -64,7 +64,7 @@ def read_config_file(source: str, kind: FileKind | None = None) -> ConfigFile:
 def _read(path: str) -> bytes:
     try:
         with open(path, "rb") as file:
-            return file.read(MAX_BYTES + 1)
+            return file.read(MAX_BYTES + 4)  # Still too large without a byte-order mark.
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}.", "Give the path of a file that you can read.") from error
 
@@ -73,7 +73,7 @@ def _download(url: str) -> bytes:
     try:
         with requests.get(url, timeout=URL_TIMEOUT_SECONDS, stream=True) as response:
             response.raise_for_status()
-            return bytes(response.raw.read(MAX_BYTES + 1, decode_content=True))
+            return bytes(response.raw.read(MAX_BYTES + 4, decode_content=True))
     except Exception as error:
         reason = f"HTTP {response.status_code}" if isinstance(error, requests.HTTPError) else type(error).__name__
         raise InputError(f"{url}: it could not be fetched ({reason}).", "Check the address, or use a copy.") from error
