@@ -8,6 +8,7 @@ from support.galaxy import (
     let_galaxy_catch_up,
     ran_twice_at_once,
     record_of,
+    trap,
     wait_for_retry,
 )
 
@@ -132,8 +133,12 @@ def test_a_retry_whose_input_is_purged_fails_as_any_new_job_does(galaxy):
     with file_present(galaxy.folder / "gate"):
         job = galaxy.submit("gated", need_gb=20, inputs={"input": {"src": "hda", "id": dataset_id}})
         wait_for_retry(galaxy, job)
-        galaxy.api("DELETE", f"histories/{galaxy.history_of()}/contents/{dataset_id}", {"purge": True})
+        # Galaxy commits "deleted" and then "purged". Its queue would pause any job that it saw between the two.
+        with trap(galaxy, "checking_limits") as until_the_queue_stands_still:
+            later = galaxy.submit()
+            until_the_queue_stands_still()
+            galaxy.api("DELETE", f"histories/{galaxy.history_of()}/contents/{dataset_id}", {"purge": True})
         assert (job.wait(60).state, job.sizes_gb) == ("error", [5])
     assert "was deleted before the job started" in job.info
-    let_galaxy_catch_up(galaxy)
+    assert later.wait().state == "ok"
     parked.cancel()
