@@ -73,7 +73,7 @@ def parameters(chance: random.Random) -> dict[str, str]:
 
 def new_job(tool: str, chance: random.Random) -> dict[str, Any]:
     job = mock_galaxy.Job()
-    job.user_id = chance.randrange(1, 51)
+    job.user_id, job.dynamic_tool_id = chance.randrange(1, 51), None
     job.parameters = [SimpleNamespace(name=name, value=json.dumps(each)) for name, each in parameters(chance).items()]
     dataset = mock_galaxy.Dataset("input", int(chance.lognormvariate(0, 1) * GB))
     job.add_input_dataset(mock_galaxy.DatasetAssociation("input", dataset, None))

@@ -41,7 +41,7 @@ def _no_rest(monkeypatch):
 
 def new_job(user=1, input_bytes=GB, **parameters):
     job = mock_galaxy.Job()
-    job.user_id, job.tool_id = user, "sort"
+    job.user_id, job.tool_id, job.dynamic_tool_id = user, "sort", None
     job.parameters = [SimpleNamespace(name=name, value=json.dumps(value)) for name, value in parameters.items()]
     job.add_input_dataset(mock_galaxy.DatasetAssociation("input", mock_galaxy.Dataset("input", input_bytes), None))
     return job

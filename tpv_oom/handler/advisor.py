@@ -9,7 +9,7 @@ import time
 from collections import OrderedDict
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any
+from typing import TYPE_CHECKING
 
 from sqlalchemy import Engine
 from sqlalchemy.exc import DBAPIError
@@ -24,6 +24,9 @@ from tpv_oom.history.site_learner import SiteLearner
 from tpv_oom.history.stored_job import to_bytes, to_gb, user_key
 from tpv_oom.history.submissions import live_inputs, submission_of, total_bytes
 from tpv_oom.learning.jobs import Observation, Prediction
+
+if TYPE_CHECKING:
+    from galaxy.model import Job
 
 log = logging.getLogger(__name__)
 
@@ -62,9 +65,9 @@ class HistoryAdvisor:
     def has_history(self, tool_id: str) -> bool:
         return self._is_up_to_date and bool(tool_id) and self._is_chosen(tool_id) and self._learner.knows(tool_id)
 
-    def advise(self, job: Any, tool_id: str, configured_gb: float) -> Advice | None:
+    def advise(self, job: Job, tool_id: str, configured_gb: float) -> Advice | None:
         try:
-            if not self.has_history(tool_id) or getattr(job, "dynamic_tool_id", None):
+            if not self.has_history(tool_id) or job.dynamic_tool_id:
                 return None
             if (key := (job.id, tool_id, configured_gb)) not in self._given:
                 self._given[key] = _as_advice(self._learner.predict(_as_observation(job, tool_id, configured_gb)))
@@ -75,11 +78,11 @@ class HistoryAdvisor:
             self._log_fault_once()
             return None
 
-    def after_failure(self, job: Any, record: Record, failure: FailedAttempt) -> Advice | None:
+    def after_failure(self, job: Job, record: Record, failure: FailedAttempt) -> Advice | None:
         try:
             if self._settings.observe_only or failure.cause is not Cause.MEMORY or not failure.given.base_gb:
                 return None
-            if not self._is_chosen(job.tool_id) or getattr(job, "dynamic_tool_id", None):
+            if not job.tool_id or not self._is_chosen(job.tool_id) or job.dynamic_tool_id:
                 return None
             first = (*record.failures, failure)[0].given
             seen = _as_observation(job, job.tool_id, first.configured_mem_gb or first.base_gb)
@@ -133,12 +136,12 @@ class HistoryAdvisor:
         return jobs
 
 
-def _as_observation(job: Any, tool_id: str, configured_gb: float | None) -> Observation:
+def _as_observation(job: Job, tool_id: str, configured_gb: float | None) -> Observation:
     inputs = live_inputs(job)
     return Observation(
         tool_id,
         total_bytes(inputs),
-        user=user_key(getattr(job, "user_id", None)),
+        user=user_key(job.user_id),
         configured_bytes=to_bytes(configured_gb),
         submission=submission_of(inputs, [(each.name, each.value) for each in job.parameters]),
         id=job.id,

@@ -14,10 +14,13 @@ from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from enum import Enum, auto
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from tpv_oom.core.breaker import BreakerKey
 from tpv_oom.core.record import Attempt, Ending, Record
+
+if TYPE_CHECKING:
+    from galaxy.model import Job
 
 DISPATCHED_STATES = ("queued", "running")
 IN_FLIGHT_STATES = ("new", "resubmitted", *DISPATCHED_STATES)
@@ -79,7 +82,7 @@ class HostedJob(Protocol):
 
     def read(self) -> Row: ...
 
-    def galaxy_job(self) -> object:
+    def galaxy_job(self) -> Job:
         """Return Galaxy's own object, from which history reads the job's inputs and parameters."""
 
     def locked(self) -> AbstractContextManager[Row]:

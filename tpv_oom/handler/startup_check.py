@@ -6,7 +6,10 @@ import logging
 import os
 import threading
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from galaxy.structured_app import MinimalManagerApp
 
 log = logging.getLogger(__name__)
 
@@ -14,7 +17,7 @@ THREAD_NAME = "tpv-oom-check"
 _STATE_ATTRIBUTE = "tpv_oom_checks"
 
 
-def log_findings(app: Any) -> None:
+def log_findings(app: MinimalManagerApp) -> None:
     """Check `app`'s job config and its TPV files in a thread. Returns at once, and never raises."""
     try:
         checks = vars(app).setdefault(_STATE_ATTRIBUTE, _Checks())
@@ -31,7 +34,7 @@ class _Checks:
         self._logged: set[tuple[str, ...]] = set()
         self._stamps: dict[str, tuple[int, int] | None] | None = None
 
-    def run(self, app: Any) -> None:
+    def run(self, app: MinimalManagerApp) -> None:
         with self._lock:
             try:
                 if self._stamps is None or self._stamps != _stamps(self._stamps):
@@ -40,7 +43,7 @@ class _Checks:
                 if self._is_new(repr(error)):
                     log.warning("tpv-oom could not check the resubmit rules; they apply all the same", exc_info=True)
 
-    def _check(self, app: Any) -> None:
+    def _check(self, app: MinimalManagerApp) -> None:
         # Imported here, so that it is this thread that waits.
         from tpv_oom.preflight.checks.review import review
         from tpv_oom.preflight.configs.dispatchers import local_paths, setup_of

@@ -9,9 +9,13 @@ import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from galaxy.jobs import JobWrapper
 from galaxy.jobs.runners import BaseJobRunner
+
+if TYPE_CHECKING:
+    from galaxy.app import GalaxyManagerApplication
 
 _CONTAINER_SWITCHES = ("docker_enabled", "singularity_enabled", "require_container")
 
@@ -19,20 +23,21 @@ _CONTAINER_SWITCHES = ("docker_enabled", "singularity_enabled", "require_contain
 class Observer(BaseJobRunner):
     runner_name = "Observer"
 
-    def __init__(self, app: Any, nworkers: int, journal: str, quick_metadata: bool) -> None:
+    def __init__(self, app: GalaxyManagerApplication, nworkers: int, journal: str, quick_metadata: bool) -> None:
         super().__init__(app, 0)
         self._journal = Path(journal)
         self._cleared_at: dict[int, float] = {}
         # The default for all destinations. The harness puts an empty galaxy-set-metadata on the PATH, and Galaxy
         # then sets metadata in this process, which saves each job the seconds that importing Galaxy takes.
-        app.config.use_metadata_binary = quick_metadata
+        vars(app.config).update(use_metadata_binary=quick_metadata)
+        self._quick_metadata = quick_metadata
 
     def start(self) -> None:
         dispatcher: Any = self.app.job_manager.job_handler.dispatcher
         dispatcher.job_runners = _LocalForAnyOther(dispatcher.job_runners)
         for name, runner in dispatcher.job_runners.items():
             runner.queue_job = self._noting(runner.queue_job, is_local=name == "local")
-            if self.app.config.use_metadata_binary:
+            if self._quick_metadata:
                 # Pulsar's and Kubernetes' runners ignore that setting.
                 runner._handle_metadata_externally = lambda *_, **__: None
         threading.Thread(target=_end_with, args=(os.getppid(),), daemon=True).start()
@@ -40,14 +45,15 @@ class Observer(BaseJobRunner):
     def shutdown(self) -> None:
         """Do nothing, as there are no workers to stop."""
 
-    def _noting(self, queue_job: Callable[[Any], None], is_local: bool) -> Callable[[Any], None]:
-        def note_and_queue(wrapper: Any) -> None:
+    def _noting(self, queue_job: Callable[[JobWrapper], None], is_local: bool) -> Callable[[JobWrapper], None]:
+        def note_and_queue(wrapper: JobWrapper) -> None:
             destination = wrapper.job_destination
             facts = {name: getattr(destination, name) for name in ("id", "runner", "params", "tags")}
             with (self._journal / f"{wrapper.job_id}.dispatches").open("a") as file:
                 entry = {**facts, "handler": self.app.config.server_name, "time": time.time()}
                 file.write(json.dumps(entry, default=str) + "\n")
-            wrapper.clear_working_directory = self._a_second_apart(wrapper.clear_working_directory, wrapper.job_id)
+            clear = self._a_second_apart(wrapper.clear_working_directory, wrapper.job_id)
+            vars(wrapper).update(clear_working_directory=clear)
             if is_local:
                 _drop_what_needs_the_cluster(wrapper)
             queue_job(wrapper)
@@ -70,14 +76,14 @@ class _LocalForAnyOther(dict[str, Any]):
         return self["local"]
 
 
-def _drop_what_needs_the_cluster(wrapper: Any) -> None:
+def _drop_what_needs_the_cluster(wrapper: JobWrapper) -> None:
     destination = wrapper.job_destination
     destination.params = {name: value for name, value in destination.params.items() if name not in _CONTAINER_SWITCHES}
     if destination.runner != "local":
         destination.env = [entry for entry in destination.env if entry.get("name")]
     # Galaxy also reads the parameters that it has stored with the job.
     configured = wrapper.get_destination_configuration
-    wrapper.get_destination_configuration = lambda key, default=None: (
+    vars(wrapper)["get_destination_configuration"] = lambda key, default=None: (
         key not in _CONTAINER_SWITCHES and configured(key, default)
     )
 

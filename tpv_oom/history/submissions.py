@@ -5,10 +5,14 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from decimal import Decimal
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tpv_oom.learning.jobs import Input, Submission
+
+if TYPE_CHECKING:
+    from galaxy.model import Job
 
 LONGEST_VALUE = 20_000
 _MOST_PARAMETERS = 500
@@ -21,11 +25,11 @@ _INPUT_NAME = re.compile(r"(?:(?!\|__)[\w|-])*", re.ASCII)
 class InputDataset(NamedTuple):
     name: str | None
     dataset_id: int
-    bytes: int | None
+    bytes: Decimal | int | None
     extension: str | None
 
 
-def live_inputs(job: Any) -> list[InputDataset]:
+def live_inputs(job: Job) -> list[InputDataset]:
     """Return the inputs of Galaxy's job object. This reads the stored sizes, and never asks the object store."""
     return [
         InputDataset(each.name, stored.id, stored.file_size, each.dataset.extension)
@@ -37,7 +41,7 @@ def live_inputs(job: Any) -> list[InputDataset]:
 def total_bytes(inputs: Iterable[InputDataset]) -> int | None:
     """Return the size of the distinct datasets, as for TPV's `input_size`. It is unknown if any of their sizes is."""
     sizes = {each.dataset_id: each.bytes for each in inputs}.values()
-    return None if None in sizes else int(sum(filter(None, sizes)))
+    return None if None in sizes else sum(int(size or 0) for size in sizes)
 
 
 def submission_of(

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from tpv_oom.core.advice import Advice
 from tpv_oom.core.record import FailedAttempt, Record
 
+if TYPE_CHECKING:
+    from galaxy.model import Job
+
 
 class Advisor(Protocol):
-    """The methods run in Galaxy's own threads, so none may wait or raise. `job` is Galaxy's."""
+    """The methods run in Galaxy's own threads, so none may wait or raise."""
 
     def has_history(self, tool_id: str) -> bool:
         """Return whether to call `advise` at all."""
 
-    def advise(self, job: Any, tool_id: str, configured_gb: float) -> Advice | None:
+    def advise(self, job: Job, tool_id: str, configured_gb: float) -> Advice | None:
         """Return the size of a first attempt, or None if the configured memory stands."""
 
-    def after_failure(self, job: Any, record: Record, failure: FailedAttempt) -> Advice | None:
+    def after_failure(self, job: Job, record: Record, failure: FailedAttempt) -> Advice | None:
         """Note the job's last failure, and return the least that its retry should get. It can be asked again."""

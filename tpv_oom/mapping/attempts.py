@@ -5,9 +5,9 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING
 
-from galaxy.jobs import JobDestination
+from galaxy.jobs import JobConfiguration, JobDestination
 from galaxy.jobs.mapper import JobMappingConfigurationException, JobMappingException, JobNotReadyException
 from tpv.core.mapper import EntityToDestinationMapper
 
@@ -20,12 +20,15 @@ from tpv_oom.mapping.one_job import FACTOR_PARAMETER
 from tpv_oom.mapping.retry_size import AtCeiling
 from tpv_oom.mapping.side_effects import has_side_effects, own_rules
 
+if TYPE_CHECKING:
+    from galaxy.tools import Tool
+
 
 def begin_attempt(
     record: Record | None,
     destination: JobDestination,
-    job_config: Any,
-    tool: Any,
+    job_config: JobConfiguration,
+    tool: Tool | None,
     mappers: Iterable[EntityToDestinationMapper],
 ) -> Record:
     """Return the record with an attempt at `destination` begun, under the rules that apply to `tool` there."""
@@ -35,13 +38,13 @@ def begin_attempt(
     rules: list[RawRule] = [dict(rule) for rule in destination.resubmit or ()]
     if rules and tool is not None and has_side_effects(tool):
         if not is_static:
-            rules = own_rules(rules, tool.id, mappers)
+            rules = own_rules(rules, str(tool.id), mappers)
         elif destination.resubmit == job_config.default_resubmits:
             rules = []
     return replace(record, current=attempt_at(destination, job_config, same_place), rules=tuple(rules), ending=None)
 
 
-def attempt_at(destination: JobDestination, job_config: Any, same_place: str | None = None) -> Attempt:
+def attempt_at(destination: JobDestination, job_config: JobConfiguration, same_place: str | None = None) -> Attempt:
     params = sorted((str(name), repr(value)) for name, value in destination.params.items() if name != FACTOR_PARAMETER)
     sizes = sizes_of(destination, job_config)
     whole = repr(
@@ -50,7 +53,7 @@ def attempt_at(destination: JobDestination, job_config: Any, same_place: str | N
     return replace(sizes, same_place=same_place, fingerprint=hashlib.sha256(whole.encode()).hexdigest()[:12])
 
 
-def attempt_or_wait(map_retry: Callable[[], JobDestination], job_config: Any) -> Attempt | None:
+def attempt_or_wait(map_retry: Callable[[], JobDestination], job_config: JobConfiguration) -> Attempt | None:
     """Return what the retry is given, or None if it is not ready. Raises CannotRetry if it has nowhere to go."""
     try:
         return attempt_at(map_retry(), job_config)
@@ -67,10 +70,10 @@ def refusal(error: Exception) -> CannotRetry:
     return CannotRetry(Stop.UNMAPPABLE, f"The retry could not be scheduled: {reason}")
 
 
-def _is_static(destination: JobDestination, job_config: Any) -> bool:
+def _is_static(destination: JobDestination, job_config: JobConfiguration) -> bool:
     """Tell whether the job config defines this destination. A dynamic rule can reuse the id of one that it does."""
     return any(
         (each.id, each.runner, each.resubmit) == (destination.id, destination.runner, destination.resubmit)
         and each.params.items() <= destination.params.items()
-        for each in job_config.destinations.get(destination.id, ())
+        for each in job_config.destinations.get(destination.id or "", ())
     )

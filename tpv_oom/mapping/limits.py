@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
 
+from galaxy.model import User
 from tpv.core.entities import Destination, Entity, PoolEntity
 
 from tpv_oom.core.errors import InputError
 from tpv_oom.core.sizes import Ceiling, as_number, int_if_whole
 
 
-def tpv_limit_gb(request: Entity, pools: dict[str, PoolEntity], user: Any) -> float:
+def tpv_limit_gb(request: Entity, pools: dict[str, PoolEntity], user: User | None) -> float:
     """Return TPV's own limit for a request whose resources are evaluated. Pools govern only logged-in users."""
     limits = [as_number(request.max_mem), *(_pool_limits_gb(request, pools) if user is not None else ())]
     return min((limit for limit in limits if limit), default=math.inf)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import logging
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from galaxy.jobs import JobDestination
+from galaxy.jobs import JobConfiguration, JobDestination
 from galaxy.jobs.mapper import JobMappingException, JobNotReadyException
 from tpv.core.entities import Destination, Entity, EntityWithRules
 from tpv.core.explain import ExplainCollector
@@ -27,6 +27,10 @@ from tpv_oom.mapping.one_job import (
 )
 from tpv_oom.mapping.retry_size import size_retry
 from tpv_oom.mapping.whole_numbers import FIRST_MEM
+
+if TYPE_CHECKING:
+    from galaxy.model import User
+    from galaxy.tools import Tool
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +55,7 @@ def map_job(
         raise
 
 
-def sizes_of(destination: JobDestination, job_config: Any = None) -> Attempt:
+def sizes_of(destination: JobDestination, job_config: JobConfiguration | None = None) -> Attempt:
     """Return what a destination gives a job. Unless `map_job` made it, `mem` is the shared TPV database's note."""
     attempt: Attempt | None = getattr(destination, _ATTEMPT_ATTRIBUTE, None)
     if attempt is None:
@@ -65,7 +69,9 @@ class _SizingMapper(OneJobMapper):
         super().__init__(stock, record)
         self._advisor = advisor
 
-    def match_combine_evaluate_entities(self, context: dict[str, Any], tool: Any, user: Any) -> EntityWithRules:
+    def match_combine_evaluate_entities(
+        self, context: dict[str, Any], tool: Tool, user: User | None
+    ) -> EntityWithRules:
         context.update(self.retry_variable())
         return super().match_combine_evaluate_entities(context, tool, user)
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any
 
-from galaxy.jobs import JobDestination
+from galaxy.jobs import JobConfiguration, JobDestination
 from tpv.core.entities import Destination, Entity
 from tpv.core.explain import ExplainCollector
 from tpv.core.mapper import EntityToDestinationMapper
@@ -86,7 +86,9 @@ def stands_in_for_retry(value: object) -> bool:
     return isinstance(value, Mapping) and (not value or not vars(FIRST_ATTEMPT).keys().isdisjoint(value))
 
 
-def with_its_request(attempt: Attempt, destination: Destination | JobDestination, job_config: Any) -> Attempt:
+def with_its_request(
+    attempt: Attempt, destination: Destination | JobDestination, job_config: JobConfiguration | None
+) -> Attempt:
     loads = (each.get("load") for each in getattr(job_config, "runner_plugins", ()) if each["id"] == destination.runner)
     runner = str(next(loads, destination.runner))
     return with_request(attempt, read_request(destination.params or {}, destination.env or (), runner))

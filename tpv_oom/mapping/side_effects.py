@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
+from tpv.core.entities import EntityWithRules
 from tpv.core.mapper import EntityToDestinationMapper
 
 from tpv_oom.core.rules import RawRule
 from tpv_oom.mapping.refinement import merge_rules
+
+if TYPE_CHECKING:
+    from galaxy.tools import Tool
 
 _TOOL_TYPES = frozenset(
     {
@@ -26,7 +30,7 @@ _TOOL_IDS = frozenset({"upload1", "__DATA_FETCH__", "export_remote"})
 _UNRELATED_TOOL_ID = "an-unrelated-tool"
 
 
-def has_side_effects(tool: Any) -> bool:
+def has_side_effects(tool: Tool) -> bool:
     tool_id = str(tool.id)
     return tool.tool_type in _TOOL_TYPES or tool_id in _TOOL_IDS or tool_id.startswith(("__EXPORT_", "__IMPORT_"))
 
@@ -50,13 +54,15 @@ def _declared_rules(mapper: EntityToDestinationMapper, tool_id: str) -> Iterable
             ancestors.append(ancestor)
             ancestor = tools[ancestor].inherits
         default = tools.get(mapper.default_inherits or "")
-        inherited = [rule for _, rule in _all_rules(default)] if mapper.default_inherits in ancestors else []
+        inherited = (
+            [rule for _, rule in _all_rules(default)] if default and mapper.default_inherits in ancestors else []
+        )
         for name, rule in _all_rules(entity):
             if rule not in inherited:
                 yield merge_rules(default.resubmit if default else {}, {name: rule})[name]
 
 
-def _all_rules(entity: Any) -> list[tuple[str, RawRule]]:
+def _all_rules(entity: EntityWithRules) -> list[tuple[str, RawRule]]:
     return [named for holder in (entity, *entity.rules.values()) for named in holder.resubmit.items()]
 
 

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from galaxy.model import Job, User
     from galaxy.tools import Tool
     from tpv.core.explain import ExplainCollector
+    from tpv.core.mapper import EntityToDestinationMapper
 
 log = logging.getLogger(__name__)
 
@@ -117,7 +118,7 @@ def _map_with_tpv(arguments: dict[str, Any]) -> JobDestination:
     return tpv_gateway.map_tool_to_destination(**{name: value for name, value in arguments.items() if name in taken})
 
 
-def _tpvs_mapper(app: UniverseApplication, referrer: JobDestination | None, configs: Any) -> Any:
+def _tpvs_mapper(app: UniverseApplication, referrer: JobDestination | None, configs: Any) -> EntityToDestinationMapper:
     """Return TPV's own mapper. TPV keeps the loaded rules, watches their files and replaces it when they change."""
     return tpv_gateway.lock_and_load_mapper(app, (referrer.id if referrer else None) or "tpv_dispatcher", configs)
 

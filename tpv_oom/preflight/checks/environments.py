@@ -36,7 +36,7 @@ class Environments:
             has_a_size = sizes_of(self._job_config.environments[name], self._job_config.parsed).mem_gb is not None
             for rule in rules:
                 target = rule.target_from(name)
-                goes_to_tpv = any(each.runner == "dynamic" for each in self._by_id_or_tag.get(target, ()))
+                goes_to_tpv = any(each.runner == "dynamic" for each in self._by_id_or_tag.get(target or "", ()))
                 if rule.has("scale_mem") and not (has_a_size and goes_to_tpv):
                     message = f"scale_mem needs a size that can be read from {name}, and a retry that goes to TPV."
                     fix = "Move the rule to a TPV file, or remove scale_mem and send the job to a larger environment."
@@ -64,17 +64,17 @@ class Environments:
         """Return whether a job can meet the rule again: not if it leads to static environments that never lead back."""
         seen, targets = set(), [rule.target_from(home)]
         while targets and None not in targets:
-            for environment in self._by_id_or_tag.get(targets.pop(), ()):
-                if environment.id == home or environment.runner == "dynamic":
+            for environment in self._by_id_or_tag.get(str(targets.pop()), ()):
+                if (name := str(environment.id)) == home or environment.runner == "dynamic":
                     return True
-                if environment.id not in seen:
-                    seen.add(environment.id)
-                    targets += [each.target_from(environment.id) for each in self.static_rules.get(environment.id, ())]
+                if name not in seen:
+                    seen.add(name)
+                    targets += [each.target_from(name) for each in self.static_rules.get(name, ())]
         return bool(targets)
 
     def _check_scaling(self, rule: WrittenRule, key: str, target: str) -> Iterator[Finding]:
         for environment in self._by_id_or_tag[target]:
-            dispatcher = self._dispatchers.get(environment.id)
+            dispatcher = self._dispatchers.get(str(environment.id))
             if environment.runner != "dynamic" and rule.is_in_tpv:
                 message = f"{key} has no effect, as the retry goes to {environment.id}, which TPV does not size."
                 yield error("no-effect", rule.entry[key], message, f"Send it to TPV's environment, or remove {key}.")

@@ -6,7 +6,8 @@ import ast
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import Any
+
+from tpv.core.entities import Entity, Rule
 
 from tpv_oom.core.request import read_request
 from tpv_oom.preflight.checks.findings import Finding, warning
@@ -20,7 +21,7 @@ _READS_EARLIER_ATTEMPTS = re.compile(
 _SETS_MEMORY = re.compile(r"mem|xmx", re.IGNORECASE)
 
 
-def can_grow(entity: Any) -> bool:
+def can_grow(entity: Entity) -> bool:
     """Return whether the entity can give a retry more memory. In doubt it can, as an error must be certain."""
     rules = getattr(entity, "rules", {}).values()
     return (
@@ -30,7 +31,7 @@ def can_grow(entity: Any) -> bool:
     )
 
 
-def uses_a_recipe(entity: Any) -> bool:
+def uses_a_recipe(entity: Entity) -> bool:
     """Return whether its `mem` follows what Galaxy keeps of the attempt before, under whatever parameter's name."""
     sizes = [entity.mem, entity.min_mem, entity.cores if "cores" in str(entity.mem) else None]
     for rule in getattr(entity, "rules", {}).values():
@@ -57,7 +58,7 @@ def _has_a_factor_for_a_size(code: str) -> bool:
     return False
 
 
-def _sizing_expressions(entity: Any) -> Iterator[object]:
+def _sizing_expressions(entity: Entity) -> Iterator[object]:
     yield from (entity.mem, entity.min_mem, entity.rank, getattr(entity, "execute", None))
     yield from (getattr(entity, name) for name in ("cores", "gpus") if entity.mem is None or name in str(entity.mem))
     settings = [f"{name} {value}" for name, value in (entity.params or {}).items() if not _is_a_counter(name, value)]
@@ -70,7 +71,7 @@ def _is_a_counter(name: str, value: object) -> bool:
     return "destination_params" in str(value) and str(name) in str(value) and not read_request({name: 1})
 
 
-def _changes_the_job(rule: Any) -> bool:
+def _changes_the_job(rule: Rule) -> bool:
     sizes = (rule.mem, rule.min_mem, rule.cores)
     return any((*sizes, rule.execute, rule.params, rule.env, rule.context, *rule.tpv_tags.tags))
 

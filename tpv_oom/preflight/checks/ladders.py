@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import cache
-from typing import Any
+
+from tpv.core.entities import Entity
 
 from tpv_oom.mapping.limits import destination_limit_gb
 from tpv_oom.preflight.checks.findings import Finding, error, finding, warning
@@ -66,7 +67,7 @@ def _affected(sets: RuleSets, test: Callable[[WrittenRule, ToolRules], bool]) ->
             yield rule, f"{counted} and all that have no entry" if None in affected else counted
 
 
-def _sets_mem(entity: Any) -> bool:
+def _sets_mem(entity: Entity) -> bool:
     return bool(entity.mem) or any(rule.mem or rule.execute for rule in getattr(entity, "rules", {}).values())
 
 

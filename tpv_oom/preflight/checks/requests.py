@@ -7,6 +7,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from tpv.core.entities import Destination
+
 from tpv_oom.core.request import Request, read_request
 from tpv_oom.core.sizes import as_number, exceeds
 from tpv_oom.mapping.limits import destination_limit_gb
@@ -27,7 +29,7 @@ def check_requests(layout: Layout, sets: RuleSets, runner_loads: Mapping[str, st
     default, margins = sets.config.tools.get(sets.default_name or ""), []
     entries = {each.key: each for file in layout.files for each in file["destinations"]}
     for destination in sets.destinations:
-        runner, entry = runner_loads.get(destination.runner, str(destination.runner)), entries[destination.id]
+        runner, entry = runner_loads.get(str(destination.runner), str(destination.runner)), entries[destination.id]
         params = {**(getattr(default, "params", None) or {}), **(destination.params or {})}
         small, large = (_request_at(size, params, destination.env, layout.context, runner) for size in _SIZES_GB)
         margins.append(small.mem_gb / _SIZES_GB[0] if small and small != large else 1)
@@ -48,7 +50,7 @@ def _request_at(mem_gb: float, params: Any, env: Any, context: Mapping[str, obje
     return read_request(filled, variables, runner)
 
 
-def _could_take_more(destination: Any, request: Request) -> bool:
+def _could_take_more(destination: Destination, request: Request) -> bool:
     """Return whether the destination takes jobs larger than its request, with no rules that choose among sizes."""
     chooses = any(_READS_MEMORY.search(str(each.if_condition)) for each in destination.rules.values())
     takes_more = exceeds(destination_limit_gb(destination) or float("inf"), request.mem_gb * 1.1)

@@ -90,7 +90,7 @@ class _Review:
             yield from check_requests(layout, sets, self._job_config.runner_loads if self._job_config else {})
         general = [rule for rule, (section, _) in sets.rules.items() if section != "destinations"]
         for destination in sets.destinations:
-            self._rules_by_runner[destination.runner] += (*general, *sets.rules_of(destination))
+            self._rules_by_runner[str(destination.runner)] += (*general, *sets.rules_of(destination))
 
     def _check_rules(self, rules: list[WrittenRule], home: str, destinations: Sequence[str] = ()) -> Iterator[Finding]:
         self.rules += rules

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any
+from typing import Any, TypeVar
 
-from tpv.core.entities import Destination, Entity, Tool
+from tpv.core.entities import Destination, Entity, EntityWithRules, Tool
 
 from tpv_oom.mapping.refinement import merge_rules
 from tpv_oom.preflight.checks.layout import Layout
@@ -18,8 +18,9 @@ from tpv_oom.preflight.configs.tool_patterns import PatternIndex, example_id
 from tpv_oom.preflight.configs.tpv_loading import load_mapper
 
 _MARK = "tpv_oom_rule_"
+_Entity = TypeVar("_Entity", bound=EntityWithRules)
 
-Layers = tuple[Any, ...]
+Layers = tuple[Entity, ...]
 """A TPV entity, then any `rules` item, user, role or destination that brings further resubmit rules."""
 
 
@@ -44,7 +45,7 @@ class RuleSets:
         self._by_numbers: dict[tuple[int, ...], WrittenRule] = {}
         mapper = load_mapper([_marked(file, written) for file in layout.files], cleanup)
         self.config, self.default_name = mapper.config, mapper.default_inherits
-        self.destinations: list[Any] = [each for each in self._with_default("destinations") if not each.abstract]
+        self.destinations = [each for each in self._with_default(self.config.destinations) if not each.abstract]
         self.by_tool = list(self._rules_by_tool())
         self.rules = self._merged_rules()
         """Each rule with the section and the name of its entity. One that refines another is as it is once merged."""
@@ -56,7 +57,7 @@ class RuleSets:
         return tuple(filter(None, map(self._rule_for, merged.values())))
 
     def _rules_by_tool(self) -> Iterator[ToolRules]:
-        people = [*self._with_default("roles"), *self._with_default("users")]
+        people = [*self._with_default(self.config.roles), *self._with_default(self.config.users)]
         people = [each for each in people if not each.abstract or each.id == self.default_name]
         extras = _distinct([layers for each in people for layers in _with_rules(each) if layers[-1].resubmit])
         places = _distinct([layers for each in self.destinations for layers in _with_rules(each)]) or [()]
@@ -94,9 +95,9 @@ class RuleSets:
             matches = index.matching(example) if (example := example_id(name)) else [name]
             yield name, reduce(lambda old, new: new.inherit(old), filter(None, (default, *map(concrete.get, matches))))
 
-    def _with_default(self, section: str) -> list[Any]:
-        entities = getattr(self.config, section)
-        return [each.inherit(entities.get(self.default_name)) for each in entities.values()]
+    def _with_default(self, entities: Mapping[str, _Entity]) -> list[_Entity]:
+        default = entities.get(self.default_name or "")
+        return [each.inherit(default) if default else each for each in entities.values()]
 
 
 def _marked(file: Entry, rules: Sequence[WrittenRule]) -> Entry:
@@ -109,7 +110,7 @@ def _marked(file: Entry, rules: Sequence[WrittenRule]) -> Entry:
     return copy
 
 
-def _with_rules(entity: Any) -> list[Layers]:
+def _with_rules(entity: EntityWithRules) -> list[Layers]:
     return [(entity,), *((entity, rule) for rule in entity.rules.values() if rule.resubmit)]
 
 

@@ -6,15 +6,18 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from galaxy.jobs import JobDestination
+from galaxy.jobs import JobConfiguration, JobDestination
 
 from tpv_oom.core.errors import InputError
 from tpv_oom.preflight.configs.entries import Entry, plain_copy
 from tpv_oom.preflight.configs.files import ConfigFile, FileKind, read_config_file
 from tpv_oom.preflight.configs.job_xml import read_job_xml
 from tpv_oom.preflight.configs.offline_app import OfflineApp
+
+if TYPE_CHECKING:
+    from galaxy.structured_app import MinimalManagerApp
 
 HANDLER_LOAD = "galaxy_plugins.tpv_oom:ResubmitHandler"
 _HANDLER_LOADS = (HANDLER_LOAD, "galaxy_plugins.tpv_oom", "tpv_oom.handler.runner:ResubmitHandler")
@@ -25,7 +28,7 @@ _DEFAULT_FILES = ("job_conf.yml", "job_conf.xml")
 class JobConfig:
     """A job config as Galaxy parses it, with the place of each value."""
 
-    parsed: Any
+    parsed: JobConfiguration
     """Galaxy's JobConfiguration. All values come from this; `written` gives their lines."""
     written: Entry
     galaxy_section: Entry
@@ -34,7 +37,7 @@ class JobConfig:
 
     @cached_property
     def environments(self) -> dict[str, JobDestination]:
-        return {each.id: each for group in self.parsed.destinations.values() for each in group}
+        return {str(each.id): each for group in self.parsed.destinations.values() for each in group}
 
     @property
     def runner_loads(self) -> dict[str, str]:
@@ -79,7 +82,7 @@ def read_job_config(file: ConfigFile) -> JobConfig:
     return job_config
 
 
-def running_job_config(app: Any) -> JobConfig:
+def running_job_config(app: MinimalManagerApp) -> JobConfig:
     """Return a server's own job config. Where its file cannot be read again, findings go without lines."""
     config = app.config
     is_inline = "job_config" in config.config_dict

@@ -33,11 +33,10 @@ class OfflineApp:
         self.toolbox: Any = _Inert()
         self.object_store = _Inert()
         self.application_stack = ApplicationStack(app=self)
-        self.job_config: Any = None
         self.load_job_config({"runners": {}, "execution": {"environments": {"local": {"runner": "local"}}}})
 
     @property
-    def datatypes_registry(self) -> Any:
+    def datatypes_registry(self) -> Registry:
         return _datatypes()
 
     def load_job_config(self, job_config: Any) -> None:
@@ -97,7 +96,7 @@ def _defaults() -> dict[str, Any]:
 
 
 @cache
-def _datatypes() -> Any:
+def _datatypes() -> Registry:
     registry = Registry()
     registry.load_datatypes()
     set_datatypes_registry(registry)  # A dataset asks it for its datatype's metadata.
@@ -105,6 +104,6 @@ def _datatypes() -> Any:
 
 
 @cache
-def _model() -> Any:
+def _model() -> mapping.GalaxyModelMapping:
     """Return Galaxy's model on an empty database. Its tables are slow to make, and `check` needs none."""
     return mapping.init(tempfile.gettempdir(), "sqlite:///:memory:", create_tables=True)

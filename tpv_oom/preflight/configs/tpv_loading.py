@@ -38,7 +38,7 @@ def load_mapper(files: Sequence[Entry], cleanup: ExitStack | None = None) -> Ent
     Closing `cleanup` frees the rules. They refer to their loaders, so they would last until a full collection.
     """
     refine_rules_in_tpv()
-    loader: Any = None
+    loader: TPVConfigLoader | None = None
     numbers, cleanup = itertools.count(1), cleanup or ExitStack()
     for file in files:
         if not file.is_mapping:
@@ -52,6 +52,7 @@ def load_mapper(files: Sequence[Entry], cleanup: ExitStack | None = None) -> Ent
             raise TpvRefuses(*list(_faults_within(file, lambda part: part)) or [_refused(file, error)]) from error
     if patterns := [each for file in files for each in _bad_patterns(file)]:
         raise TpvRefuses(*patterns)
+    assert loader, "a dispatcher has at least one file"
     try:
         mapper = EntityToDestinationMapper(loader, resource_pool_store=InMemoryAllocationStore())
     except ValueError as error:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 from contextlib import nullcontext
 from dataclasses import replace
+from typing import cast
 
 from galaxy.jobs import JobDestination
 from galaxy.jobs.mapper import JobMappingException, JobNotReadyException
@@ -34,7 +35,7 @@ class OfflineSite:
 
     def __init__(self, setup: Setup) -> None:
         self.setup, job_config = setup, setup.job_config
-        self.app = job_config.parsed.app if job_config else OfflineApp()
+        self.app = cast(OfflineApp, job_config.parsed.app) if job_config else OfflineApp()
         self.mappers: dict[str, EntityToDestinationMapper] = {}
         written = job_config.handler_settings() if job_config else Entry("", {})
         for item in written:

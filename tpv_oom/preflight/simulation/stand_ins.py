@@ -9,7 +9,7 @@ from xml.sax.saxutils import quoteattr
 
 from galaxy import model
 from galaxy.jobs import JobWrapper
-from galaxy.tool_util.parser import get_tool_source
+from galaxy.tool_util.parser import ToolSource, get_tool_source
 from galaxy.tools import Tool
 
 from tpv_oom.core.sizes import BYTES_PER_GB
@@ -36,7 +36,7 @@ class _Tool(Tool):
         """Return whatever parameters the job has, as this tool declares none."""
         return {name: json.loads(value) for name, value in params.items()}
 
-    def populate_resource_parameters(self, tool_source: Any) -> None:
+    def populate_resource_parameters(self, tool_source: ToolSource) -> None:
         """Leave out the form's resource fields, which are in a file that only the server has."""
 
 
@@ -73,8 +73,8 @@ def _job(scenario: Scenario) -> model.Job:
     for name, value in scenario.tool_params.items():
         job.add_parameter(name, json.dumps(value))
     if scenario.input_gb is not None:
-        dataset: Any = model.Dataset(id=1, state=model.Dataset.states.OK)
-        dataset.file_size = dataset.total_size = round(scenario.input_gb * BYTES_PER_GB)
+        dataset = model.Dataset(id=1, state=model.Dataset.states.OK)
+        dataset.file_size = dataset.total_size = round(scenario.input_gb * BYTES_PER_GB)  # type: ignore[assignment]
         as_input = model.HistoryDatasetAssociation(id=1, name="input.txt", extension="txt", dataset=dataset)
         job.add_input_dataset("input", as_input)
     return job

@@ -15,9 +15,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from galaxy.jobs.runners import BaseJobRunner, JobState
+from galaxy.jobs.runners import AsynchronousJobState, BaseJobRunner, JobState
 from galaxy.model import Job
 
 from tpv_oom.core.causes import Cause
@@ -29,6 +29,9 @@ from tpv_oom.handler.host.wrapper import AttemptWrapper
 
 if TYPE_CHECKING:
     from galaxy.jobs.runners.condor import CondorJobRunner, CondorJobState
+    from galaxy.jobs.runners.htcondor import HTCondorJobState
+
+    _CondorState = CondorJobState | HTCondorJobState
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +55,7 @@ def watch_of(job_state: JobState) -> Watch:
     return watch
 
 
-def read_log(runner: BaseJobRunner, job_state: Any) -> CondorJob:
+def read_log(runner: BaseJobRunner, job_state: _CondorState) -> CondorJob:
     """Read the job's event log, with HTCondor's own parser if the runner has it: that also reads XML and JSON."""
     if not Path(getattr(job_state, "user_log", "")).is_file():
         return CondorJob()
@@ -61,16 +64,16 @@ def read_log(runner: BaseJobRunner, job_state: Any) -> CondorJob:
             text = "".join(f"{event}...\n" for event in event_log.events(stop_after=0))
     else:
         text = Path(job_state.user_log).read_text(errors="replace")
-    return read_job(text, job_state.job_id)
+    return read_job(text, str(job_state.job_id))
 
 
-def remove_if_due(runner: BaseJobRunner, job_state: Any, remove: Callable[[str], str | None]) -> None:
+def remove_if_due(runner: BaseJobRunner, job_state: AsynchronousJobState, remove: Callable[[str], str | None]) -> None:
     """Have a worker remove a held job, again and again until it is gone. `remove` takes a ClassAd constraint."""
     watch, job_id = watch_of(job_state), job_state.job_wrapper.job_id
     if not (hold := watch.hold_to_remove) or time.monotonic() < watch.ask_at:
         return
 
-    def remove_held_job(job_state: Any) -> None:
+    def remove_held_job(job_state: AsynchronousJobState) -> None:
         log.info("(%s) tpv-oom removes the held HTCondor job %s: %r", job_id, job_state.job_id, hold.reason)
         # A job that someone has released in the meantime runs on.
         constraint = f"ClusterId == {job_state.job_id} && JobStatus == {_HELD} && HoldReasonCode == {hold.hold_code}"
@@ -92,7 +95,7 @@ def check_watched_items(hook: Hook[CondorJobRunner]) -> None:
 
 @for_our_jobs
 def fail_job(
-    hook: Hook[BaseJobRunner], wrapper: AttemptWrapper, job_state: JobState, *args: object, **options: object
+    hook: Hook[BaseJobRunner], wrapper: AttemptWrapper, job_state: _CondorState, *args: object, **options: object
 ) -> None:
     """Say why HTCondor removed the job. Galaxy would take any removal for an unknown error."""
     job = unless_we_fail(wrapper, lambda: read_log(hook.owner, job_state))
@@ -103,7 +106,7 @@ def fail_job(
 
 
 @for_our_jobs
-def finish_job(hook: Hook[BaseJobRunner], wrapper: AttemptWrapper, job_state: JobState) -> None:
+def finish_job(hook: Hook[BaseJobRunner], wrapper: AttemptWrapper, job_state: _CondorState) -> None:
     """Fail a job whose script died of a signal. It leaves no exit code, so both runners would call it a success."""
     job = unless_we_fail(wrapper, lambda: read_log(hook.owner, job_state))
     if not job or not job.signal or wrapper.get_state() in (Job.states.STOPPING, Job.states.STOPPED):

@@ -7,7 +7,7 @@ import os
 import threading
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakValueDictionary
 
 from galaxy.jobs.runners import BaseJobRunner, JobState
@@ -20,6 +20,9 @@ from tpv_oom.handler.host.patches import Hook
 from tpv_oom.handler.host.retrying_wrapper import RetryingWrapper, pass_on_database_error
 from tpv_oom.handler.host.wrapper import AttemptWrapper
 from tpv_oom.handler.outages import GaveUp, may_pass
+
+if TYPE_CHECKING:
+    from galaxy.app import GalaxyManagerApplication
 
 log = logging.getLogger(__name__)
 
@@ -130,7 +133,7 @@ def fail_as(runner: BaseJobRunner, job_state: JobState, cause: Cause, message: s
     runner.fail_job(job_state)
 
 
-def _on_failure(app: Any, runner: BaseJobRunner, job_state: JobState) -> None:
+def _on_failure(app: GalaxyManagerApplication, runner: BaseJobRunner, job_state: JobState) -> None:
     if isinstance(job_state.job_wrapper, AttemptWrapper):
         job_state.job_wrapper.on_failure(runner, job_state)
     else:  # One task of a job that Galaxy has split.
