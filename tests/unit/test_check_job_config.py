@@ -88,6 +88,20 @@ def test_galaxy_yml_is_followed_to_its_job_config(check, tmp_path, settings, nam
     assert kinds(check({"galaxy": settings}, BAD_FACTOR, "galaxy.yml")) == ["error bad-value"]
 
 
+@pytest.mark.parametrize(
+    ("variable", "value", "settings"),
+    [
+        ("OVERRIDE_JOB_CONFIG_FILE", "jobs.xml", {"job_config_file": "absent.yml"}),
+        ("JOB_CONFIG_FILE", "jobs.xml", {}),
+        ("JOB_CONFIG_FILE", "absent.yml", {"job_config_file": "jobs.xml"}),
+    ],
+)
+def test_galaxys_variables_choose_the_job_config(check, tmp_path, monkeypatch, variable, value, settings):
+    write(tmp_path / "jobs.xml", XML)
+    monkeypatch.setenv(f"GALAXY_CONFIG_{variable}", value)
+    assert kinds(check({"galaxy": settings}, BAD_FACTOR, "galaxy.yml")) == ["error bad-value"]
+
+
 def test_rules_inline_in_the_job_config_have_their_lines(check):
     jobs = job_config({"tpv_config_files": None, "tpv_configs": [tpv_config(), {"tools": {"resubmit": {"a": rule()}}}]})
     [finding] = check(jobs)

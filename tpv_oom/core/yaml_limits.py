@@ -13,6 +13,7 @@ import yaml
 
 from tpv_oom.core.errors import InputError
 
+LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 MAX_BYTES = 2 * 1024**2
 MAX_DEPTH = 40
 MAX_VALUES = 200_000
@@ -30,15 +31,16 @@ class _Extent:
     is_open: bool = False
 
 
-def require_within_limits(content: bytes, source: str) -> None:
+def require_within_limits(content: bytes, source: str, most_bytes: int = MAX_BYTES) -> None:
     """Raise InputError, naming `source`, the line and the limit, if the YAML is past a limit.
 
     The check stops at the first syntax error, which is left for the caller's own load to report.
     """
-    if len(content) > MAX_BYTES:
-        raise InputError(f"{source}: it is larger than {MAX_BYTES // 1024**2} MB.", "Split it into several files.")
+    if len(content) > most_bytes:
+        limit = f"{most_bytes // 1024**2} MB" if most_bytes >= 1024**2 else f"{most_bytes // 1024} KiB"
+        raise InputError(f"{source}: it is larger than {limit}.", "Split it into several files.")
     try:
-        _require_small(yaml.parse(content, Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader)), yaml, source)
+        _require_small(yaml.parse(content, Loader=LOADER), yaml, source)
     except yaml.YAMLError:
         # TPV reads with ruamel, which is far slower, and takes some text that libyaml refuses.
         with suppress(ruamel.yaml.error.YAMLError):

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import yaml
 
+from tpv_oom.core.config_files import read_nodes
 from tpv_oom.core.errors import InputError
-from tpv_oom.core.yaml_limits import require_within_limits
 from tpv_oom.diagnosis.literals import required_literals
 from tpv_oom.diagnosis.memory_regex import MemoryPattern, compile_site_pattern
 
@@ -100,7 +100,7 @@ def _cells(path: Path) -> Iterator[tuple[str, SignKind, str]]:
             raise InputError(f"{place(node)}: {fix}, as in `My tool: {{memory: ['table is full']}}`.")
         return list(node.value)
 
-    root = _parse(path)
+    root = read_nodes(path, MAX_FILE_BYTES)
     if root is None:
         return
     for _, row in pairs(root, "start each row with a program's name"):
@@ -117,23 +117,3 @@ def _cells(path: Path) -> Iterator[tuple[str, SignKind, str]]:
                         f"{place(item)}: YAML does not read this pattern as text. Put it in single quotes."
                     )
                 yield place(item), kind, item.value
-
-
-def _parse(path: Path) -> yaml.Node | None:
-    try:
-        with path.open("rb") as file:
-            content = file.read(MAX_FILE_BYTES + 1)
-        if len(content) > MAX_FILE_BYTES:
-            raise InputError(f"{path}: it is larger than the limit of {MAX_FILE_BYTES // 1024} KiB. Split it.")
-        require_within_limits(content, str(path))
-        root: yaml.Node | None = yaml.compose(content, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}. Name a readable YAML file of signs.") from error
-    except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError(
-            f"{path}{line}: {error.problem}. Indent with spaces; put patterns in single quotes."
-        ) from error
-    except yaml.YAMLError as error:
-        raise InputError(f"{path}: this is not readable text. Save it as UTF-8.") from error
-    return root

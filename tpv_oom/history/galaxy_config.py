@@ -10,8 +10,8 @@ from xml.etree import ElementTree
 import yaml
 from sqlalchemy import URL
 
+from tpv_oom.core.config_files import job_config_paths, read_nodes, variable_for
 from tpv_oom.core.errors import InputError
-from tpv_oom.core.yaml_limits import MAX_BYTES, require_within_limits
 from tpv_oom.history.connection import parse_url, sqlite_path
 
 _KEY = "database_connection"
@@ -30,7 +30,7 @@ class GalaxyConfig:
         self._file, self._folder = file, file.absolute().parent
         # Galaxy takes relative paths from the folder in which it was started, which is usually one of these.
         self._roots = (self._folder.parent, self._folder, Path.cwd())
-        self._section = _items(_compose(file)).get("galaxy")
+        self._section = _items(read_nodes(file)).get("galaxy")
         if self._section is None:
             raise InputError(f"{file}: it has no galaxy: section. Name Galaxy's galaxy.yml, or give --database URL.")
 
@@ -69,12 +69,10 @@ class GalaxyConfig:
         return list(dict.fromkeys(Path(os.path.normpath(path)) for path in paths))
 
     def _setting(self, key: str) -> tuple[str, str]:
-        """Return a value and its source. As in Galaxy, one variable overrides the file and another fills in for it."""
-        override, fallback = f"GALAXY_CONFIG_OVERRIDE_{key.upper()}", f"GALAXY_CONFIG_{key.upper()}"
+        """Return a value and its source."""
         node = _items(self._section).get(key)
-        for variable in (override,) if node else (override, fallback):
-            if os.environ.get(variable):
-                return os.environ[variable], variable
+        if variable := variable_for(key, node is not None):
+            return os.environ[variable], variable
         source = f"{self._file}, line {node.start_mark.line + 1}, {key}" if node else str(self._file)
         if isinstance(node, yaml.CollectionNode):
             raise InputError(f"{source}: this is a list or a mapping. Write one value.")
@@ -86,47 +84,17 @@ class GalaxyConfig:
         return [self._folder / "data", self._folder.parent / "database"]
 
     def _named_stop_file(self) -> str:
-        job_config = _items(_items(self._section).get("job_config"))
-        if not job_config and (path := self._job_config_file()):
-            if ".xml" in path.name:
+        if not (job_config := _items(_items(self._section).get("job_config"))):
+            named = self._setting("job_config_file")[0]
+            paths = job_config_paths(self._folder / self._setting("config_dir")[0], named)
+            if not (path := next(filter(os.path.exists, paths), None)) and named:
+                raise InputError(f"{self._file}: its job_config_file is not at {paths[0]}.")
+            if path and ".xml" in path.name:
                 return _stop_file_in_xml(path)
-            job_config = _items(_compose(path))
+            job_config = _items(read_nodes(path) if path else None)
         runners = map(_items, _items(job_config.get("runners")).values())
         ours = next((runner for runner in runners if "tpv_oom" in _text(runner.get("load"))), {})
         return _text((_items(ours.get("kwds")) or ours).get("stop_file"))
-
-    def _job_config_file(self) -> Path | None:
-        named, folder = self._setting("job_config_file")[0], self._folder / self._setting("config_dir")[0]
-        names = [named] if named else ["job_conf.yml", "job_conf.xml"]
-        paths = [base / name for base in (folder, folder.parent) for name in names]
-        if not (path := next(filter(os.path.exists, paths), None)) and named:
-            raise InputError(f"{self._file}: its job_config_file is not at {paths[0]}.")
-        return path
-
-
-def _compose(file: Path) -> yaml.Node | None:
-    """Return a YAML file as nodes and not as values, so that each keeps its line."""
-    with file.open("rb") as stream:
-        content = stream.read(MAX_BYTES + 1)
-    require_within_limits(content, str(file))
-    try:
-        return _flattened(yaml.compose(content, yaml.SafeLoader))
-    except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise InputError(
-            f"{file}, line {line}: this is not valid YAML. Look for a tab, a stray quote or uneven indentation."
-        ) from None
-    except yaml.YAMLError:
-        raise InputError(f"{file}: this is not plain UTF-8 text. Save it as UTF-8.") from None
-
-
-def _flattened(node: yaml.Node | None) -> yaml.Node | None:
-    """Write out what `<<` merges into each mapping."""
-    if isinstance(node, yaml.MappingNode):
-        yaml.constructor.SafeConstructor().flatten_mapping(node)
-        for _, value in node.value:
-            _flattened(value)
-    return node
 
 
 def _items(node: yaml.Node | None) -> dict[str, yaml.Node]:

@@ -46,9 +46,9 @@ def _check_handler(job_config: JobConfig) -> Iterator[Finding]:
         try:
             if signs_files:
                 load_signs(signs_files)
-        except (InputError, OSError) as refusal:
+        except InputError as refusal:
             message = f"The handler will not start unless the server can read this: {refusal}"
-            is_absent = isinstance(refusal, OSError) or isinstance(refusal.__cause__, OSError)
+            is_absent = isinstance(refusal.__cause__, OSError)
             yield finding("bad-setting", item, message, "Mend the path or the file.", is_error=not is_absent)
     for process, plugins in job_config.parsed.handler_runner_plugins.items():
         if str(job_config.handler_id) not in plugins:

@@ -13,6 +13,7 @@ import yaml
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
+from tpv_oom.core.config_files import read_start
 from tpv_oom.core.errors import InputError
 from tpv_oom.core.yaml_limits import MAX_BYTES, require_within_limits
 from tpv_oom.preflight.configs.entries import Entry, Keys, plain_copy
@@ -44,7 +45,7 @@ def is_url(source: str) -> bool:
 
 def read_config_file(source: str, kind: FileKind | None = None) -> ConfigFile:
     """Read a path or a URL, or raise InputError. Without a `kind`, the content tells it."""
-    content = _download(source) if is_url(source) else _read(source)
+    content = _download(source) if is_url(source) else read_start(source)
     text = content.decode("utf-8-sig", "surrogateescape")
     require_within_limits(text.encode(errors="replace"), source)  # What the loader gets, not the raw bytes.
     if kind is not FileKind.TPV and ".xml" in os.path.basename(source):  # Galaxy too goes by the name.
@@ -59,14 +60,6 @@ def read_config_file(source: str, kind: FileKind | None = None) -> ConfigFile:
         raise _invalid_yaml(source, text, error) from error
     except (ValueError, TypeError, RecursionError) as error:  # Such as the date 2024-13-45.
         raise InputError(f"{source}: YAML cannot read one of its values ({error}).", "Put it in quotes.") from error
-
-
-def _read(path: str) -> bytes:
-    try:
-        with open(path, "rb") as file:
-            return file.read(MAX_BYTES + 4)  # Still too large without a byte-order mark.
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}.", "Give the path of a file that you can read.") from error
 
 
 def _download(url: str) -> bytes:

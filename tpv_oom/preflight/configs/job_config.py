@@ -6,10 +6,12 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from galaxy.jobs import JobConfiguration, JobDestination
 
+from tpv_oom.core.config_files import job_config_paths, variable_for
 from tpv_oom.core.errors import InputError
 from tpv_oom.preflight.configs.entries import Entry, plain_copy
 from tpv_oom.preflight.configs.files import ConfigFile, FileKind, read_config_file
@@ -21,7 +23,6 @@ if TYPE_CHECKING:
 
 HANDLER_LOAD = "galaxy_plugins.tpv_oom:ResubmitHandler"
 _HANDLER_LOADS = (HANDLER_LOAD, "galaxy_plugins.tpv_oom", "tpv_oom.handler.runner:ResubmitHandler")
-_DEFAULT_FILES = ("job_conf.yml", "job_conf.xml")
 
 
 @dataclass(frozen=True)
@@ -102,13 +103,16 @@ def _named_file(section: Entry) -> ConfigFile:
     """Return the job config that galaxy.yml holds, names or has beside it."""
     if section.is_mapping and "job_config" in section.value:
         return ConfigFile(FileKind.JOB_YAML, section["job_config"])
-    folder = os.path.join(os.path.dirname(section.file), str(section["config_dir"].value or ""))
     named = section["job_config_file"]
-    names = [str(named.value)] if named.value else _DEFAULT_FILES
-    paths = [os.path.join(base, name) for base in (folder, os.path.join(folder, os.pardir)) for name in names]
+    paths = job_config_paths(Path(section.file).parent / _setting(section["config_dir"]), _setting(named))
     if not (path := next(filter(os.path.exists, paths), None)):
         raise InputError(f"{named}: there is no job config at {paths[0]}. Set job_config_file, or give its path.")
-    return read_config_file(os.path.normpath(path), FileKind.JOB_YAML)
+    return read_config_file(str(path), FileKind.JOB_YAML)
+
+
+def _setting(entry: Entry) -> str:
+    variable = variable_for(entry.key, entry.keys in entry.lines)
+    return os.environ[variable] if variable else str(entry.value or "")
 
 
 def _as_written(file: ConfigFile, galaxy_config: Any) -> tuple[Entry, list[Entry]]:
