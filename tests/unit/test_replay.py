@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from tpv_oom.history.trace import TraceRow
-from tpv_oom.learning.baselines import Maximum, Percentile, Regression
+from tpv_oom.learning.baselines import Baselines
 from tpv_oom.learning.jobs import Observation, Submission
 from tpv_oom.learning.learner import Learner
 from tpv_oom.learning.replay import Replay
@@ -42,7 +42,7 @@ def test_waste_is_failed_attempts_in_full_and_the_last_ones_spare_memory(request
 @seeds
 def test_the_running_baselines_equal_their_definitions(seed):
     chance, sizes, peaks = random.Random(seed), [], []
-    baselines = Percentile(), Maximum(), Regression()
+    baselines = Baselines()
     for _ in range(70):
         # Large inputs that differ little are the hard case for running sums.
         size = 10**12 + chance.randrange(10**6)
@@ -54,18 +54,18 @@ def test_the_running_baselines_equal_their_definitions(seed):
                 max(peaks) * 1.1,
                 max(base + slope * size + offset, min(peaks)),
             ]
-            assert [baseline.request_bytes(size) for baseline in baselines] == pytest.approx(expected)
+            assert list(baselines.requests(size).values()) == pytest.approx(expected)
         sizes.append(size)
         peaks.append(chance.choice([GB, chance.randrange(4 * GB)]))
-        for baseline in baselines:
-            baseline.add(size, peaks[-1])
+        baselines.add(size, peaks[-1])
 
 
 def test_the_line_is_flat_when_all_inputs_are_equal():
-    regression = Regression()
-    for peak in (10, 20, 30):
-        regression.add(7, peak)
-    assert regression.request_bytes(1000) == 20 + 10
+    baselines = Baselines()
+    for peak in (10, 10, 20, 30, 30):
+        assert baselines.requests(1000) == {}
+        baselines.add(7, peak)
+    assert baselines.requests(1000)["regression"] == 20 + 10
 
 
 @seeds

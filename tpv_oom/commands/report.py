@@ -15,7 +15,6 @@ from __future__ import annotations
 
 import argparse
 import re
-from typing import TYPE_CHECKING
 
 from tpv_oom.commands import report_job, report_plot, report_tools
 from tpv_oom.commands.database_options import (
@@ -26,14 +25,12 @@ from tpv_oom.commands.database_options import (
     selection_of,
 )
 from tpv_oom.commands.output import print_any_text, print_json, warn
+from tpv_oom.commands.report_rules import RulesOnTrial
 from tpv_oom.core.errors import InputError
 from tpv_oom.history.galaxy_config import GalaxyConfig
 from tpv_oom.history.post_mortem import PostMortem
 from tpv_oom.history.reader import read_jobs
 from tpv_oom.history.tally import Tally
-
-if TYPE_CHECKING:
-    from tpv_oom.commands.report_rules import RulesOnTrial
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -77,7 +74,7 @@ def _report_on_tools(args: argparse.Namespace) -> None:
 def _tally(args: argparse.Namespace) -> Tally:
     selection, tally = selection_of(args), Tally()
     with open_database(args) as engine:
-        rules = _load_rules(args.job_config) if args.job_config else None
+        rules = RulesOnTrial(args.job_config) if args.job_config else None
         post_mortem = PostMortem(engine)
         for page in selected_pages(engine, selection):
             for job in post_mortem.examine(page):
@@ -89,12 +86,6 @@ def _tally(args: argparse.Namespace) -> Tally:
     return tally
 
 
-def _load_rules(sources: list[str]) -> RulesOnTrial:
-    from tpv_oom.commands.report_rules import RulesOnTrial
-
-    return RulesOnTrial(sources)
-
-
 def _report_on_job(args: argparse.Namespace) -> None:
     if others := [name for name in ("since", "tool", "csv", "plot", "job_config") if getattr(args, name)]:
         raise InputError(f"--job tells of one job, so --{others[0].replace('_', '-')} does not apply. Leave it out.")
@@ -103,14 +94,10 @@ def _report_on_job(args: argparse.Namespace) -> None:
         jobs = PostMortem(engine).examine(read_jobs(engine, [number]))
     if not jobs:
         raise InputError(f"--job: this database has no job {number}. Check the number and the database.")
-    stored, found = jobs[0].stored, jobs[0].unrecorded
     if args.json:
-        diagnosis = found and {"cause": found.attempt.cause.value, "evidence": found.attempt.evidence}
-        print_json({**report_job.as_json(stored), "unrecorded_failure": diagnosis})
-        return
-    report_job.print_story(stored)
-    if found:
-        print(f"By what Galaxy stored, the cause was {found.attempt.cause.value}: {found.attempt.evidence}")
+        print_json(report_job.as_json(jobs[0]))
+    else:
+        report_job.print_story(jobs[0])
 
 
 def _job_number(args: argparse.Namespace) -> int:

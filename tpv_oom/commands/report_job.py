@@ -28,7 +28,7 @@ def as_json(job: StoredJob) -> dict[str, object]:
     if last := job.last_attempt:
         outcome = "failed" if job.state in ERROR_STATES else job.state
         attempts.append({**_given(last), "outcome": outcome, "seconds": job.runtime_s, "peak_bytes": job.peak_bytes})
-    ending = job.record.ending
+    ending, found = job.record.ending, job.unrecorded.attempt if job.unrecorded else None
     return {
         "job": job.id,
         "tool": job.tool_id,
@@ -39,6 +39,7 @@ def as_json(job: StoredJob) -> dict[str, object]:
         "ending": {"stop": ending.stop.value, "detail": ending.detail} if ending else None,
         "failed_gb_hours": round(sum(map(gb_hours, job.record.failures)), 6),
         "damage": job.damage,
+        "unrecorded_failure": found and {"cause": found.cause.value, "evidence": found.evidence},
     }
 
 
@@ -63,6 +64,8 @@ def _story(job: StoredJob) -> Iterator[str]:
     yield _conclusion(job)
     if record.failed_sizes_gb:
         yield f"Failed attempts took {sum(map(gb_hours, record.failures)):,.2f} GB-hours."
+    if found := job.unrecorded:
+        yield f"By what Galaxy stored, the cause was {found.attempt.cause.value}: {found.attempt.evidence}"
 
 
 def _attempt(number: int, given: Attempt, outcome: str, seconds: float | None, peak_bytes: int | None) -> Iterator[str]:

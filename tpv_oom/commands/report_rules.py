@@ -10,7 +10,7 @@ from tpv_oom.core.causes import Cause
 from tpv_oom.core.errors import InputError
 from tpv_oom.core.record import FailedAttempt
 from tpv_oom.core.sizes import BYTES_PER_GB, exceeds
-from tpv_oom.history.post_mortem import ExaminedJob
+from tpv_oom.history.stored_job import StoredJob
 from tpv_oom.preflight.configs.files import read_config_file
 from tpv_oom.preflight.configs.quiet import quiet_galaxy
 from tpv_oom.preflight.simulation.scenario import Scenario
@@ -33,15 +33,15 @@ class RulesOnTrial:
         self._undecided = 0
         self._first_fault = ""
 
-    def would_retry(self, job: ExaminedJob) -> bool:
+    def would_retry(self, job: StoredJob) -> bool:
         """Return whether the rules retry a job that met a limit: for memory, with more than the job had."""
         failure = job.unrecorded
         if not failure or not failure.is_retriable or failure.attempt.cause is Cause.OTHER:
             return False
-        is_retried, fault = self._try(job.stored.tool_id, job.stored.input_bytes, failure.attempt)
+        is_retried, fault = self._try(job.tool_id, job.input_bytes, failure.attempt)
         if fault and not is_retried:
             self._undecided += 1
-            self._first_fault = self._first_fault or f"Job {job.stored.id}: {fault}"
+            self._first_fault = self._first_fault or f"Job {job.id}: {fault}"
         return is_retried
 
     def warn_of_faults(self) -> None:

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
 
 from tpv_oom.commands.output import printable
 from tpv_oom.history.snapshot import Snapshot
@@ -16,66 +15,59 @@ _INFLUX_ESCAPES = str.maketrans({",": r"\,", "=": r"\=", " ": r"\ "})
 _AMBIGUOUS_BACKSLASH = re.compile(r"\\(?=[\\,= ]|\Z)")
 
 
-@dataclass(frozen=True)
-class _Gauge:
-    name: str
-    help: str
-    samples: Iterable[tuple[Mapping[str, str], int]]
-    """Labels and a value. The values of samples that are written with the same labels add up."""
+_HELP = {
+    "tpv_oom_retries": "All retries that wait or run.",
+    "tpv_oom_waiting_retries": "Retries that wait, by what holds them.",
+    "tpv_oom_running_retries": "Retries that a runner has.",
+    "tpv_oom_overdue_seconds": "The longest that a retry has been due.",
+    "tpv_oom_breakers": "All open breakers.",
+    "tpv_oom_open_breakers": "Open breakers, by tool.",
+    "tpv_oom_stop_switch": "1 while the stop file exists.",
+    "tpv_oom_blind_spots": "Things that this command could not see.",
+}
+_Labels = Mapping[str, str]
 
 
 def prometheus_lines(snapshot: Snapshot) -> Iterator[str]:
-    for gauge in _gauges(snapshot):
-        series: Counter[str] = Counter()
-        for labels, value in gauge.samples:
-            pairs = ",".join(f'{name}="{text.translate(_PROMETHEUS_ESCAPES)}"' for name, text in labels.items())
-            series[f"{{{pairs}}}" if pairs else ""] += value
-        yield f"# HELP {gauge.name} {gauge.help}"
-        yield f"# TYPE {gauge.name} gauge"
-        yield from (f"{gauge.name}{labels} {value}" for labels, value in series.items())
+    for gauge, series in _series(snapshot, _prometheus_labels).items():
+        yield from (f"# HELP {gauge} {_HELP[gauge]}", f"# TYPE {gauge} gauge")
+        yield from (f"{gauge}{labels} {value}" for labels, value in series.items())
 
 
 def influx_lines(snapshot: Snapshot) -> Iterator[str]:
     """Yield lines without a time, which the collector adds."""
-    for gauge in _gauges(snapshot):
-        series: Counter[str] = Counter()
-        for labels, value in gauge.samples:
-            series["".join(f",{name}={_influx_tag(text)}" for name, text in labels.items() if text)] += value
-        yield from (f"{gauge.name}{tags} value={value}i" for tags, value in series.items())
+    for gauge, series in _series(snapshot, _influx_tags).items():
+        yield from (f"{gauge}{tags} value={value}i" for tags, value in series.items())
 
 
-def _influx_tag(text: str) -> str:
-    return _AMBIGUOUS_BACKSLASH.sub("/", printable(text)).translate(_INFLUX_ESCAPES)
+def _prometheus_labels(labels: _Labels) -> str:
+    pairs = ",".join(f'{name}="{text.translate(_PROMETHEUS_ESCAPES)}"' for name, text in labels.items())
+    return f"{{{pairs}}}" if pairs else ""
 
 
-def _gauges(snapshot: Snapshot) -> list[_Gauge]:
-    waiting, running, breakers = snapshot.waiting, snapshot.running, snapshot.breakers
-    overdue = max([0, *(snapshot.time - each.due_at for each in waiting)])
-    return [
-        _Gauge(
-            "tpv_oom_retries",
-            "All retries that wait or run.",
-            [({"state": "waiting"}, len(waiting)), ({"state": "running"}, len(running))],
-        ),
-        _Gauge(
-            "tpv_oom_waiting_retries",
-            "Retries that wait, by what holds them.",
-            [({"held_by": each.held_by, "tool": each.tool}, 1) for each in waiting],
-        ),
-        _Gauge(
-            "tpv_oom_running_retries",
-            "Retries that a runner has.",
-            [({"destination": each.destination or "", "tool": each.tool}, 1) for each in running],
-        ),
-        _Gauge("tpv_oom_overdue_seconds", "The longest that a retry has been due.", [({}, int(overdue))]),
-        _Gauge("tpv_oom_breakers", "All open breakers.", [] if breakers is None else [({}, len(breakers))]),
-        _Gauge(
-            "tpv_oom_open_breakers", "Open breakers, by tool.", [({"tool": each.tool}, 1) for each in breakers or ()]
-        ),
-        _Gauge(
-            "tpv_oom_stop_switch",
-            "1 while the stop file exists.",
-            [] if snapshot.stop_switch is None else [({}, int(snapshot.stop_switch))],
-        ),
-        _Gauge("tpv_oom_blind_spots", "Things that this command could not see.", [({}, len(snapshot.cannot_see))]),
-    ]
+def _influx_tags(labels: _Labels) -> str:
+    texts = {name: _AMBIGUOUS_BACKSLASH.sub("/", printable(text)) for name, text in labels.items() if text}
+    return "".join(f",{name}={text.translate(_INFLUX_ESCAPES)}" for name, text in texts.items())
+
+
+def _series(snapshot: Snapshot, write: Callable[[_Labels], str]) -> dict[str, Counter[str]]:
+    """Return each gauge's values by their written labels. Samples that are written alike add up."""
+    series: dict[str, Counter[str]] = {gauge: Counter() for gauge in _HELP}
+    for name, labels, value in _samples(snapshot):
+        series[f"tpv_oom_{name}"][write(labels)] += value
+    return series
+
+
+def _samples(now: Snapshot) -> Iterator[tuple[str, _Labels, int]]:
+    yield "retries", {"state": "waiting"}, len(now.waiting)
+    yield "retries", {"state": "running"}, len(now.running)
+    yield from (("waiting_retries", {"held_by": each.held_by, "tool": each.tool}, 1) for each in now.waiting)
+    for each in now.running:
+        yield "running_retries", {"destination": each.destination or "", "tool": each.tool}, 1
+    yield "overdue_seconds", {}, int(max([0, *(now.time - each.due_at for each in now.waiting)]))
+    if now.breakers is not None:
+        yield "breakers", {}, len(now.breakers)
+        yield from (("open_breakers", {"tool": each.tool}, 1) for each in now.breakers)
+    if now.stop_switch is not None:
+        yield "stop_switch", {}, int(now.stop_switch)
+    yield "blind_spots", {}, len(now.cannot_see)

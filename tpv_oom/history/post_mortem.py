@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
@@ -18,7 +18,7 @@ from tpv_oom.diagnosis import Diagnosis, Failure, diagnose
 from tpv_oom.diagnosis.cgroups import killed_in_own_cgroup
 from tpv_oom.diagnosis.text import HEAD_BYTES, TAIL_BYTES
 from tpv_oom.history.reader import read_rows, rows_by_job
-from tpv_oom.history.stored_job import ERROR_STATES, StoredJob
+from tpv_oom.history.stored_job import ERROR_STATES, StoredJob, UnrecordedFailure
 from tpv_oom.history.tables import PAGE_IDS, as_json, job, metric, state_history, unix_time
 
 # Galaxy stores a runner's verdict only as the sentence that it shows to the user.
@@ -68,44 +68,19 @@ _MEMORY_METRICS = select(metric.c.job_id, metric.c.metric_name, cast(metric.c.me
 _STATE_CHANGES = select(state_history).where(state_history.c.job_id.in_(PAGE_IDS))
 
 
-@dataclass(frozen=True, slots=True)
-class UnrecordedFailure:
-    attempt: FailedAttempt
-    is_timed: bool
-    """False if the run time is unknown, in which case the attempt has 0 seconds."""
-    is_retriable: bool
-
-
-@dataclass(frozen=True, slots=True)
-class ExaminedJob:
-    stored: StoredJob
-    unrecorded: UnrecordedFailure | None = None
-
-    @property
-    def failures(self) -> tuple[FailedAttempt, ...]:
-        recorded = self.stored.record.failures
-        return (*recorded, self.unrecorded.attempt) if self.unrecorded else recorded
-
-    @property
-    def was_lost_to_memory(self) -> bool:
-        if self.stored.state not in ERROR_STATES or not self.failures:
-            return False
-        return self.failures[-1].cause is Cause.MEMORY and bool(self.unrecorded or not self.stored.record.current)
-
-
 class PostMortem:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self.lacked_state_history = False
         """A run time was unknown, and this user may not read the table that could tell it."""
 
-    def examine(self, jobs: Sequence[StoredJob]) -> list[ExaminedJob]:
+    def examine(self, jobs: Sequence[StoredJob]) -> list[StoredJob]:
         """Return the jobs, each with its last attempt's failure if that is not in its record."""
         failed = [each for each in jobs if each.state in ERROR_STATES and each.last_attempt and not each.damage]
         found: dict[int, UnrecordedFailure] = {}
         for start in range(0, len(failed), _JOBS_AT_A_TIME):
             found |= self._diagnose({each.id: each for each in failed[start : start + _JOBS_AT_A_TIME]})
-        return [ExaminedJob(each, found.get(each.id)) for each in jobs]
+        return [replace(each, unrecorded=found[each.id]) if each.id in found else each for each in jobs]
 
     def _diagnose(self, jobs: Mapping[int, StoredJob]) -> dict[int, UnrecordedFailure]:
         metrics = rows_by_job(self._engine, _MEMORY_METRICS, list(jobs))

@@ -6,7 +6,7 @@ datasets, that was created after the lost job's end.
 
 from __future__ import annotations
 
-from tpv_oom.history.post_mortem import ExaminedJob
+from tpv_oom.history.stored_job import StoredJob
 from tpv_oom.learning.jobs import tool_key
 
 
@@ -16,17 +16,17 @@ class RerunFinder:
     def __init__(self) -> None:
         self._ends: dict[tuple[int, str, int], list[float]] = {}
 
-    def is_rerun(self, job: ExaminedJob) -> bool:
+    def is_rerun(self, job: StoredJob) -> bool:
         """Tell whether the job repeats a lost one. A lost job has at most one rerun, which may in turn be lost."""
-        stored, created_at = job.stored, job.stored.submission.submitted_at
-        if not (stored.user_id and stored.input_ids and created_at and stored.changed_at):
+        created_at = job.submission.submitted_at
+        if not (job.user_id and job.input_ids and created_at and job.changed_at):
             return False
         # A job can have thousands of inputs, so only their hash is kept.
-        ends = self._ends.pop(work := (stored.user_id, tool_key(stored.tool_id), hash(stored.input_ids)), [])
+        ends = self._ends.pop(work := (job.user_id, tool_key(job.tool_id), hash(job.input_ids)), [])
         if is_rerun := bool(ends) and min(ends) <= created_at:
             ends.remove(min(ends))
         if job.was_lost_to_memory:
-            ends.append(stored.changed_at)
+            ends.append(job.changed_at)
         if ends:
             self._ends[work] = ends
         return is_rerun

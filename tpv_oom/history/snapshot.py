@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
-from sqlalchemy import Engine
+from sqlalchemy import Engine, Row, func, select
 
 from tpv_oom.core.errors import InputError
 from tpv_oom.core.handler_status import HandlerStatus, read_status, status_folder
-from tpv_oom.core.record import Attempt, Plan
-from tpv_oom.history.retries import LiveRetry, read_retries
+from tpv_oom.core.record import Attempt, Plan, Record, read_record
+from tpv_oom.history.reader import read_params, read_rows
+from tpv_oom.history.tables import job
 
 DELAY, STOP_SWITCH, NOTHING, UNKNOWN = "delay", "stop_switch", "nothing", "unknown"
 """What holds a retry, beside the holds that a handler tells."""
+
+# Only a record with a failure has this key. It spares us the parameters of all the jobs on their first attempt.
+_MARK = b"cause"
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,14 +71,11 @@ class Snapshot:
 
 def take_snapshot(engine: Engine, stop_file: Path | None, now: float) -> Snapshot:
     snapshot = Snapshot(now)
-    damaged: list[str] = []
-    retries = list(read_retries(engine, damaged))
-    if damaged:
-        snapshot.cannot_see.append(f"Jobs whose records cannot be read are left out ({len(damaged):,}). {damaged[0]}")
-    statuses = {}
+    retries = _retries(engine, snapshot.cannot_see)
+    handlers, statuses = {row.handler for row, _ in retries if row.handler}, {}
     if stop_file:
         snapshot.stop_file, snapshot.stop_switch = str(stop_file), _stop_switch(stop_file, snapshot.cannot_see)
-        statuses = _statuses(status_folder(stop_file), retries, snapshot.cannot_see)
+        statuses = _statuses(status_folder(stop_file), handlers, snapshot.cannot_see)
     if statuses:
         snapshot.handlers = list(statuses)
         snapshot.breakers = [
@@ -82,18 +84,35 @@ def take_snapshot(engine: Engine, stop_file: Path | None, now: float) -> Snapsho
             for breaker in status.breakers
             if breaker.open_until > now
         ]
-    for retry in retries:
-        which = retry.job_id, retry.tool_id, retry.user_id, retry.handler, len(retry.record.failures) + 1
-        if retry.is_waiting:
-            plan = retry.record.plan or Plan()
-            held_by = DELAY if now < plan.not_before else _hold(retry, snapshot.stop_switch, statuses)
-            snapshot.waiting.append(
-                WaitingRetry(*which, plan.expected_gb or _planned_gb(plan), plan.not_before, held_by)
-            )
+    for row, record in retries:
+        which = row.id, row.tool_id or "", row.user_id, row.handler, len(record.failures) + 1
+        # A retry that was mapped, but that a restart kept from its runner, is new again.
+        if record.is_waiting or row.state == "new":
+            plan = record.plan or Plan()
+            held_by = DELAY if now < plan.not_before else _hold(row, snapshot.stop_switch, statuses)
+            snapshot.waiting.append(WaitingRetry(*which, _planned_gb(plan), plan.not_before, held_by))
         else:
-            given = retry.record.current or Attempt()
-            snapshot.running.append(RunningRetry(*which, given.mem_gb, given.destination, retry.state))
+            given = record.current or Attempt()
+            snapshot.running.append(RunningRetry(*which, given.mem_gb, given.destination, row.state))
     return snapshot
+
+
+def _retries(engine: Engine, cannot_see: list[str]) -> list[tuple[Row[Any], Record]]:
+    """Return the retries that wait or run, oldest first, from one query."""
+    params = job.c.destination_params
+    place = func.instr(params, _MARK) if engine.name == "sqlite" else func.pg_catalog.position(params, _MARK)
+    query = select(job.c.id, job.c.tool_id, job.c.user_id, job.c.state, job.c.handler, params)
+    retries, damaged = [], []
+    # With ORDER BY, a planner may walk the whole table by id.
+    for row in sorted(read_rows(engine, query.where(job.c.state.in_(("new", "queued", "running")), place > 0))):
+        try:
+            if (record := read_record(read_params(row.destination_params))) and record.failures and not record.ending:
+                retries.append((row, record))
+        except InputError as error:
+            damaged.append(f"Job {row.id}: {error}")
+    if damaged:
+        cannot_see.append(f"Jobs whose records cannot be read are left out ({len(damaged):,}). {damaged[0]}")
+    return retries
 
 
 def _stop_switch(stop_file: Path, cannot_see: list[str]) -> bool | None:
@@ -108,7 +127,7 @@ def _stop_switch(stop_file: Path, cannot_see: list[str]) -> bool | None:
     return True
 
 
-def _statuses(folder: Path, retries: Sequence[LiveRetry], cannot_see: list[str]) -> dict[str, HandlerStatus]:
+def _statuses(folder: Path, handlers: set[str], cannot_see: list[str]) -> dict[str, HandlerStatus]:
     try:
         paths = sorted(path for path in folder.iterdir() if path.suffix == ".json")
         reason = "It is empty"
@@ -125,24 +144,24 @@ def _statuses(folder: Path, retries: Sequence[LiveRetry], cannot_see: list[str])
             statuses[status.handler] = status
         except InputError as error:
             cannot_see.append(f"One handler's breakers and holds are unknown. {error}")
-    if paths and (missing := {retry.handler for retry in retries if retry.handler} - statuses.keys()):
+    if paths and (missing := handlers - statuses.keys()):
         names = ", ".join(sorted(missing))
         cannot_see.append(f"The breakers and holds of {names} are unknown: no file in {folder} tells them.")
     return statuses
 
 
-def _hold(retry: LiveRetry, stop_switch: bool | None, statuses: Mapping[str, HandlerStatus]) -> str:
+def _hold(row: Row[Any], stop_switch: bool | None, statuses: Mapping[str, HandlerStatus]) -> str:
     """Return what holds a retry that is due. Only its own handler knows: another's file may be out of date."""
     if stop_switch:
         return STOP_SWITCH
-    status = statuses.get(retry.handler or "")
-    if status and retry.job_id in status.holds:
-        return status.holds[retry.job_id]
+    status = statuses.get(row.handler)
+    if status and row.id in status.holds:
+        return status.holds[row.id]
     return NOTHING if status and stop_switch is not None else UNKNOWN
 
 
 def _planned_gb(plan: Plan) -> float | None:
-    """Return the size that the rule asks for, for a retry that could not yet be mapped."""
+    """Return what the trial mapping gave or, if there was none, the size that the rule asks for."""
     if plan.mem_gb and plan.max_mem and not plan.max_mem.is_percentage:
-        return min(plan.mem_gb, plan.max_mem.amount)
-    return plan.mem_gb
+        return plan.expected_gb or min(plan.mem_gb, plan.max_mem.amount)
+    return plan.expected_gb or plan.mem_gb

@@ -14,6 +14,14 @@ ERROR_STATES = ("error", "failed")
 
 
 @dataclass(frozen=True, slots=True)
+class UnrecordedFailure:
+    attempt: FailedAttempt
+    is_timed: bool
+    """False if the run time is unknown, in which case the attempt has 0 seconds."""
+    is_retriable: bool
+
+
+@dataclass(frozen=True, slots=True)
 class StoredJob:
     id: int
     tool_id: str
@@ -37,6 +45,18 @@ class StoredJob:
     """Unix time. For a finished job, that is its end."""
     ran_in_docker: bool
     """The tool then ran under Docker's daemon, outside the cgroup whose peak Galaxy records."""
+    unrecorded: UnrecordedFailure | None = None
+    """The last attempt's failure, if `post_mortem` has diagnosed it."""
+
+    @property
+    def failures(self) -> tuple[FailedAttempt, ...]:
+        return (*self.record.failures, self.unrecorded.attempt) if self.unrecorded else self.record.failures
+
+    @property
+    def was_lost_to_memory(self) -> bool:
+        if self.state not in ERROR_STATES or not self.failures:
+            return False
+        return self.failures[-1].cause is Cause.MEMORY and bool(self.unrecorded or not self.record.current)
 
     @property
     def first_attempt(self) -> Attempt:

@@ -7,10 +7,9 @@ from dataclasses import dataclass, fields, replace
 
 from tpv_oom.core.causes import Cause
 from tpv_oom.core.record import Record, Stop
-from tpv_oom.history.post_mortem import ExaminedJob
 from tpv_oom.history.reruns import RerunFinder
 from tpv_oom.history.savings import Savings
-from tpv_oom.history.stored_job import OK, gb_hours
+from tpv_oom.history.stored_job import OK, StoredJob, gb_hours
 from tpv_oom.learning.jobs import tool_key
 
 
@@ -35,7 +34,7 @@ class Counts:
     memory_gb_hours: float = 0.0
     reruns_by_hand: int = 0
 
-    def add_failures(self, job: ExaminedJob) -> None:
+    def add_failures(self, job: StoredJob) -> None:
         for failure in job.failures:
             self.failed_gb_hours += gb_hours(failure)
             self.failures_of_unknown_size += not failure.given.mem_gb
@@ -49,10 +48,10 @@ class Counts:
         if unrecorded := job.unrecorded:
             self.unrecorded_memory_failures += unrecorded.attempt.cause is Cause.MEMORY
             self.failures_of_unknown_size += bool(unrecorded.attempt.given.mem_gb) and not unrecorded.is_timed
-        if _was_lost_at_ceiling(job.stored.record):
+        if _was_lost_at_ceiling(job.record):
             self.lost_at_ceiling += 1
-        elif job.stored.state == OK:
-            self.rescued += job.stored.last_attempt is not None
+        elif job.state == OK:
+            self.rescued += job.last_attempt is not None
         elif job.was_lost_to_memory:
             self.lost_below_ceiling += 1
         self.jobs_lost += job.was_lost_to_memory
@@ -66,19 +65,18 @@ class Tally:
         self._by_tool: dict[str, Counts] = defaultdict(Counts)
         self._users_hit: dict[str, set[int | None]] = defaultdict(set)
 
-    def add(self, job: ExaminedJob, *, rules_would_retry: bool) -> None:
-        stored, tool = job.stored, tool_key(job.stored.tool_id)
-        counts = self._by_tool[tool]
+    def add(self, job: StoredJob, *, rules_would_retry: bool) -> None:
+        counts = self._by_tool[tool := tool_key(job.tool_id)]
         counts.jobs += 1
         counts.reruns_by_hand += self._reruns.is_rerun(job)
         if job.failures:
             counts.add_failures(job)
-            counts.would_retry += rules_would_retry or bool(stored.record.ending and stored.record.ending.would_retry)
+            counts.would_retry += rules_would_retry or bool(job.record.ending and job.record.ending.would_retry)
         if job.was_lost_to_memory:
-            self._users_hit[tool].add(stored.user_id)
+            self._users_hit[tool].add(job.user_id)
             counts.users_hit = len(self._users_hit[tool])
-        self.savings.add(stored)
-        self.damaged_records += stored.damage is not None
+        self.savings.add(job)
+        self.damaged_records += job.damage is not None
 
     def tools(self) -> list[tuple[str, Counts]]:
         """Return each tool with its counts. Those that lose most come first."""

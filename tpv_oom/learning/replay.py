@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import replace
 
-from tpv_oom.learning.baselines import BASELINES, MIN_JOBS, Baseline
+from tpv_oom.learning.baselines import BASELINES, Baselines
 from tpv_oom.learning.control import SMALLEST_REQUEST_BYTES
 from tpv_oom.learning.evidence import NODE_PEAK_FACTOR
 from tpv_oom.learning.jobs import Observation
@@ -25,10 +25,7 @@ class Replay:
         """Jobs without a peak, a run time or a request."""
         self._learner = learner
         self._running = RunningJobs()
-        self._baselines: dict[str, dict[str, Baseline]] = defaultdict(
-            lambda: {policy: make() for policy, make in BASELINES.items()}
-        )
-        self._seen: Counter[str] = Counter()
+        self._baselines: dict[str, Baselines] = defaultdict(Baselines)
 
     @property
     def best_baseline(self) -> str:
@@ -44,16 +41,11 @@ class Replay:
         """Score one job, and return the learner's first request for it."""
         for ended in self._running.ended_before(job):
             self._learner.observe(ended)
-            self._seen[ended.tool] += 1
-            for baseline in self._baselines[ended.tool].values():
-                baseline.add(ended.input_bytes or 0, ended.peak_bytes or 0)
+            self._baselines[ended.tool].add(ended.input_bytes or 0, ended.peak_bytes or 0)
         configured, learned = job.configured_bytes or 0, learned_request(self._learner, job)
-        requests: dict[str, float] = {SITE: configured, LEARNER: learned or configured}
-        for policy, baseline in self._baselines[job.tool].items():
-            is_ready = self._seen[job.tool] >= MIN_JOBS
-            requests[policy] = baseline.request_bytes(job.input_bytes or 0) if is_ready else configured
-        for policy, request in requests.items():
-            self.scores[policy].add(request, job.peak_bytes or 0, job.runtime_s or 0)
+        requests = {**self._baselines[job.tool].requests(job.input_bytes or 0), LEARNER: learned or configured}
+        for policy, score in self.scores.items():
+            score.add(requests.get(policy, configured), job.peak_bytes or 0, job.runtime_s or 0)
         self.incomplete_jobs += None in (job.peak_bytes, job.runtime_s, job.configured_bytes)
         # A trace tells only the first request. A peak far above it is a node's, or that of a retry of unknown size.
         enough = configured if (job.peak_bytes or 0) <= NODE_PEAK_FACTOR * configured else None
