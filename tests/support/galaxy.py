@@ -101,8 +101,6 @@ def while_present(path):
 def trap(galaxy, point, action="pause"):
     """Have the saboteur do one of its actions at one of its points. Yields a wait for that."""
     caught = galaxy.folder / f"caught.{point}"
+    caught.unlink(missing_ok=True)  # An earlier trap's.
     with file_present(galaxy.folder / f"trap.{point}", action):
-        try:
-            yield lambda: wait_for(caught.exists, f"a job to reach {point}", 90)
-        finally:
-            caught.unlink(missing_ok=True)
+        yield lambda: wait_for(caught.exists, f"a job to reach {point}", 90)

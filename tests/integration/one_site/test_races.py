@@ -85,6 +85,7 @@ def test_a_late_report_for_the_first_attempt_leaves_the_second_alone(galaxy):
     with file_present(galaxy.folder / "hold") as hold:
         job = galaxy.submit(need_gb=10, script=f"[ $ATTEMPT = 1 ] || {while_present(hold)}")
         wait_for_attempt(job, 2)
+        wait_for(lambda: job.state == "running", "Galaxy to see the retry run", 60)
         with file_present(galaxy.folder / f"repeat.{job.id}") as request:
             wait_for(lambda: not request.exists(), "the repeated reports", 60)
         assert job.state == "running"
@@ -148,5 +149,6 @@ def test_a_hold_that_begins_while_galaxy_dispatches_a_retry_does_not_fail_it(gal
 def test_a_failed_job_that_an_admin_makes_new_again_climbs_afresh(galaxy):
     job = galaxy.run("max_mem_as_size", need_gb=10, script="[ $ATTEMPT != 1 ]")
     assert job.state == "error"
+    let_galaxy_catch_up(galaxy)  # It deletes a job's directory after it has shown the job as final.
     query(galaxy, "UPDATE job SET state = 'new' WHERE id = :id RETURNING id", id=job.id)
     assert (job.wait().state, job.sizes_gb) == ("ok", [5, 5, 10])

@@ -6,6 +6,7 @@ import functools
 import os
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from galaxy.jobs import JobWrapper
@@ -70,7 +71,9 @@ def _with_trap(point, function):
 
     @functools.wraps(function)
     def trapped(*arguments, **options):
-        action = trap.read_text() if trap.exists() else None
+        action = None
+        with suppress(FileNotFoundError):
+            action = trap.read_text()
         if action and (not caught.exists() or action == "pause all"):
             caught.touch()
             if action == "raise":
