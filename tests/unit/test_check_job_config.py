@@ -224,6 +224,15 @@ def test_a_sound_site_has_no_finding(check, jobs, tpv):
     assert check(jobs, tpv) == []
 
 
+def test_ids_that_yaml_reads_as_numbers_are_found(check):
+    jobs = {
+        "runners": {7: {"load": "galaxy_plugins.tpv_oom:ResubmitHandler"}, "local": {"load": "local"}},
+        "handling": {"processes": {"h0": {"plugins": [7, "local"]}}},
+        "execution": {"environments": {16: {"runner": "local", "resubmit": [{"condition": "unknown_error"}]}}},
+    }
+    assert kinds(check(jobs)) == ["warning unbounded"]
+
+
 def test_galaxys_default_condition_is_checked_once(check):
     settings = {"default_job_resubmission_condition": "unknown_eror", "job_config": static()}
     [finding] = check({"galaxy": settings}, name="galaxy.yml")

@@ -58,6 +58,11 @@ def test_a_repeated_row_adds_to_the_first(signs_file):
     }
 
 
+def test_a_row_can_be_an_alias_under_any_name(signs_file):
+    signs_file.write_text("Ours: &ours {memory: ['table is full']}\n<<: *ours\n")
+    assert diagnose(Failure(tool_streams=("table is full",)), load_signs([signs_file])).cause is Cause.MEMORY
+
+
 def test_an_empty_file_adds_nothing(signs_file):
     signs_file.write_text("# None yet.\n")
     assert load_signs([signs_file]) == load_signs()

@@ -24,13 +24,18 @@ def read_nodes(path: Path, most_bytes: int = MAX_BYTES) -> yaml.Node | None:
     """Return a YAML file as nodes, which keep their lines. No error quotes the file, as it may hold secrets."""
     require_within_limits(content := read_start(path, most_bytes), str(path), most_bytes)
     try:
-        return _merged(yaml.compose(content, LOADER))
+        root: yaml.Node | None = yaml.compose(content, LOADER)
     except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        fix = "Indent with spaces, evenly, and put patterns and other odd text in single quotes."
-        raise InputError(f"{path}, line {line}: this is not valid YAML.", fix) from None
+        raise invalid_yaml(path, error) from None
     except yaml.YAMLError:
         raise InputError(f"{path}: this is not readable text.", "Save it as UTF-8.") from None
+    return root
+
+
+def invalid_yaml(path: Path, error: yaml.MarkedYAMLError) -> InputError:
+    line = error.problem_mark.line + 1 if error.problem_mark else 1
+    fix = "Indent with spaces, evenly, and put patterns and other odd text in single quotes."
+    return InputError(f"{path}, line {line}: this is not valid YAML.", fix)
 
 
 def variable_for(key: str, is_in_galaxy_yml: bool) -> str | None:
@@ -42,13 +47,4 @@ def variable_for(key: str, is_in_galaxy_yml: bool) -> str | None:
 def job_config_paths(folder: Path, named: str) -> list[Path]:
     """Return where the job config may be, likeliest first. `folder` is Galaxy's `config_dir`."""
     names = [named] if named else ["job_conf.yml", "job_conf.xml"]
-    return [Path(os.path.normpath(folder / up / name)) for up in ("", os.pardir) for name in names]
-
-
-def _merged(node: yaml.Node | None) -> yaml.Node | None:
-    """Write out what `<<` merges into each mapping."""
-    if isinstance(node, yaml.MappingNode):
-        yaml.constructor.SafeConstructor().flatten_mapping(node)
-        for _, value in node.value:
-            _merged(value)
-    return node
+    return [Path(base, name) for base in (folder, os.path.normpath(folder / os.pardir)) for name in names]

@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 import yaml
 from sqlalchemy import URL
 
-from tpv_oom.core.config_files import job_config_paths, read_nodes, variable_for
+from tpv_oom.core.config_files import invalid_yaml, job_config_paths, read_nodes, variable_for
 from tpv_oom.core.errors import InputError
 from tpv_oom.history.connection import parse_url, sqlite_path
 
@@ -30,7 +30,7 @@ class GalaxyConfig:
         self._file, self._folder = file, file.absolute().parent
         # Galaxy takes relative paths from the folder in which it was started, which is usually one of these.
         self._roots = (self._folder.parent, self._folder, Path.cwd())
-        self._section = _items(read_nodes(file)).get("galaxy")
+        self._section = _items(_compose(file)).get("galaxy")
         if self._section is None:
             raise InputError(f"{file}: it has no galaxy: section. Name Galaxy's galaxy.yml, or give --database URL.")
 
@@ -84,17 +84,37 @@ class GalaxyConfig:
         return [self._folder / "data", self._folder.parent / "database"]
 
     def _named_stop_file(self) -> str:
-        if not (job_config := _items(_items(self._section).get("job_config"))):
-            named = self._setting("job_config_file")[0]
-            paths = job_config_paths(self._folder / self._setting("config_dir")[0], named)
-            if not (path := next(filter(os.path.exists, paths), None)) and named:
-                raise InputError(f"{self._file}: its job_config_file is not at {paths[0]}.")
-            if path and ".xml" in path.name:
+        job_config = _items(_items(self._section).get("job_config"))
+        if not job_config and (path := self._job_config_file()):
+            if ".xml" in path.name:
                 return _stop_file_in_xml(path)
-            job_config = _items(read_nodes(path) if path else None)
+            job_config = _items(_compose(path))
         runners = map(_items, _items(job_config.get("runners")).values())
         ours = next((runner for runner in runners if "tpv_oom" in _text(runner.get("load"))), {})
         return _text((_items(ours.get("kwds")) or ours).get("stop_file"))
+
+    def _job_config_file(self) -> Path | None:
+        named = self._setting("job_config_file")[0]
+        paths = job_config_paths(self._folder / self._setting("config_dir")[0], named)
+        if not (path := next(filter(os.path.exists, paths), None)) and named:
+            raise InputError(f"{self._file}: its job_config_file is not at {paths[0]}.")
+        return path
+
+
+def _compose(file: Path) -> yaml.Node | None:
+    try:
+        return _merged(read_nodes(file))
+    except yaml.MarkedYAMLError as error:
+        raise invalid_yaml(file, error) from None
+
+
+def _merged(node: yaml.Node | None) -> yaml.Node | None:
+    """Write out what `<<` merges into each mapping."""
+    if isinstance(node, yaml.MappingNode):
+        yaml.constructor.SafeConstructor().flatten_mapping(node)
+        for _, value in node.value:
+            _merged(value)
+    return node
 
 
 def _items(node: yaml.Node | None) -> dict[str, yaml.Node]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from typing import cast
 
 from tpv_oom.mapping.mapper import sizes_of
 from tpv_oom.preflight.checks.findings import Finding, error, warning
@@ -64,8 +65,8 @@ class Environments:
         """Return whether a job can meet the rule again: not if it leads to static environments that never lead back."""
         seen, targets = set(), [rule.target_from(home)]
         while targets and None not in targets:
-            for environment in self._by_id_or_tag.get(str(targets.pop()), ()):
-                if (name := str(environment.id)) == home or environment.runner == "dynamic":
+            for environment in self._by_id_or_tag.get(cast(str, targets.pop()), ()):
+                if (name := cast(str, environment.id)) == home or environment.runner == "dynamic":
                     return True
                 if name not in seen:
                     seen.add(name)
@@ -74,7 +75,7 @@ class Environments:
 
     def _check_scaling(self, rule: WrittenRule, key: str, target: str) -> Iterator[Finding]:
         for environment in self._by_id_or_tag[target]:
-            dispatcher = self._dispatchers.get(str(environment.id))
+            dispatcher = self._dispatchers.get(cast(str, environment.id))
             if environment.runner != "dynamic" and rule.is_in_tpv:
                 message = f"{key} has no effect, as the retry goes to {environment.id}, which TPV does not size."
                 yield error("no-effect", rule.entry[key], message, f"Send it to TPV's environment, or remove {key}.")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from typing import cast
 
 from tpv_oom.core.errors import InputError
 from tpv_oom.core.rules import galaxy_understands
@@ -51,7 +52,7 @@ def _check_handler(job_config: JobConfig) -> Iterator[Finding]:
             is_absent = isinstance(refusal.__cause__, OSError)
             yield finding("bad-setting", item, message, "Mend the path or the file.", is_error=not is_absent)
     for process, plugins in job_config.parsed.handler_runner_plugins.items():
-        if str(job_config.handler_id) not in plugins:
+        if cast(str, job_config.handler_id) not in plugins:
             entry = job_config.written["handling"]["processes"][process]["plugins"]
             message = f"{process} loads only the runners in its plugins list, so tpv-oom never sees its jobs fail."
             yield error("handler-left-out", entry, message, f"Add {job_config.handler_id} to the list.")

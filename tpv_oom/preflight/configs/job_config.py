@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from galaxy.jobs import JobConfiguration, JobDestination
 
@@ -30,7 +30,7 @@ class JobConfig:
     """A job config as Galaxy parses it, with the place of each value."""
 
     parsed: JobConfiguration
-    """Galaxy's JobConfiguration. All values come from this; `written` gives their lines."""
+    """All values come from this; `written` gives their lines."""
     written: Entry
     galaxy_section: Entry
     """That of galaxy.yml. Empty if only the job config is known."""
@@ -38,7 +38,7 @@ class JobConfig:
 
     @cached_property
     def environments(self) -> dict[str, JobDestination]:
-        return {str(each.id): each for group in self.parsed.destinations.values() for each in group}
+        return {cast(str, each.id): each for group in self.parsed.destinations.values() for each in group}
 
     @property
     def runner_loads(self) -> dict[str, str]:
@@ -107,7 +107,7 @@ def _named_file(section: Entry) -> ConfigFile:
     paths = job_config_paths(Path(section.file).parent / _setting(section["config_dir"]), _setting(named))
     if not (path := next(filter(os.path.exists, paths), None)):
         raise InputError(f"{named}: there is no job config at {paths[0]}. Set job_config_file, or give its path.")
-    return read_config_file(str(path), FileKind.JOB_YAML)
+    return read_config_file(os.path.normpath(path), FileKind.JOB_YAML)
 
 
 def _setting(entry: Entry) -> str:
