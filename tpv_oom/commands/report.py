@@ -25,7 +25,6 @@ from tpv_oom.commands.database_options import (
     selection_of,
 )
 from tpv_oom.commands.output import print_any_text, print_json, warn
-from tpv_oom.commands.report_rules import RulesOnTrial
 from tpv_oom.core.errors import InputError
 from tpv_oom.history.galaxy_config import GalaxyConfig
 from tpv_oom.history.post_mortem import PostMortem
@@ -74,7 +73,11 @@ def _report_on_tools(args: argparse.Namespace) -> None:
 def _tally(args: argparse.Namespace) -> Tally:
     selection, tally = selection_of(args), Tally()
     with open_database(args) as engine:
-        rules = RulesOnTrial(args.job_config) if args.job_config else None
+        rules = None
+        if args.job_config:
+            from tpv_oom.commands.report_rules import RulesOnTrial  # Late, as it brings an HTTP client.
+
+            rules = RulesOnTrial(args.job_config)
         post_mortem = PostMortem(engine)
         for page in selected_pages(engine, selection):
             for job in post_mortem.examine(page):

@@ -53,21 +53,21 @@ def _influx_tags(labels: _Labels) -> str:
 def _series(snapshot: Snapshot, write: Callable[[_Labels], str]) -> dict[str, Counter[str]]:
     """Return each gauge's values by their written labels. Samples that are written alike add up."""
     series: dict[str, Counter[str]] = {gauge: Counter() for gauge in _HELP}
-    for name, labels, value in _samples(snapshot):
-        series[f"tpv_oom_{name}"][write(labels)] += value
+    for gauge, labels, value in _samples(snapshot):
+        series[gauge][write(labels)] += value
     return series
 
 
 def _samples(now: Snapshot) -> Iterator[tuple[str, _Labels, int]]:
-    yield "retries", {"state": "waiting"}, len(now.waiting)
-    yield "retries", {"state": "running"}, len(now.running)
-    yield from (("waiting_retries", {"held_by": each.held_by, "tool": each.tool}, 1) for each in now.waiting)
+    yield "tpv_oom_retries", {"state": "waiting"}, len(now.waiting)
+    yield "tpv_oom_retries", {"state": "running"}, len(now.running)
+    yield from (("tpv_oom_waiting_retries", {"held_by": each.held_by, "tool": each.tool}, 1) for each in now.waiting)
     for each in now.running:
-        yield "running_retries", {"destination": each.destination or "", "tool": each.tool}, 1
-    yield "overdue_seconds", {}, int(max([0, *(now.time - each.due_at for each in now.waiting)]))
+        yield "tpv_oom_running_retries", {"destination": each.destination or "", "tool": each.tool}, 1
+    yield "tpv_oom_overdue_seconds", {}, int(max([0, *(now.time - each.due_at for each in now.waiting)]))
     if now.breakers is not None:
-        yield "breakers", {}, len(now.breakers)
-        yield from (("open_breakers", {"tool": each.tool}, 1) for each in now.breakers)
+        yield "tpv_oom_breakers", {}, len(now.breakers)
+        yield from (("tpv_oom_open_breakers", {"tool": each.tool}, 1) for each in now.breakers)
     if now.stop_switch is not None:
-        yield "stop_switch", {}, int(now.stop_switch)
-    yield "blind_spots", {}, len(now.cannot_see)
+        yield "tpv_oom_stop_switch", {}, int(now.stop_switch)
+    yield "tpv_oom_blind_spots", {}, len(now.cannot_see)

@@ -162,6 +162,8 @@ def _hold(row: Row[Any], stop_switch: bool | None, statuses: Mapping[str, Handle
 
 def _planned_gb(plan: Plan) -> float | None:
     """Return what the trial mapping gave or, if there was none, the size that the rule asks for."""
+    if plan.expected_gb:
+        return plan.expected_gb
     if plan.mem_gb and plan.max_mem and not plan.max_mem.is_percentage:
-        return plan.expected_gb or min(plan.mem_gb, plan.max_mem.amount)
-    return plan.expected_gb or plan.mem_gb
+        return min(plan.mem_gb, plan.max_mem.amount)
+    return plan.mem_gb

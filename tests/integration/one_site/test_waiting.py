@@ -141,4 +141,5 @@ def test_a_retry_whose_input_is_purged_fails_as_any_new_job_does(galaxy):
         assert (job.wait(60).state, job.sizes_gb) == ("error", [5])
     assert "was deleted before the job started" in job.info
     assert later.wait().state == "ok"
+    let_galaxy_catch_up(galaxy)
     parked.cancel()
