@@ -95,6 +95,14 @@ class FailedAttempt:
     """Unix time."""
     object_store_id: str | None = None
     """The store that holds its working directory."""
+    need_bytes: _Whole | None = None
+    """The most memory that it held and could not have given back."""
+    stream: str | None = None
+    """Where `evidence` was read, such as `tool_stderr`. None if it is not a line of text."""
+    is_incomplete: bool = False
+    """It lost a process or never reached its end, although the tool's own rules saw no failure."""
+    thrashed: bool = False
+    """It spent much of its time waiting for memory at its limit."""
 
 
 @dataclass(frozen=True)

@@ -37,6 +37,7 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
     observe_only: _Switch = False
     stop_file: _Text | None = Field(default=None, description="a path")
     diagnose: _Switch = True
+    measure: _Switch = True
     signs_files: _Texts = Field(default=(), description="a list of paths")
     max_attempts: _Whole = Field(
         default=10, ge=1, le=HIGHEST_BOUND, description=f"a whole number from 1 to {HIGHEST_BOUND}"
@@ -51,6 +52,8 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
         default=0.05, gt=0, le=0.5, description="a share above 0 and up to 0.5, such as 0.05"
     )
     learn_refresh_seconds: _Number = Field(default=30, ge=0.1, description="a number of 0.1 or more")
+    help_text: _Text | None = Field(default=None, description="a sentence")
+    ignore_findings: _Texts = Field(default=(), description="a list of the codes that `check` prints")
 
     @field_validator("learn", mode="before")
     @classmethod
