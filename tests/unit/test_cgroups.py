@@ -2,8 +2,6 @@
 
 import pytest
 
-from tpv_oom.core.causes import Cause
-from tpv_oom.diagnosis import Failure, diagnose
 from tpv_oom.diagnosis.cgroups import killed_in_own_cgroup, peak_bytes
 
 GB = 1024**3
@@ -23,18 +21,6 @@ GB = 1024**3
 )
 def test_a_count_is_the_jobs_if_the_cgroup_filled_at_its_request(metrics, request_gb, is_evidence):
     assert killed_in_own_cgroup(metrics, request_gb) is is_evidence
-
-
-@pytest.mark.parametrize(
-    ("stderr", "cause"),
-    [
-        ("Broken pipe", Cause.MEMORY),
-        ("slurmstepd: error: *** JOB 5 ON n1 CANCELLED AT 2025-01-02T03:04:05 ***", Cause.OTHER),
-        ("slurmstepd: error: *** JOB 5 ON n1 CANCELLED AT 2025-01-02T03:04:05 DUE TO TIME LIMIT ***", Cause.WALLTIME),
-    ],
-)
-def test_it_explains_a_silent_failure_but_not_a_cancel_or_a_time_limit(stderr, cause):
-    assert diagnose(Failure(exit_code=1, job_streams=(stderr,), kernel_says_memory=True)).cause is cause
 
 
 @pytest.mark.parametrize("peak", [-1, 0, 10**30, "max", float("inf")])

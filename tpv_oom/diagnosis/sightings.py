@@ -39,6 +39,7 @@ class Sighting:
     size_bytes: float | None = None
     at_the_end: bool = False
     """Little or nothing was printed after it."""
+    stream: str | None = None
 
 
 class MarkedStream:

@@ -135,7 +135,7 @@ def _diagnosis(row: Row[Any], kernel_says_memory: bool) -> Diagnosis:
         runner_message=row.info or "",
         tool_streams=(row.tool_stderr or "", row.tool_stdout or ""),
         job_streams=(row.job_stderr or "", row.job_stdout or ""),
-        kernel_says_memory=kernel_says_memory,
+        oom_kills=1 if kernel_says_memory else None,
     )
     return diagnose(failure)
 

@@ -128,7 +128,7 @@ class RunnerReport:
             runner_message=message,
             tool_streams=tool_streams,
             job_streams=(output.job_stderr or "", output.job_stdout or ""),
-            kernel_says_memory=kernel_says_memory,
+            oom_kills=1 if kernel_says_memory else None,
         )
         return diagnose(failure, self.site.signs, patterns)
 
