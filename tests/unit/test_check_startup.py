@@ -8,6 +8,7 @@ import pytest
 from galaxy.jobs import JobConfiguration
 from support.tpv_site import job_config, rule, tpv_config, write
 from tpv.commands.test import mock_galaxy
+from tpv.core import entities
 from tpv.core.entities import Rule, Tool
 from tpv.rules import gateway as tpv_gateway
 
@@ -118,6 +119,17 @@ def test_the_check_keeps_no_rules_and_leaves_tpvs_state_alone(server, warnings):
         gc.enable()
     assert Rule.rule_counter == counter
     assert "tpv_dispatcher" not in tpv_gateway.ACTIVE_DESTINATION_MAPPERS
+
+
+def test_the_check_merges_rules_without_a_patch_of_tpv(server, warnings, monkeypatch):
+    def tpvs_own(child, parent, name):
+        return {**(getattr(parent, name) or {}), **(getattr(child, name) or {})}
+
+    monkeypatch.setattr(entities, "default_dict_copier", tpvs_own)
+    tools = {"a": {"resubmit": {"more": {"max_mem": 20}}}, "b": {"inherits": "a", "resubmit": {"more": {"delay": 5}}}}
+    log_findings(server(tpv_config(tools=tools)))
+    assert warnings() == []
+    assert entities.default_dict_copier is tpvs_own
 
 
 def test_the_plugin_uses_the_one_copy_of_the_rules_that_tpv_holds(server, warnings):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, TypeVar
 
 from tpv.core.entities import Destination, Entity, EntityWithRules, Tool
@@ -18,6 +18,7 @@ from tpv_oom.preflight.configs.tool_patterns import PatternIndex, example_id
 from tpv_oom.preflight.configs.tpv_loading import load_mapper
 
 _MARK = "tpv_oom_rule_"
+_NAME = "tpv_oom_name"
 _Entity = TypeVar("_Entity", bound=EntityWithRules)
 
 Layers = tuple[Entity, ...]
@@ -43,7 +44,7 @@ class RuleSets:
     ) -> None:
         self._written, self._read, self._owners = written, read, list(layout.rules.values())
         self._by_numbers: dict[tuple[int, ...], WrittenRule] = {}
-        mapper = load_mapper([_marked(file, written) for file in layout.files], cleanup)
+        mapper = load_mapper(layout.files, cleanup, partial(_numbered, written))
         self.config, self.default_name = mapper.config, mapper.default_inherits
         self.destinations = [each for each in self._with_default(self.config.destinations) if not each.abstract]
         self.by_tool = list(self._rules_by_tool())
@@ -53,7 +54,8 @@ class RuleSets:
     def rules_of(self, *layers: Entity) -> tuple[WrittenRule, ...]:
         merged: dict[str, dict[str, Any]] = {}
         for layer in layers:
-            merged = merge_rules(merged, layer.resubmit, isinstance(layer, Destination))
+            own = reduce(merge_rules, ({str(rule.get(_NAME)): rule} for rule in layer.resubmit.values()), {})
+            merged = merge_rules(merged, own, isinstance(layer, Destination))
         return tuple(filter(None, map(self._rule_for, merged.values())))
 
     def _rules_by_tool(self) -> Iterator[ToolRules]:
@@ -79,7 +81,7 @@ class RuleSets:
         if numbers and numbers not in self._by_numbers:
             rule = last = self._written[numbers[-1]]
             if len(numbers) > 1:
-                values = {key: value for key, value in merged.items() if not key.startswith(_MARK)}
+                values = {key: value for key, value in merged.items() if not key.startswith((_MARK, _NAME))}
                 rule = self._read(last.entry.with_value(values))
                 rule.inherited_keys = values.keys() - last.entry.value.keys()
             self._by_numbers[numbers] = rule
@@ -93,21 +95,33 @@ class RuleSets:
         for name in concrete:
             # Every entry that matches a tool's id applies to it, so a wide pattern reaches the narrow ones.
             matches = index.matching(example) if (example := example_id(name)) else [name]
-            yield name, reduce(lambda old, new: new.inherit(old), filter(None, (default, *map(concrete.get, matches))))
+            yield name, reduce(_inherited, filter(None, (default, *map(concrete.get, matches))))
 
     def _with_default(self, entities: Mapping[str, _Entity]) -> list[_Entity]:
         default = entities.get(self.default_name or "")
-        return [each.inherit(default) if default else each for each in entities.values()]
+        return [_inherited(default, each) if default else each for each in entities.values()]
 
 
-def _marked(file: Entry, rules: Sequence[WrittenRule]) -> Entry:
-    """Return a copy in which each rule carries its number through TPV's merging."""
+def _numbered(rules: Sequence[WrittenRule], file: Entry) -> Entry:
+    """Return a copy in which each rule has its number, and a name of its own.
+
+    TPV then keeps them all, in order, and `rules_of` merges them. So the check needs no patch of a server's TPV.
+    """
     copy = file.with_value(plain_copy(file.value))
     numbers = {rule.entry.keys: number for number, rule in enumerate(rules) if rule.entry.lines is file.lines}
-    for entry in list(copy.descendants()) if numbers else ():
-        if entry.keys in numbers and entry.is_mapping:
-            entry.value[f"{_MARK}{numbers[entry.keys]}"] = 1
+    for block in [each for each in copy.descendants() if each.key == "resubmit" and each.is_mapping]:
+        for name in list(block.value):
+            if (number := numbers.get(block[name].keys)) is not None:
+                block.value[f"{_MARK}{number}"] = {**block.value.pop(name), _NAME: name, f"{_MARK}{number}": 1}
     return copy
+
+
+def _inherited(parent: _Entity, child: _Entity) -> _Entity:
+    """Return what TPV makes of the two. A rule that both have comes twice, as the child's copy counts too."""
+    merged = child.inherit(parent)
+    rules = (*parent.resubmit.values(), *child.resubmit.values())
+    merged.resubmit = {str(position): rule for position, rule in enumerate(rules)}
+    return merged
 
 
 def _with_rules(entity: EntityWithRules) -> list[Layers]:

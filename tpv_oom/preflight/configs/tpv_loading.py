@@ -14,7 +14,6 @@ from tpv.core.mapper import EntityToDestinationMapper
 from tpv.core.resource_pool import InMemoryAllocationStore
 
 from tpv_oom.core.errors import InputError
-from tpv_oom.mapping.refinement import refine_rules_in_tpv
 from tpv_oom.preflight.configs.entries import Entry, did_you_mean, plain_copy
 
 ENTITY_SECTIONS = ("tools", "users", "roles", "destinations")
@@ -32,19 +31,21 @@ class TpvRefuses(InputError):
         self.values = (first, *others)
 
 
-def load_mapper(files: Sequence[Entry], cleanup: ExitStack | None = None) -> EntityToDestinationMapper:
+def load_mapper(
+    files: Sequence[Entry], cleanup: ExitStack | None = None, prepare: Callable[[Entry], Entry] = lambda file: file
+) -> EntityToDestinationMapper:
     """Return a mapper that shares nothing with a server's, least of all its resource pools, or raise TpvRefuses.
 
     Closing `cleanup` frees the rules. They refer to their loaders, so they would last until a full collection.
+    TPV is given what `prepare` makes of each file.
     """
-    refine_rules_in_tpv()
     loader: TPVConfigLoader | None = None
     numbers, cleanup = itertools.count(1), cleanup or ExitStack()
     for file in files:
         if not file.is_mapping:
             raise TpvRefuses(RefusedValue(file, "it has no keys", "Write {} in it, or leave it out."))
         try:
-            loader = TPVConfigLoader(_for_tpv(file.value, numbers), parent=loader)
+            loader = TPVConfigLoader(_for_tpv(prepare(file).value, numbers), parent=loader)
             cleanup.callback(vars(loader).clear)
         except InvalidParentException as error:
             raise TpvRefuses(_bad_parent(file, error, loader)) from error

@@ -15,6 +15,7 @@ from tpv_oom.core.errors import InputError
 from tpv_oom.core.record import Attempt, Record
 from tpv_oom.core.settings import parse_settings
 from tpv_oom.mapping.mapper import map_job, sizes_of
+from tpv_oom.mapping.refinement import refine_rules_in_tpv
 from tpv_oom.mapping.resubmitted import as_resubmitted
 from tpv_oom.preflight.configs.dispatchers import STOCK_RULES, USUAL_NAME, Setup, is_dispatcher, why_tpv_is_not_reached
 from tpv_oom.preflight.configs.entries import Entry, did_you_mean
@@ -34,6 +35,7 @@ class OfflineSite:
     """A site's rules and settings, loaded once for any number of simulated jobs."""
 
     def __init__(self, setup: Setup) -> None:
+        refine_rules_in_tpv()
         self.setup, job_config = setup, setup.job_config
         self.app = cast(OfflineApp, job_config.parsed.app) if job_config else OfflineApp()
         self.mappers: dict[str, EntityToDestinationMapper] = {}
