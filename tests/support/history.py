@@ -23,10 +23,11 @@ GB = 2**30
 START = datetime(2025, 1, 1)
 BWA = "toolshed.g2.bx.psu.edu/repos/devteam/bwa/bwa_mem"
 GRANTED_TABLES = ("job", "job_metric_numeric", "job_to_input_dataset", "history_dataset_association", "dataset")
-TABLES = {name: model.Base.metadata.tables[name] for name in (*GRANTED_TABLES, "job_state_history", "job_parameter")}
+_OPTIONAL_TABLES = ("job_state_history", "job_parameter", "job_container_association")
+TABLES = {name: model.Base.metadata.tables[name] for name in (*GRANTED_TABLES, *_OPTIONAL_TABLES)}
 _EMPTY_COLUMNS = dict.fromkeys(
     ("handler", "exit_code", "info", "job_messages", "tool_stdout", "tool_stderr", "job_stdout", "job_stderr")
-)
+) | dict.fromkeys(("job_runner_name", "job_runner_external_id"))
 
 
 @dataclass
@@ -43,6 +44,8 @@ class Job:
     metrics: dict[str, float] = field(default_factory=dict)
     parameters: dict[str, object] = field(default_factory=dict)
     columns: dict[str, object] = field(default_factory=dict)
+    containers: tuple[str, ...] = ()
+    """The type of each attempt's container."""
     copies_of: tuple[int, ...] = ()
     """Further inputs: earlier jobs' datasets, which are numbered from 1."""
     states: tuple[tuple[str, int], ...] = ()
@@ -136,6 +139,7 @@ class History:
         rows["job_parameter"] += [
             {"job_id": job_id, "name": name, "value": json.dumps(value)} for name, value in job.parameters.items()
         ]
+        rows["job_container_association"] += [{"job_id": job_id, "container_type": each} for each in job.containers]
         for size in job.input_bytes:
             dataset_id = next(self._dataset_ids)
             rows["dataset"].append({"id": dataset_id, "file_size": size})

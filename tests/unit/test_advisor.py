@@ -127,7 +127,7 @@ def test_peaks_that_pass_their_limit_by_a_few_pages_cost_no_further_gb(history):
 
 
 def test_a_peak_under_docker_lowers_nothing(history):
-    history.extend(Job(params={"tpv_mem": "32", "docker_enabled": "true"}, peak_gb=0.1) for _ in range(10))
+    history.extend(Job(params={"tpv_mem": "32"}, containers=("docker",), peak_gb=0.1) for _ in range(10))
     assert informed(history, learn_lower=True).advise(new_job(), "sort", 32) is None
 
 

@@ -48,7 +48,7 @@ def test_a_row_tells_what_was_submitted_but_nothing_that_a_user_typed(tpv_oom, a
 
 
 def test_a_peak_under_docker_is_left_out(tpv_oom, any_history):
-    any_history.extend(Job(params={"tpv_mem": "32", "docker_enabled": on}, peak_gb=0.1) for on in (True, "True", False))
+    any_history.extend(ladder(32, peak_gb=0.1, containers=(kind,)) for kind in ("docker", "docker", "singularity"))
     notes = export(tpv_oom, any_history).err
     assert "wrote 1 job." in notes
     assert "left out 2 jobs that ran under Docker" in notes

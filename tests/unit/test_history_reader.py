@@ -63,6 +63,32 @@ def test_the_size_comes_from_the_best_source(history, params, metrics, expected_
     assert stored(history, Job(params=params, metrics=metrics)).last_attempt.mem_gb == expected_gb
 
 
+@pytest.mark.parametrize(
+    ("containers", "params", "columns", "has_peak"),
+    [
+        ((), {}, {}, True),
+        (("singularity",), {}, {}, True),
+        (("docker", "singularity"), {}, {}, True),
+        (("singularity", "docker"), {}, {}, False),
+        (("docker",), {"remote_container_handling": "false"}, {"job_runner_name": "slurm"}, False),
+        (("docker",), {}, {"job_runner_name": "k8s"}, True),
+        (("docker",), {}, {"job_runner_name": "cluster", "job_runner_external_id": "gxy-galaxy-x7k2p"}, True),
+        (("docker",), {"limits_memory": "8Gi"}, {}, True),
+        (("docker",), {"universe": "docker"}, {}, True),
+    ],
+)
+def test_a_peak_counts_unless_the_job_script_ran_docker(history, containers, params, columns, has_peak):
+    params = {"tpv_mem": "8", "docker_enabled": "true", **params}
+    job = stored(history, Job(params=params, peak_gb=2, containers=containers, columns=columns))
+    assert job.observation().peak_bytes == (2 * GB if has_peak else None)
+
+
+def test_without_the_table_of_containers_a_destination_that_permits_docker_has_no_peaks(any_history):
+    any_history.extend(Job(params={"tpv_mem": "8", "docker_enabled": on}, peak_gb=2) for on in (True, False))
+    any_history.execute("DROP TABLE job_container_association")
+    assert [job.observation().peak_bytes for job in read_jobs(any_history.engine, [1, 2])] == [None, 2 * GB]
+
+
 def test_the_peak_of_cgroups_version_1_is_read(any_history):
     assert stored(any_history, Job(metrics={"memory.max_usage_in_bytes": 3 * GB + 1})).peak_bytes == 3 * GB + 1
 

@@ -78,6 +78,8 @@ CASES = [
     (failed(TYPO, columns={"job_messages": {"odd": 4}}), None),
     (failed(TYPO, metrics=KILLS, peak_gb=200), None),
     (failed("", columns={"exit_code": -9, "info": "Job output file grew too large"}), None),
+    (failed("", columns={"exit_code": None, "info": "Job was active longer than specified deadline"}), "time"),
+    (failed("", columns={"exit_code": None, "info": "Job was unschedulable longer than specified deadline"}), None),
     (failed(state="ok"), None),
     (failed(state="deleted", columns={"exit_code": 137}), None),
     (failed(columns={"imported": True}), None),

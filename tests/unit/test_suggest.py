@@ -57,7 +57,7 @@ def test_without_peaks_the_size_that_rescued_jobs_is_suggested(tpv_oom, history)
         pytest.param([ladder(8, peak_gb=8)] * 9, id="page cache fills the limit"),
         pytest.param([ladder(8, peak_gb=6)] * 30 + [ladder(8, 512, peak_gb=400)], id="one odd job"),
         pytest.param([ladder(8, peak_gb=240)] * 9, id="a node's peaks"),
-        pytest.param([Job(params={"tpv_mem": "32", "docker_enabled": True}, peak_gb=0.1)] * 9, id="under Docker"),
+        pytest.param([Job(params={"tpv_mem": "32"}, containers=("docker",), peak_gb=0.1)] * 9, id="under Docker"),
         pytest.param([ladder(8, peak_gb=7)] * 9 + [ladder(8, 128, peak_gb=99, user=2)] * 600, id="one heavy user"),
         pytest.param([ladder(64, peak_gb=50), ladder(4, peak_gb=3)] * 9, id="a formula that works"),
     ],

@@ -30,13 +30,14 @@ _RUNNERS_VERDICTS = {
     "held by HTCondor because it exceeded its requested memory": Cause.MEMORY,
     "held by HTCondor because it exceeded its maximum run time": Cause.WALLTIME,
     "ran longer than the maximum allowed job run time": Cause.WALLTIME,
-    "longer than specified deadline": Cause.WALLTIME,
+    "was active longer than specified deadline": Cause.WALLTIME,
 }
 # Galaxy killed these jobs itself, so their exit codes tell nothing, and no rule for a limit applies.
 _STOPPED_BY_GALAXY = {
     "ran longer than the maximum allowed execution time": Cause.WALLTIME,
     "Job output file grew too large": Cause.OTHER,
     "Job exceeded tool time limit": Cause.OTHER,
+    "was unschedulable longer than specified deadline": Cause.OTHER,
 }
 _OUT_OF_MEMORY_LEVEL = 4
 """Galaxy's StdioErrorLevel.FATAL_OOM."""

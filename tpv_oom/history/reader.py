@@ -15,13 +15,14 @@ from sqlalchemy.exc import OperationalError, ProgrammingError
 
 from tpv_oom.core.errors import InputError
 from tpv_oom.core.record import Attempt, Record, read_record
-from tpv_oom.core.request import read_request, uses_docker, with_request
+from tpv_oom.core.request import read_request, with_request
 from tpv_oom.core.sizes import as_number
 from tpv_oom.history.stored_job import StoredJob
 from tpv_oom.history.submissions import LONGEST_VALUE, InputDataset, submission_of, total_bytes
 from tpv_oom.history.tables import (
     PAGE_IDS,
     as_json,
+    container,
     dataset,
     history_dataset,
     job,
@@ -39,7 +40,11 @@ PAGE_JOBS = 500
 _PEAK_V2, _PEAK_V1 = "memory.peak", "memory.max_usage_in_bytes"
 _RUNTIME, _ALLOCATED_MB = "runtime_seconds", "galaxy_memory_mb"
 _NO_RECORD = Record()
-_BEYOND_BELIEF = 2**62
+_LARGEST_AMOUNT = 2**62
+# Galaxy also records "docker" for a pod or a cloud task, which holds the whole job script. It stores no runner's class.
+_POD_RUNNER_NAME = re.compile("k8s|kubernetes|(aws|gcp)_batch")
+_POD_ID_PREFIXES = ("gxy-", "galaxy-job-")
+_POD_PARAMETERS = ("limits_memory", "requests_memory", "k8s_enabled", "remote_container_handling")
 
 _JOBS = select(
     job.c.id,
@@ -53,6 +58,8 @@ _JOBS = select(
     job.c.imported,
     job.c.create_time,
     job.c.update_time,
+    job.c.job_runner_name,
+    job.c.job_runner_external_id,
 ).where(job.c.id.in_(PAGE_IDS))
 _METRICS = select(metric.c.job_id, metric.c.metric_name, cast(metric.c.metric_value, Float)).where(
     metric.c.job_id.in_(PAGE_IDS), metric.c.metric_name.in_((_PEAK_V2, _PEAK_V1, _RUNTIME, _ALLOCATED_MB))
@@ -65,6 +72,9 @@ _INPUTS = (
 )
 _PARAMETERS = select(parameter.c.job_id, parameter.c.name, func.substr(parameter.c.value, 1, LONGEST_VALUE)).where(
     parameter.c.job_id.in_(PAGE_IDS)
+)
+_CONTAINERS = select(container.c.job_id, container.c.id, container.c.container_type).where(
+    container.c.job_id.in_(PAGE_IDS)
 )
 
 _RowsByJob = dict[int, list[Any]]
@@ -88,62 +98,63 @@ def read_jobs(engine: Engine, ids: Sequence[int]) -> list[StoredJob]:
     """Return the jobs that exist, in the order of `ids`. Ask for at most PAGE_JOBS."""
     if not ids:
         return []
-    jobs, metrics, inputs = (rows_by_job(engine, query, ids) for query in (_JOBS, _METRICS, _INPUTS))
-    parameters = _parameters(engine, ids)
+    jobs = {row.id: row for row in read_rows(engine, _JOBS, ids=list(ids))}
+    metrics, inputs = (rows_by_job(engine, query, ids) for query in (_METRICS, _INPUTS))
+    parameters = _if_granted(engine, _PARAMETERS, ids, parameter.name) or {}
+    containers = _if_granted(engine, _CONTAINERS, ids, container.name)
     return [
         _stored_job(
-            each,
-            row,
+            jobs[each],
             {name: value for name, value in metrics[each] if _is_amount(value)},
             list(map(InputDataset._make, inputs[each])),
-            parameters[each],
+            parameters.get(each, ()),
+            None if containers is None else containers[each],
         )
         for each in ids
-        for row in jobs[each]
+        if each in jobs
     ]
 
 
-def _parameters(engine: Engine, ids: Sequence[int]) -> _RowsByJob:
+def _if_granted(engine: Engine, query: Executable, ids: Sequence[int], table: str) -> _RowsByJob | None:
+    """Return None if this database role may not read the table."""
     try:
-        return rows_by_job(engine, _PARAMETERS, ids)
+        return rows_by_job(engine, query, ids)
     except (OperationalError, ProgrammingError) as error:
-        # A read-only role that was made for the first release may not read this table.
         if not re.search("no such table|does not exist|permission denied", str(error.orig)):
             raise
-        _warn_of_no_parameters()
-        return defaultdict(list)
+        _warn_once_of(table)
+        return None
 
 
 @cache
-def _warn_of_no_parameters() -> None:
-    log.warning("tpv-oom cannot read the jobs' parameters, and goes on without them. Grant SELECT on job_parameter.")
+def _warn_once_of(table: str) -> None:
+    log.warning("tpv-oom cannot read one of Galaxy's tables, and goes on without it. Grant SELECT on %s.", table)
 
 
 def _stored_job(
-    job_id: int,
-    row: Sequence[Any],
+    row: Row[Any],
     metrics: Mapping[str, float],
     inputs: Sequence[InputDataset],
     parameters: Sequence[Sequence[Any]],
+    containers: Sequence[tuple[int, str]] | None,
 ) -> StoredJob:
-    tool_id, state, user_id, destination, raw_params, copied_from, dynamic_tool, imported, created, changed = row
     try:
-        params = read_params(raw_params)
+        params = read_params(row.destination_params)
         record, damage = read_record(params) or _NO_RECORD, None
     except InputError as error:
         params, record, damage = {}, _NO_RECORD, str(error)
 
-    last = record.current or (None if record.failures else Attempt(destination))
+    last = record.current or (None if record.failures else Attempt(row.destination_id))
     if last and not last.mem_gb:
         noted_gb = as_number(params.get("tpv_mem"))
         last = replace(last, mem_gb=(noted_gb if _is_amount(noted_gb) else None) or None)
         last = with_request(last, read_request(params))
         last = replace(last, mem_gb=last.mem_gb or metrics.get(_ALLOCATED_MB, 0) / 1024 or None)
     return StoredJob(
-        id=job_id,
-        tool_id=tool_id or "",
-        state=state or "",
-        user_id=user_id,
+        id=row.id,
+        tool_id=row.tool_id or "",
+        state=row.state or "",
+        user_id=row.user_id,
         record=record,
         damage=damage,
         last_attempt=last,
@@ -151,10 +162,24 @@ def _stored_job(
         input_ids=frozenset(each.dataset_id for each in inputs),
         peak_bytes=int(metrics.get(_PEAK_V2) or metrics.get(_PEAK_V1) or 0) or None,
         runtime_s=metrics.get(_RUNTIME),
-        speaks_for_tool=bool(tool_id) and not (copied_from or dynamic_tool or imported),
-        submission=submission_of(inputs, parameters, unix_time(created)),
-        changed_at=unix_time(changed),
-        ran_in_docker=uses_docker(params),
+        speaks_for_tool=bool(row.tool_id) and not (row.copied_from_job_id or row.dynamic_tool_id or row.imported),
+        submission=submission_of(inputs, parameters, unix_time(row.create_time)),
+        changed_at=unix_time(row.update_time),
+        ran_in_docker=_ran_in_docker(row, params, containers),
+    )
+
+
+def _ran_in_docker(row: Row[Any], params: Mapping[str, Any], containers: Sequence[tuple[int, str]] | None) -> bool:
+    """Return whether the job script started the tool with `docker run`. `docker_enabled` only permits that."""
+    if containers is None:  # Without the table, assume that it did: a peak that misses the tool would lower it.
+        is_docker = str(params.get("docker_enabled")).lower() in ("true", "yes", "on", "1")
+    else:
+        is_docker = bool(containers) and max(containers)[1] == "docker"
+    return is_docker and not (
+        _POD_RUNNER_NAME.search(row.job_runner_name or "")
+        or (row.job_runner_external_id or "").startswith(_POD_ID_PREFIXES)
+        or any(params.get(name) not in (None, False, "false", "False") for name in _POD_PARAMETERS)
+        or str(params.get("universe")).lower() == "docker"
     )
 
 
@@ -168,4 +193,4 @@ def read_params(stored: bytes | memoryview | str | None) -> Mapping[str, Any]:
 
 
 def _is_amount(value: object) -> bool:
-    return isinstance(value, (int, float)) and 0 <= value < _BEYOND_BELIEF
+    return isinstance(value, (int, float)) and 0 <= value < _LARGEST_AMOUNT

@@ -21,6 +21,8 @@ job = table(
     column("dynamic_tool_id"),
     column("imported"),
     column("handler"),
+    column("job_runner_name"),
+    column("job_runner_external_id"),
     column("exit_code"),
     column("info"),
     column("job_messages"),
@@ -35,6 +37,7 @@ job_input = table("job_to_input_dataset", column("job_id"), column("dataset_id")
 history_dataset = table("history_dataset_association", column("id"), column("dataset_id"), column("extension"))
 parameter = table("job_parameter", column("job_id"), column("name"), column("value"))
 dataset = table("dataset", column("id"), column("file_size"))
+container = table("job_container_association", column("id"), column("job_id"), column("container_type"))
 
 
 def unix_time(stored: object) -> float | None:
