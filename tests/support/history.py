@@ -42,6 +42,8 @@ class Job:
     id: int | None = None
     ended: datetime | None = None
     metrics: dict[str, float] = field(default_factory=dict)
+    measured: dict[str, float] = field(default_factory=dict)
+    """The metrics of the plugin tpv_oom."""
     parameters: dict[str, object] = field(default_factory=dict)
     columns: dict[str, object] = field(default_factory=dict)
     containers: tuple[str, ...] = ()
@@ -135,6 +137,10 @@ class History:
             }
             for name, value in {**metrics, **job.metrics}.items()
             if value is not None
+        ]
+        rows["job_metric_numeric"] += [
+            {"job_id": job_id, "plugin": "tpv_oom", "metric_name": name, "metric_value": value}
+            for name, value in job.measured.items()
         ]
         rows["job_parameter"] += [
             {"job_id": job_id, "name": name, "value": json.dumps(value)} for name, value in job.parameters.items()

@@ -3,6 +3,7 @@ import csv
 import io
 import random
 import sys
+from dataclasses import replace
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
@@ -71,6 +72,7 @@ def test_each_tool_is_counted_across_its_versions(tpv_oom, any_history):
         "users_hit": 1,
         "memory_gb_hours": (4 + 8 + 4 + 8 + 4 + 4) / 2,
         "reruns_by_hand": 0,
+        "green_after_kill": 0,
     }
     assert result["total"]["jobs"] == 7
 
@@ -98,6 +100,13 @@ def test_observe_only_shows_what_would_have_been_retried(tpv_oom, history):
     history.add(ladder(4, stop=Stop.OBSERVE_ONLY))
     assert "2 jobs would have been retried" in report(tpv_oom, history).out
     assert would in report(tpv_oom, history, "--job", 1).out
+
+
+def test_observe_only_shows_the_green_jobs_that_lost_a_process(tpv_oom, any_history):
+    any_history.add(ladder(4, measured={"lost_process": 1}), ladder(4), ladder(4, metrics={"lost_process": 1}))
+    assert report(tpv_oom, any_history, "--json").json["total"]["green_after_kill"] == 1
+    assert "1 job lost a process for lack of memory and still ended green" in report(tpv_oom, any_history).out
+    assert "its output may be incomplete" in report(tpv_oom, any_history, "--job", 1).out
 
 
 @pytest.mark.parametrize(
@@ -183,6 +192,7 @@ def test_a_narrow_encoding_is_no_error(tpv_oom, history, monkeypatch):
 
 def test_a_jobs_story_has_each_attempt(tpv_oom, any_history):
     failed = failure(4, evidence="MemoryError", stderr_tail="sorting\nMemoryError", exit_code=1, peak_bytes=4 * GB)
+    failed = replace(failed, stream="tool_stderr")
     any_history.add(with_attempts(failed, current=Attempt("big", 8, 2, sized_by="scale_mem"), peak_gb=6.5))
     assert report(tpv_oom, any_history, "--job", 1).out.splitlines() == [
         "Job 1: sort",
@@ -192,7 +202,7 @@ def test_a_jobs_story_has_each_attempt(tpv_oom, any_history):
         "  given:     4 GB, 1 core, on slurm",
         "  peak:      4 GB",
         "  exit code: 1",
-        "  evidence:  MemoryError",
+        "  evidence:  MemoryError (in tool_stderr)",
         "  stderr ends:",
         "    | sorting",
         "    | MemoryError",
@@ -210,7 +220,7 @@ def test_a_jobs_story_has_each_attempt(tpv_oom, any_history):
         (4, "failed", 4 * GB),
         (8, "ok", 6.5 * GB),
     ]
-    assert attempts[0]["stderr_tail"] == "sorting\nMemoryError"
+    assert (attempts[0]["stderr_tail"], attempts[0]["stream"]) == ("sorting\nMemoryError", "tool_stderr")
 
 
 @pytest.mark.parametrize(

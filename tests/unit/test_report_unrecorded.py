@@ -192,9 +192,9 @@ def test_only_the_ends_of_a_long_stream_leave_the_database(any_history):
 
 def test_one_jobs_story_has_the_diagnosis(tpv_oom, history):
     history.add(failed())
-    assert f"the cause was memory: {HEAP}" in report(tpv_oom, history, "--job", 1).out
+    assert f"the cause was memory: {HEAP} (in tool_stderr)" in report(tpv_oom, history, "--job", 1).out
     story = report(tpv_oom, history, "--job", 1, "--json").json
-    assert story["unrecorded_failure"] == {"cause": "memory", "evidence": HEAP}
+    assert story["unrecorded_failure"] == {"cause": "memory", "evidence": HEAP, "stream": "tool_stderr"}
 
 
 JOB_CONFIG = """

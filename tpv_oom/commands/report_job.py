@@ -19,6 +19,7 @@ def as_json(job: StoredJob) -> dict[str, object]:
             "peak_bytes": failure.peak_bytes,
             "cause": failure.cause.value,
             "evidence": failure.evidence,
+            "stream": failure.stream,
             "needed_gb": failure.needed_gb,
             "exit_code": failure.exit_code,
             "stderr_tail": failure.stderr_tail,
@@ -39,7 +40,9 @@ def as_json(job: StoredJob) -> dict[str, object]:
         "ending": {"stop": ending.stop.value, "detail": ending.detail} if ending else None,
         "failed_gb_hours": round(sum(map(gb_hours, job.record.failures)), 6),
         "damage": job.damage,
-        "unrecorded_failure": found and {"cause": found.cause.value, "evidence": found.evidence},
+        "unrecorded_failure": found
+        and {"cause": found.cause.value, "evidence": found.evidence, "stream": found.stream},
+        "green_after_kill": job.lost_process,
     }
 
 
@@ -65,7 +68,7 @@ def _story(job: StoredJob) -> Iterator[str]:
     if record.failed_sizes_gb:
         yield f"Failed attempts took {sum(map(gb_hours, record.failures)):,.2f} GB-hours."
     if found := job.unrecorded:
-        yield f"By what Galaxy stored, the cause was {found.attempt.cause.value}: {found.attempt.evidence}"
+        yield f"By what Galaxy stored, the cause was {found.attempt.cause.value}: {_evidence(found.attempt)}"
 
 
 def _attempt(number: int, given: Attempt, outcome: str, seconds: float | None, peak_bytes: int | None) -> Iterator[str]:
@@ -89,17 +92,23 @@ def _failure(failure: FailedAttempt) -> Iterator[str]:
     if failure.exit_code is not None:
         yield f"  exit code: {failure.exit_code}"
     if failure.evidence:
-        yield f"  evidence:  {failure.evidence}"
+        yield f"  evidence:  {_evidence(failure)}"
     if failure.stderr_tail:
         yield "  stderr ends:"
         # The bar keeps a user's lines from passing for ours.
         yield from (f"    | {line}" for line in str(failure.stderr_tail).splitlines())
 
 
+def _evidence(failure: FailedAttempt) -> str:
+    return f"{failure.evidence} (in {failure.stream})" if failure.stream else failure.evidence
+
+
 def _conclusion(job: StoredJob) -> str:
     record = job.record
     if job.damage:
         return f"Its attempts are unknown: {job.damage}"
+    if job.lost_process:
+        return "It lost a process for lack of memory and still ended green, so its output may be incomplete."
     if record.ending:
         return f"Not retried ({record.ending.stop.value}). {record.ending.detail}"
     if not record.failures:

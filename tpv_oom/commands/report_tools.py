@@ -21,6 +21,7 @@ _HEADINGS = {
     "lost_at_ceiling": "lost at ceiling",
     "lost_below_ceiling": "lost below",
     "would_retry": "would retry",
+    "green_after_kill": "green after kill",
     "failed_gb_hours": "failed GB-hours",
 }
 _LOSS_HEADINGS = {
@@ -29,7 +30,7 @@ _LOSS_HEADINGS = {
     "memory_gb_hours": "GB-hours burnt",
     "reruns_by_hand": "reruns by hand",
 }
-_ONLY_IF_ANY = ("other_failures", "lost_below_ceiling", "would_retry")
+_ONLY_IF_ANY = ("other_failures", "lost_below_ceiling", "would_retry", "green_after_kill")
 _POLICIES = {"configured": "as configured", "raised_only": "learn", "learned": "learn and learn_lower"}
 
 
@@ -94,6 +95,11 @@ def _notes(total: Counts, has_rules: bool) -> list[str]:
         )
     if total.would_retry or has_rules:
         notes.append(f"With tpv-oom active, {counted(total.would_retry, 'job')} would have been retried.")
+    if total.green_after_kill:
+        notes.append(
+            f"{counted(total.green_after_kill, 'job')} lost a process for lack of memory and still ended green, so "
+            "the output may be incomplete. Without observe_only, such a job is retried or failed."
+        )
     if total.unrecorded_memory_failures and not has_rules:
         notes.append("To see how many of the unrecorded failures your rules would retry, add --job-config FILE.")
     if total.failures_of_unknown_size:

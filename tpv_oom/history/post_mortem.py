@@ -97,7 +97,13 @@ class PostMortem:
         return {
             job_id: UnrecordedFailure(
                 FailedAttempt(
-                    given, found.cause, found.evidence, found.needed_gb, exit_code, seconds=seconds.get(job_id, 0)
+                    given,
+                    found.cause,
+                    found.evidence,
+                    found.needed_gb,
+                    exit_code,
+                    seconds.get(job_id, 0),
+                    stream=found.stream,
                 ),
                 is_timed=job_id in seconds,
                 is_retriable=is_retriable,

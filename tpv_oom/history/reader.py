@@ -62,7 +62,8 @@ _JOBS = select(
     job.c.job_runner_external_id,
 ).where(job.c.id.in_(PAGE_IDS))
 _METRICS = select(metric.c.job_id, metric.c.metric_name, cast(metric.c.metric_value, Float)).where(
-    metric.c.job_id.in_(PAGE_IDS), metric.c.metric_name.in_((_PEAK_V2, _PEAK_V1, _RUNTIME, _ALLOCATED_MB))
+    metric.c.job_id.in_(PAGE_IDS),
+    metric.c.metric_name.in_((_PEAK_V2, _PEAK_V1, _RUNTIME, _ALLOCATED_MB)) | (metric.c.plugin == "tpv_oom"),
 )
 _INPUTS = (
     select(job_input.c.job_id, job_input.c.name, dataset.c.id, dataset.c.file_size, history_dataset.c.extension)
@@ -161,6 +162,7 @@ def _stored_job(
         input_bytes=total_bytes(inputs),
         input_ids=frozenset(each.dataset_id for each in inputs),
         peak_bytes=int(metrics.get(_PEAK_V2) or metrics.get(_PEAK_V1) or 0) or None,
+        lost_process=bool(metrics.get("lost_process")),
         runtime_s=metrics.get(_RUNTIME),
         speaks_for_tool=bool(row.tool_id) and not (row.copied_from_job_id or row.dynamic_tool_id or row.imported),
         submission=submission_of(inputs, parameters, unix_time(row.create_time)),

@@ -37,6 +37,8 @@ class StoredJob:
     input_ids: frozenset[int]
     """Of the datasets, so that a copy in another history is the same input."""
     peak_bytes: int | None
+    lost_process: bool
+    """It ended green after a kill for memory, as tpv-oom was only observing."""
     runtime_s: float | None
     speaks_for_tool: bool
     """False if it did not run here (cached or imported), or ran a user's own tool, whose id may be any other's."""

@@ -32,7 +32,7 @@ job = table(
     column("job_stdout"),
 )
 state_history = table("job_state_history", column("job_id"), column("state"), column("create_time"))
-metric = table("job_metric_numeric", column("job_id"), column("metric_name"), column("metric_value"))
+metric = table("job_metric_numeric", column("job_id"), column("plugin"), column("metric_name"), column("metric_value"))
 job_input = table("job_to_input_dataset", column("job_id"), column("dataset_id"), column("name"))
 history_dataset = table("history_dataset_association", column("id"), column("dataset_id"), column("extension"))
 parameter = table("job_parameter", column("job_id"), column("name"), column("value"))

@@ -33,6 +33,7 @@ class Counts:
     users_hit: int = 0
     memory_gb_hours: float = 0.0
     reruns_by_hand: int = 0
+    green_after_kill: int = 0
 
     def add_failures(self, job: StoredJob) -> None:
         for failure in job.failures:
@@ -69,6 +70,7 @@ class Tally:
         counts = self._by_tool[tool := tool_key(job.tool_id)]
         counts.jobs += 1
         counts.reruns_by_hand += self._reruns.is_rerun(job)
+        counts.green_after_kill += job.lost_process
         if job.failures:
             counts.add_failures(job)
             counts.would_retry += rules_would_retry or bool(job.record.ending and job.record.ending.would_retry)
