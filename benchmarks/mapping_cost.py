@@ -16,7 +16,7 @@ import threading
 import time
 from types import SimpleNamespace
 
-from tpv_oom.preflight.configs.quiet import quiet_galaxy
+from tpv_oom.commands.output import quiet_galaxy
 
 MOST_RATIO = 1.05
 RULE = {"condition": "memory_limit_reached and attempt <= 3", "destination": "tpv_dispatcher", "scale_mem": 2}

@@ -10,8 +10,8 @@ import pytest
 from support.tpv_site import job_config, refusal, run_json, write
 
 from tpv_oom.cli import main
+from tpv_oom.config_files.reader import MAX_BYTES, MAX_DEPTH
 from tpv_oom.core.errors import InputError
-from tpv_oom.core.yaml_limits import MAX_BYTES, MAX_DEPTH
 
 CLEAN = """\
 global:
@@ -161,4 +161,4 @@ def test_a_url_is_fetched_and_if_it_fails_the_other_files_are_still_checked(tmp_
 
 def test_an_alias_bomb_that_only_tpvs_parser_reads_is_refused(tmp_path, capsys):
     levels = [f"l{n}: &a.{n} [{', '.join([f'*a.{n - 1}' if n else 'x'] * 9)}]" for n in range(12)]
-    assert "more than 200,000 values" in refusal(capsys, "check", write(tmp_path / "tpv.yml", "\n".join(levels)))
+    assert "more than 400,000 values" in refusal(capsys, "check", write(tmp_path / "tpv.yml", "\n".join(levels)))

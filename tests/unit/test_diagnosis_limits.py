@@ -55,7 +55,7 @@ FILES = {
     "many patterns by alias": (f"A: &a {{memory: [{'x, ' * 300}]}}\n" + "B: *a\n" * 300, "2,000 patterns"),
     "large": ("# padding\n" * 10**5, "256 KiB"),
     "deep": ("Ours: " + "[" * 10**5, ":1: .* 40 deep"),
-    "aliases of aliases": ("a0: &a0 [x]\n" + BOMB, "200,000 values"),
+    "aliases of aliases": ("a0: &a0 [x]\n" + BOMB, "400,000 values"),
 }
 
 

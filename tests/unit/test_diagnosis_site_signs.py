@@ -77,7 +77,7 @@ def test_an_empty_file_adds_nothing(signs_file):
         (b"Ours:\n  memory:\n    - error: full\n", "line 3: .*single quotes"),
         (b"Ours:\n  memory: ['full (']\n", "line 2: .*not a regular expression"),
         (b"Ours:\n  memory:\n", "line 2: .*matches empty output"),
-        (b"Ours:\n\tmemory: [full]\n", "line 2: .*Indent with spaces"),
+        (b"Ours:\n\tmemory: [full]\n", ":2: .*Indent with spaces"),
         (b"Ours:\n  memory: [\xe9puis\xe9e]\n", "Save it as UTF-8"),
     ],
 )

@@ -158,11 +158,11 @@ _BOMB = "a0: &a0 {x: 1}\n" + "".join(f"a{n + 1}: &a{n + 1} {{<<: [*a{n}, *a{n}]}
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("galaxy:\n\tdatabase_connection: x://u:hunter2@h/d\n", "galaxy.yml, line 2: this is not valid YAML"),
-        ("galaxy:\n  database_connection: *hunter2\n", "galaxy.yml, line 2: this is not valid YAML"),
-        ("galaxy:\n  <<: hunter2\n", "galaxy.yml, line 2: this is not valid YAML"),
-        ("galaxy:\n  database_connection: [hunter2]\n", "line 2, database_connection: this is a list"),
-        ("galaxy:\n  database_connection: hunter2\n", "line 2, database_connection: this is not a database URL"),
+        ("galaxy:\n\tdatabase_connection: x://u:hunter2@h/d\n", "galaxy.yml:2: this is not valid YAML"),
+        ("galaxy:\n  database_connection: *hunter2\n", "galaxy.yml:2: this is not valid YAML"),
+        ("galaxy:\n  <<: hunter2\n", "galaxy.yml:2: this is not valid YAML"),
+        ("galaxy:\n  database_connection: [hunter2]\n", ":2: database_connection: this is a list"),
+        ("galaxy:\n  database_connection: hunter2\n", ":2: database_connection: this is not a database URL"),
         ("galaxy:\ndatabase_connection: x://u:hunter2@h/d\n", "Check that key's indentation"),
         ("runners: {}\n", "no galaxy: section"),
         ("", "no galaxy: section"),

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import pytest
 from support.tpv_site import RECIPE, rule, tpv_config
 
+from tpv_oom.config_files.entries import Entry
 from tpv_oom.core.advice import Advice
 from tpv_oom.core.causes import Cause
 from tpv_oom.core.record import Attempt, FailedAttempt, Plan, Record
 from tpv_oom.mapping.mapper import map_job, sizes_of
-from tpv_oom.preflight.configs.entries import Entry
 from tpv_oom.preflight.configs.offline_app import OfflineApp
 from tpv_oom.preflight.configs.tpv_loading import load_mapper
 from tpv_oom.preflight.simulation.scenario import Scenario

@@ -7,10 +7,10 @@ import pytest
 from galaxy.jobs.mapper import JobMappingException
 from support.tpv_site import climb, rule, sizes, tpv_config
 
+from tpv_oom.config_files.entries import Entry
 from tpv_oom.core.causes import Cause
 from tpv_oom.core.record import Attempt, FailedAttempt, Plan, Record
 from tpv_oom.mapping.mapper import map_job, sizes_of
-from tpv_oom.preflight.configs.entries import Entry
 from tpv_oom.preflight.configs.offline_app import OfflineApp
 from tpv_oom.preflight.configs.tpv_loading import load_mapper
 from tpv_oom.preflight.simulation.scenario import Scenario

@@ -75,7 +75,15 @@ def test_a_large_site_comes_back_in_order(tmp_path, capsys):
 
 @pytest.mark.parametrize(
     "pattern",
-    [r"^a\.b$", ".*data_manager.*", "(bwa|star)_v[0-9]+", r"x{2,3}\d?[^x]", f"{SHED}/a/b/c/1.0+galaxy1", "(?i)AB.+"],
+    [
+        r"^a\.b$",
+        ".*data_manager.*",
+        "(bwa|star)_v[0-9]+",
+        r"x{2,3}\d?[^x]",
+        f"{SHED}/a/b/c/1.0+galaxy1",
+        "(?i)AB.+",
+        "(?!a)(?:b(c|d))+e",
+    ],
 )
 def test_a_pattern_stands_for_an_id_that_it_matches(pattern):
     assert re.match(pattern, example_id(pattern))
@@ -84,8 +92,8 @@ def test_a_pattern_stands_for_an_id_that_it_matches(pattern):
 @pytest.mark.parametrize("seed", range(20))
 def test_the_index_finds_what_trying_every_pattern_finds(seed):
     draw = random.Random(seed)
-    parts = ["a", "b", ".", ".*", "a?", "(a|b)", "[ab]", "^", "$", "|", r"\."]
+    parts = ["a", "b", ".", ".*", "a?", "(a|b)", "[ab]", "^", "$", "|", r"\.", "/a/", "/b/", "/?"]
     patterns = list(dict.fromkeys("".join(draw.choices(parts, k=draw.randint(1, 4))) for _ in range(60)))
     index = PatternIndex(patterns)
-    for text in ("".join(draw.choices("ab.", k=draw.randint(0, 4))) for _ in range(40)):
+    for text in ("".join(draw.choices(["a", "b", ".", "/a/", "/b"], k=draw.randint(0, 4))) for _ in range(40)):
         assert index.matching(text) == [pattern for pattern in patterns if re.match(pattern, text)]

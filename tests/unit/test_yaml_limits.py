@@ -1,7 +1,10 @@
+import subprocess
+import sys
+
 import pytest
 
+from tpv_oom.config_files.reader import MAX_BYTES, MAX_DEPTH, MAX_VALUES, FileKind, read_config_file
 from tpv_oom.core.errors import InputError
-from tpv_oom.core.yaml_limits import MAX_BYTES, MAX_DEPTH, MAX_VALUES, require_within_limits
 
 
 def chain(levels, template):
@@ -16,31 +19,44 @@ REFUSED = {
     "deep mappings": ("{a: " * 10**5, r"x\.yml:1: .* 40 deep"),
     "deep blocks": ("- " * 10**5 + "a", "40 deep"),
     "deep keys": ("? " * 10**5 + "a", "40 deep"),
-    "deep by aliases": (chain(50, "[@]"), r"x\.yml:40: .* 40 deep"),
+    "deep by aliases": (chain(50, "[@]"), "40 deep"),
     "an alias in itself": ("a: &a [b, *a]", "holds itself"),
-    "aliases of aliases": (chain(30, "[@, @, @, @, @, @, @, @, @, @]"), r"x\.yml:6: .* 200,000 values"),
-    "merges of merges": (chain(12, "{<<: [@, @, @, @, @, @]}"), "200,000 values"),
-    "aliases as keys": (chain(30, "{? @ : 1, ? @ : 2}"), "200,000 values"),
-    "many values": ("[" + "a," * MAX_VALUES + "]", "200,000 values"),
+    "aliases of aliases": (chain(30, "[@, @, @, @, @, @, @, @, @, @]"), r"x\.yml:7: .* 400,000 values"),
+    "merges of merges": (chain(12, "{<<: [@, @, @, @, @, @]}"), "400,000 values"),
+    "aliases as keys": (chain(30, "{? @ : 1, ? @ : 2}"), "400,000 values"),
+    "many values": ("[" + "a," * MAX_VALUES + "]", "400,000 values"),
+    "aliases of a long text": (f"a: &a {'x' * 10**6}\nb: [{'*a,' * 10**4}]", "400,000 values"),
     "in a later document": ("a: 1\n---\n" + "[" * 100, r"x\.yml:3: "),
 }
 ACCEPTED = {
-    "empty": "",
-    "at the depth limit": "[" * MAX_DEPTH + "a" + "]" * MAX_DEPTH,
-    "keys are not values": "a: b\n" * (MAX_VALUES // 2 + 1),
+    "at the depth limit": "{a: " * MAX_DEPTH + "a" + "}" * MAX_DEPTH,
     "ordinary aliases": chain(5, "{<<: @, b: [@]}"),
     "brackets in text": f"a: '{'[' * 1000}'",
-    "a syntax error is the caller's": "a: [\n\tb: *missing \0",
 }
 
 
+@pytest.fixture(params=[FileKind.TPV, FileKind.GALAXY_YAML])
+def read(request, tmp_path):
+    def read_text(text):
+        (tmp_path / "x.yml").write_text(text)
+        return read_config_file(str(tmp_path / "x.yml"), request.param).top.value
+
+    return read_text
+
+
 @pytest.mark.parametrize("name", REFUSED)
-def test_yaml_past_a_limit_is_refused_with_the_place_and_the_limit(name):
+def test_yaml_past_a_limit_is_refused_with_the_place_and_the_limit(read, name):
     text, message = REFUSED[name]
     with pytest.raises(InputError, match=message):
-        require_within_limits(text.encode(), "x.yml")
+        read(text)
 
 
 @pytest.mark.parametrize("name", ACCEPTED)
-def test_yaml_within_the_limits_passes(name):
-    assert require_within_limits(ACCEPTED[name].encode(), "x.yml") is None
+def test_yaml_within_the_limits_is_read(read, name):
+    assert read(ACCEPTED[name])
+
+
+def test_a_bomb_is_refused_under_a_memory_cap(tmp_path):
+    (tmp_path / "x.yml").write_text(REFUSED["aliases of aliases"][0])
+    command = ["sh", "-c", 'ulimit -v 300000; exec "$@"', "sh", sys.executable, "-m", "tpv_oom", "check", "x.yml"]
+    assert "400,000 values" in subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stderr

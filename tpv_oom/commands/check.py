@@ -16,12 +16,11 @@ from __future__ import annotations
 import argparse
 from dataclasses import asdict
 
-from tpv_oom.commands.output import counted, print_any_text, print_json, printable
+from tpv_oom.commands.output import counted, print_any_text, print_json, printable, quiet_galaxy
+from tpv_oom.config_files.entries import Entry
+from tpv_oom.config_files.reader import ConfigFile, read_config_file
 from tpv_oom.handler.host.fit import misfits, untested_galaxy
 from tpv_oom.preflight.checks.findings import ERROR, Finding, error, warning
-from tpv_oom.preflight.configs.entries import Entry
-from tpv_oom.preflight.configs.files import ConfigFile, read_config_file
-from tpv_oom.preflight.configs.quiet import quiet_galaxy
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
+import importlib.util
 import io
 import json
+import logging
 import sys
-from collections.abc import Callable, Iterable, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+
+from tpv_oom.core.errors import InputError
 
 
 def print_json(value: object, default: Callable[[object], object] | None = None) -> None:
@@ -38,6 +44,21 @@ def print_any_text(encoding: str | None = None) -> None:
     """Make stdout escape the characters that its encoding lacks. Output that is a file names its own `encoding`."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
+
+
+@contextmanager
+def quiet_galaxy() -> Iterator[None]:
+    """Silence logs, warnings and printing while Galaxy is used. It affects the whole process: not for a server."""
+    if not (importlib.util.find_spec("galaxy") and importlib.util.find_spec("galaxy.jobs")):
+        raise InputError("this command needs Galaxy. Run it in Galaxy's environment, or install the `galaxy` extra.")
+    level = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings(), redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(level)
 
 
 def counted(number: int, noun: str) -> str:

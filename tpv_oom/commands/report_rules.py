@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import lru_cache
 
-from tpv_oom.commands.output import counted, warn
+from tpv_oom.commands.output import counted, quiet_galaxy, warn
+from tpv_oom.config_files.reader import read_config_file
 from tpv_oom.core.causes import Cause
 from tpv_oom.core.errors import InputError
 from tpv_oom.core.record import FailedAttempt
 from tpv_oom.core.sizes import BYTES_PER_GB, exceeds
 from tpv_oom.history.stored_job import StoredJob
-from tpv_oom.preflight.configs.files import read_config_file
-from tpv_oom.preflight.configs.quiet import quiet_galaxy
 from tpv_oom.preflight.simulation.scenario import Scenario
 
 # All that is known of a job's need is that it was more than the job had.

@@ -22,14 +22,13 @@ import sys
 from dataclasses import asdict
 from typing import Any
 
-from tpv_oom.commands.output import print_any_text, print_json
+from tpv_oom.commands.output import print_any_text, print_json, quiet_galaxy
 from tpv_oom.commands.progress import progress_bar
 from tpv_oom.commands.simulate_tables import print_ladder, print_site
+from tpv_oom.config_files.reader import read_config_file
 from tpv_oom.core.errors import InputError
 from tpv_oom.core.sizes import as_number, int_if_whole, parse_ceiling
 from tpv_oom.handler.host.fit import misfits
-from tpv_oom.preflight.configs.files import read_config_file
-from tpv_oom.preflight.configs.quiet import quiet_galaxy
 from tpv_oom.preflight.simulation.scenario import FAILURES, Scenario
 
 

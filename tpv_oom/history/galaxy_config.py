@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from xml.etree import ElementTree
 
-import yaml
 from sqlalchemy import URL
 
-from tpv_oom.core.config_files import invalid_yaml, job_config_paths, read_nodes, variable_for
+from tpv_oom.config_files.galaxy_yml import job_config_of, setting
+from tpv_oom.config_files.reader import FileKind, read_config_file
 from tpv_oom.core.errors import InputError
 from tpv_oom.history.connection import parse_url, sqlite_path
 
@@ -30,13 +30,13 @@ class GalaxyConfig:
         self._file, self._folder = file, file.absolute().parent
         # Galaxy takes relative paths from the folder in which it was started, which is usually one of these.
         self._roots = (self._folder.parent, self._folder, Path.cwd())
-        self._section = _items(_compose(file)).get("galaxy")
-        if self._section is None:
+        self._section = read_config_file(str(file), FileKind.GALAXY_YAML).top["galaxy"]
+        if self._section.keys not in self._section.lines:
             raise InputError(f"{file}: it has no galaxy: section. Name Galaxy's galaxy.yml, or give --database URL.")
 
     def database(self) -> tuple[URL, str]:
         """Return the URL that Galaxy would use, and where it comes from."""
-        text, source = self._setting(_KEY)
+        text, source = setting(self._section, _KEY)
         if text:
             url = parse_url(text, source)
             path = sqlite_path(url)
@@ -52,7 +52,7 @@ class GalaxyConfig:
         """Return the number behind an id that Galaxy shows, which is hexadecimal."""
         from Crypto.Cipher import Blowfish  # Late, as `status` must start quickly.
 
-        secret = self._setting("id_secret")[0] or _DEFAULT_ID_SECRET
+        secret = setting(self._section, "id_secret")[0] or _DEFAULT_ID_SECRET
         try:
             return int(Blowfish.new(secret.encode(), Blowfish.MODE_ECB).decrypt(bytes.fromhex(encoded)).lstrip(b"!"))
         except ValueError:
@@ -68,68 +68,25 @@ class GalaxyConfig:
             paths = [folder / "tpv_oom.stop" for folder in self._data_folders()]
         return list(dict.fromkeys(Path(os.path.normpath(path)) for path in paths))
 
-    def _setting(self, key: str) -> tuple[str, str]:
-        """Return a value and its source."""
-        node = _items(self._section).get(key)
-        if variable := variable_for(key, node is not None):
-            return os.environ[variable], variable
-        source = f"{self._file}, line {node.start_mark.line + 1}, {key}" if node else str(self._file)
-        if isinstance(node, yaml.CollectionNode):
-            raise InputError(f"{source}: this is a list or a mapping. Write one value.")
-        return _text(node), source
-
     def _data_folders(self) -> list[Path]:
-        if data_dir := self._setting("data_dir")[0]:
+        if data_dir := setting(self._section, "data_dir")[0]:
             return [root / data_dir for root in self._roots]
         return [self._folder / "data", self._folder.parent / "database"]
 
     def _named_stop_file(self) -> str:
-        job_config = _items(_items(self._section).get("job_config"))
-        if not job_config and (path := self._job_config_file()):
-            if ".xml" in path.name:
-                return _stop_file_in_xml(path)
-            job_config = _items(_compose(path))
-        runners = map(_items, _items(job_config.get("runners")).values())
-        ours = next((runner for runner in runners if "tpv_oom" in _text(runner.get("load"))), {})
-        return _text((_items(ours.get("kwds")) or ours).get("stop_file"))
-
-    def _job_config_file(self) -> Path | None:
-        named = self._setting("job_config_file")[0]
-        paths = job_config_paths(self._folder / self._setting("config_dir")[0], named)
-        if not (path := next(filter(os.path.exists, paths), None)) and named:
-            raise InputError(f"{self._file}: its job_config_file is not at {paths[0]}.")
-        return path
+        if not (job_config := job_config_of(self._section)):
+            return ""
+        if job_config.kind is FileKind.JOB_XML:
+            return _stop_file_in_xml(job_config.top.file)
+        ours = (runner for runner in job_config.top["runners"] if "tpv_oom" in str(runner["load"].value))
+        return next((str(each["kwds"]["stop_file"].value or each["stop_file"].value or "") for each in ours), "")
 
 
-def _compose(file: Path) -> yaml.Node | None:
-    try:
-        return _merged(read_nodes(file))
-    except yaml.MarkedYAMLError as error:
-        raise invalid_yaml(file, error) from None
-
-
-def _merged(node: yaml.Node | None) -> yaml.Node | None:
-    """Write out what `<<` merges into each mapping."""
-    if isinstance(node, yaml.MappingNode):
-        yaml.constructor.SafeConstructor().flatten_mapping(node)
-        for _, value in node.value:
-            _merged(value)
-    return node
-
-
-def _items(node: yaml.Node | None) -> dict[str, yaml.Node]:
-    return {_text(key): value for key, value in node.value} if isinstance(node, yaml.MappingNode) else {}
-
-
-def _text(node: yaml.Node | None) -> str:
-    return str(node.value) if isinstance(node, yaml.ScalarNode) and not node.tag.endswith(":null") else ""
-
-
-def _stop_file_in_xml(path: Path) -> str:
+def _stop_file_in_xml(path: str) -> str:
     try:
         plugins = ElementTree.parse(path).findall("plugins/plugin")
     except ElementTree.ParseError as error:
-        raise InputError(f"{path}, line {error.position[0]}: this is not valid XML.") from None
+        raise InputError(f"{path}:{error.position[0]}: this is not valid XML.") from None
     ours = (plugin for plugin in plugins if "tpv_oom" in plugin.get("load", ""))
     return next((plugin.findtext("param[@id='stop_file']", "") for plugin in ours), "")
 

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 
 from galaxy.jobs.runners.state_handlers._safe_eval import safe_eval
 
+from tpv_oom.config_files.entries import Entry, did_you_mean
 from tpv_oom.preflight.checks.findings import Finding, error
 from tpv_oom.preflight.checks.situations import FIRST_MEMORY_FAILURE
-from tpv_oom.preflight.configs.entries import Entry, did_you_mean
 
 _LONGEST = 2000
 _HIGHEST_EXPONENT = 100

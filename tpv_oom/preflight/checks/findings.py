@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import partial
 
+from tpv_oom.config_files.entries import Entry
 from tpv_oom.core.errors import InputError
-from tpv_oom.preflight.configs.entries import Entry
 
 ERROR = "error"
 """A rule cannot do what it says."""

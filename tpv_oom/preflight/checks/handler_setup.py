@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import cast
 
+from tpv_oom.config_files.entries import nearest
 from tpv_oom.core.errors import InputError
 from tpv_oom.core.rules import galaxy_understands
 from tpv_oom.core.runners import why_runner_cannot_work
@@ -14,7 +15,6 @@ from tpv_oom.diagnosis import load_signs
 from tpv_oom.preflight.checks.findings import Finding, error, finding, refused, warning
 from tpv_oom.preflight.checks.one_rule import WrittenRule
 from tpv_oom.preflight.configs.dispatchers import OUR_RULES, STOCK_RULES, Dispatcher, why_tpv_is_not_reached
-from tpv_oom.preflight.configs.entries import nearest
 from tpv_oom.preflight.configs.job_config import HANDLER_LOAD, JobConfig
 
 _FUNCTION = "map_tool_to_destination"

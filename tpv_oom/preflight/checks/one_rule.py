@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 
+from tpv_oom.config_files.entries import Entry, did_you_mean, nearest
 from tpv_oom.core.conditions import COUNT_NAMES, Variables, is_unbounded, names_in
 from tpv_oom.core.errors import InputError
 from tpv_oom.core.rules import GALAXY_KEYS, OUR_KEYS, parse_factor, parse_min_step
@@ -17,7 +18,6 @@ from tpv_oom.preflight.checks.expressions import check_expression
 from tpv_oom.preflight.checks.f_strings import names_of, read_f_string
 from tpv_oom.preflight.checks.findings import Finding, error, finding, refused, warning
 from tpv_oom.preflight.checks.situations import holds, situations_for
-from tpv_oom.preflight.configs.entries import Entry, did_you_mean, nearest
 
 RULE_KEYS = (*GALAXY_KEYS, *OUR_KEYS)
 _PARSERS: dict[str, Callable[[str], object]] = {

@@ -9,6 +9,7 @@ from typing import Any
 
 from tpv.core.entities import Destination
 
+from tpv_oom.config_files.entries import Entry
 from tpv_oom.core.request import Request, read_request
 from tpv_oom.core.sizes import as_number, exceeds
 from tpv_oom.mapping.limits import destination_limit_gb
@@ -16,7 +17,6 @@ from tpv_oom.preflight.checks.f_strings import printed
 from tpv_oom.preflight.checks.findings import Finding, warning
 from tpv_oom.preflight.checks.layout import Layout
 from tpv_oom.preflight.checks.rule_sets import RuleSets
-from tpv_oom.preflight.configs.entries import Entry
 
 _SIZES_GB = (20, 640)
 """Two values of `mem` at which to compare what a template prints."""

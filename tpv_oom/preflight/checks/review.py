@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
 
+from tpv_oom.config_files.reader import is_url
 from tpv_oom.preflight.checks.environments import Environments
 from tpv_oom.preflight.checks.findings import ERROR, Finding, error, finding, refused, warning
 from tpv_oom.preflight.checks.growth import check_first_sizes
@@ -18,7 +19,6 @@ from tpv_oom.preflight.checks.requests import check_requests
 from tpv_oom.preflight.checks.retry_object import check_retry_object
 from tpv_oom.preflight.checks.rule_sets import RuleSets
 from tpv_oom.preflight.configs.dispatchers import Dispatcher, Setup
-from tpv_oom.preflight.configs.files import is_url
 from tpv_oom.preflight.configs.tpv_loading import TpvRefuses
 
 _TPV_VARIABLES = ("app", "tool", "user", "job", "entity", "helpers", "input_size", "mem", "cores", "gpus", "retry")

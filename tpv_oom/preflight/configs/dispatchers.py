@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from galaxy.jobs import JobDestination
 from galaxy.util import listify
 
+from tpv_oom.config_files.entries import Entry
+from tpv_oom.config_files.reader import ConfigFile, FileKind, is_url, read_config_file
 from tpv_oom.core.errors import InputError
-from tpv_oom.preflight.configs.entries import Entry
-from tpv_oom.preflight.configs.files import ConfigFile, FileKind, is_url, read_config_file
 from tpv_oom.preflight.configs.job_config import JobConfig, read_job_config
 
 OUR_RULES = "tpv_oom.rules"

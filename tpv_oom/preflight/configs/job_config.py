@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from galaxy.jobs import JobConfiguration, JobDestination
 
-from tpv_oom.core.config_files import job_config_paths, variable_for
+from tpv_oom.config_files.entries import Entry, plain_copy
+from tpv_oom.config_files.galaxy_yml import job_config_of
+from tpv_oom.config_files.reader import ConfigFile, FileKind, read_config_file
 from tpv_oom.core.errors import InputError
-from tpv_oom.preflight.configs.entries import Entry, plain_copy
-from tpv_oom.preflight.configs.files import ConfigFile, FileKind, read_config_file
 from tpv_oom.preflight.configs.job_xml import read_job_xml
 from tpv_oom.preflight.configs.offline_app import OfflineApp
 
@@ -70,7 +68,9 @@ class JobConfig:
 def read_job_config(file: ConfigFile) -> JobConfig:
     section = file.top["galaxy"] if file.kind is FileKind.GALAXY_YAML else Entry(file.top.file)
     app = OfflineApp(section.value if section.is_mapping else None)
-    written, unread = _as_written(_named_file(section) if file.kind is FileKind.GALAXY_YAML else file, app.config)
+    if not (named := job_config_of(section) if file.kind is FileKind.GALAXY_YAML else file):
+        raise InputError(f"{section}: there is no job config beside it.", "Set job_config_file, or give its path.")
+    written, unread = _as_written(named, app.config)
     try:
         app.load_job_config(plain_copy(written.value))
     except Exception as error:
@@ -97,22 +97,6 @@ def running_job_config(app: MinimalManagerApp) -> JobConfig:
         return JobConfig(app.job_config, written, Entry(galaxy_file), unread)
     except InputError:
         return JobConfig(app.job_config, Entry(path), Entry(galaxy_file))
-
-
-def _named_file(section: Entry) -> ConfigFile:
-    """Return the job config that galaxy.yml holds, names or has beside it."""
-    if section.is_mapping and "job_config" in section.value:
-        return ConfigFile(FileKind.JOB_YAML, section["job_config"])
-    named = section["job_config_file"]
-    paths = job_config_paths(Path(section.file).parent / _setting(section["config_dir"]), _setting(named))
-    if not (path := next(filter(os.path.exists, paths), None)):
-        raise InputError(f"{named}: there is no job config at {paths[0]}. Set job_config_file, or give its path.")
-    return read_config_file(os.path.normpath(path), FileKind.JOB_YAML)
-
-
-def _setting(entry: Entry) -> str:
-    variable = variable_for(entry.key, entry.keys in entry.lines)
-    return os.environ[variable] if variable else str(entry.value or "")
 
 
 def _as_written(file: ConfigFile, galaxy_config: Any) -> tuple[Entry, list[Entry]]:

@@ -8,9 +8,9 @@ from typing import Any
 from galaxy.jobs import job_config_xml_to_dict
 from galaxy.util import xml_macros
 
+from tpv_oom.config_files.entries import Entry, Keys
 from tpv_oom.core.errors import InputError
 from tpv_oom.core.rules import GALAXY_KEYS
-from tpv_oom.preflight.configs.entries import Entry, Keys
 
 
 def read_job_xml(path: str, galaxy_config: Any) -> tuple[Entry, list[Entry]]:

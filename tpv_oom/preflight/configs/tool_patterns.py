@@ -4,79 +4,64 @@ from __future__ import annotations
 
 import re
 import string
-import warnings
-from collections.abc import Iterable, Iterator
-from typing import Any
-
-with warnings.catch_warnings():
-    warnings.simplefilter("ignore")
-    import sre_compile
-    import sre_parse
+from collections import defaultdict
+from collections.abc import Iterable
 
 # What an open end stands for. The longer ones complete a Tool Shed id: host/repos/owner/repository/id/version.
 _ENDINGS = ("1.0", "tool/1.0", "repository/tool/1.0", "owner/repository/tool/1.0", "x")
 _SHED_SLASHES = 5
-_ANY = ""
+_TOKEN = re.compile(
+    r"(\(\?(?:[aiLmsux]+\)|:|P<\w+>|<?[=!])|\[\^?\]?(?:\\.|[^\]])*\]|\\x\w\w|\\.|.)(?:([*+?]|\{\d*,?\d*\})[?+]?)?", re.S
+)
+"""One character, class or bracket of a pattern, and how often it repeats."""
 
 
 def example_id(pattern: str) -> str | None:
     """Return an id that the pattern matches, or None if it asks for more than can be told from its parts."""
-    parts = sre_parse.parse(pattern).data
-    examples = [text for ending in _ENDINGS if re.match(pattern, text := _example(parts, ending))]
+    tokens = _TOKEN.findall(pattern)
+    examples = [text for ending in _ENDINGS if re.match(pattern, text := _example(tokens, ending))]
     whole = (text for text in examples if "/repos/" not in text or text.count("/") == _SHED_SLASHES)
     return next(whole, examples[0] if examples else None) or None
 
 
 class PatternIndex:
-    """Finds the patterns that match an id without trying each, by a tree of the characters that they start with."""
+    """Finds the patterns that match an id without trying each, by a /word/ that every match must have."""
 
     def __init__(self, patterns: Iterable[str]) -> None:
-        self._root: dict[str | None, Any] = {}
+        self._by_word: dict[str | None, list[tuple[int, re.Pattern[str]]]] = defaultdict(list)
         for number, pattern in enumerate(patterns):
-            node = self._root
-            for character in _start_of(pattern):
-                node = node.setdefault(character, {})
-            node.setdefault(None, []).append((number, re.compile(pattern)))
+            words = [] if re.search(r"[|(\[]", pattern) else re.findall(r"(?<=/)[\w-]+(?=/(?![*?{]))", pattern)
+            self._by_word[words[-1] if words else None].append((number, re.compile(pattern)))
 
     def matching(self, tool_id: str) -> list[str]:
         """Return the patterns that match, in the order in which they were given."""
-        nodes, found = [self._root], list(self._root.get(None, ()))
-        for character in tool_id:
-            nodes = [node[key] for node in nodes for key in (character, _ANY) if key in node]
-            found += (each for node in nodes for each in node.get(None, ()))
-        return [pattern.pattern for _, pattern in sorted(found) if pattern.match(tool_id)]
+        likely = (each for word in {None, *tool_id.split("/")} for each in self._by_word.get(word, ()))
+        return [pattern.pattern for _, pattern in sorted(likely) if pattern.match(tool_id)]
 
 
-def _start_of(pattern: str) -> Iterator[str]:
-    parsed = sre_parse.parse(pattern)
-    for kind, value in () if parsed.state.flags & re.IGNORECASE else parsed.data:
-        if kind.name not in ("LITERAL", "ANY", "AT"):
-            return
-        if kind.name != "AT":
-            yield chr(value) if isinstance(value, int) else _ANY
+def _example(tokens: list[tuple[str, str]], ending: str) -> str:
+    """Return the text of each part's fewest repeats, and of each group's first alternative."""
+    groups: list[list[str]] = [[""]]  # For each open group, its alternatives so far.
+    for number, (part, repeat) in enumerate(tokens, 1):
+        if part.startswith("(") and not part.endswith(")"):
+            groups.append([""] if part[-1] not in "=!" else ["", ""])  # A look-around adds no text.
+        elif part == "|":
+            groups[-1].append("")
+        elif part == "." and repeat in ("*", "+"):
+            groups[-1][-1] += _filling(groups[0][0], ending, is_last=number == len(tokens))
+        else:
+            text = groups.pop()[0] if part == ")" and len(groups) > 1 else _character(part)
+            least = 1 if repeat in ("", "+") else int(re.sub(r"\D.*", "", repeat[1:]) or 0)
+            groups[-1][-1] += text * min(least, 200)
+    return groups[0][0]
 
 
-def _example(parts: Iterable[tuple[Any, Any]], ending: str) -> str:
-    text, parts = "", list(parts)
-    for number, (kind, value) in enumerate(parts, 1):
-        if kind.name == "LITERAL":
-            text += chr(value)
-        elif kind.name == "ANY":
-            text += "."
-        elif kind.name in ("IN", "NOT_LITERAL"):
-            single = sre_compile.compile(sre_parse.SubPattern(sre_parse.State(), [(kind, value)]))
-            text += next(filter(single.match, "x1" + string.printable), "")
-        elif kind.name == "BRANCH":
-            text += _example(value[1][0], ending)
-        elif kind.name == "SUBPATTERN":
-            text += _example(value[-1], ending)
-        elif kind.name.endswith("_REPEAT"):
-            least, most, repeated = value
-            if most == sre_parse.MAXREPEAT and [each.name for each, _ in repeated] == ["ANY"]:
-                text += _filling(text, ending, is_last=number == len(parts))
-            else:
-                text += _example(repeated, ending) * min(least, 200)
-    return text
+def _character(part: str) -> str:
+    """Return a character that this part of a pattern matches, or nothing for an anchor or a flag."""
+    if len(part) == 1 or part[0] == "(":
+        return "" if part[0] in "^$(" else part
+    candidates = "x1" + string.printable + part[-1] + "".join(map(chr, range(256)))
+    return "" if part[1].isdigit() and part[0] == "\\" else next(filter(re.compile(part).fullmatch, candidates), "")
 
 
 def _filling(before: str, ending: str, is_last: bool) -> str:

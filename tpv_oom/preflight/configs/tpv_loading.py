@@ -13,8 +13,8 @@ from tpv.core.loader import InvalidParentException, TPVConfigLoader
 from tpv.core.mapper import EntityToDestinationMapper
 from tpv.core.resource_pool import InMemoryAllocationStore
 
+from tpv_oom.config_files.entries import Entry, did_you_mean, plain_copy
 from tpv_oom.core.errors import InputError
-from tpv_oom.preflight.configs.entries import Entry, did_you_mean, plain_copy
 
 ENTITY_SECTIONS = ("tools", "users", "roles", "destinations")
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import multiprocessing
 import os
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import replace
 
 from tpv_oom.core.errors import InputError
@@ -12,7 +13,6 @@ from tpv_oom.preflight.configs.tool_patterns import example_id
 from tpv_oom.preflight.simulation.ladder import Simulator
 from tpv_oom.preflight.simulation.results import Ladder
 from tpv_oom.preflight.simulation.scenario import Scenario
-from tpv_oom.preflight.simulation.tpv_shortcuts import tpv_shortcuts
 
 _TOOLS_PER_WORKER = 50
 _MOST_WORKERS = 8
@@ -35,8 +35,7 @@ def simulate_all(site: Simulator, scenario: Scenario, tools: dict[str, bool]) ->
     global _work
     _work = site, scenario
     workers = min(os.cpu_count() or 1, len(tools) // _TOOLS_PER_WORKER, _MOST_WORKERS)
-    with tpv_shortcuts() as stack:
-        pool = stack.enter_context(multiprocessing.get_context("fork").Pool(workers)) if workers > 1 else None
+    with multiprocessing.get_context("fork").Pool(workers) if workers > 1 else nullcontext() as pool:
         yield from pool.imap(_climb, tools.items(), chunksize=10) if pool else map(_climb, tools.items())
 
 

@@ -9,6 +9,8 @@ from typing import Any
 
 Keys = tuple[str, ...]
 """The way from a file's top to a value. List indexes are text too."""
+BLOCK = "|"
+"""Under a value's keys, the line of its `|`, if it is written as a block of lines."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +55,11 @@ class Entry:
         """The key's line or, if the file lacks it, that of the nearest key above it."""
         above = (self.keys[:depth] for depth in range(len(self.keys), -1, -1))
         return next((self.lines[keys] for keys in above if keys in self.lines), None)
+
+    def at_line_of_text(self, number: int) -> Entry:
+        """Return the entry placed at that line of its text, from 1, if the file has the text line by line."""
+        start = self.lines.get((*self.keys, BLOCK))
+        return replace(self, lines={self.keys: start + number}) if start else self
 
     def with_value(self, value: Any) -> Entry:
         return replace(self, value=value)
