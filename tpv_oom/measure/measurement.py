@@ -25,3 +25,5 @@ class Measurement:
     """The most memory that it held and could not have given back."""
     peak_bytes: int | None = None
     """The peak of its own cgroup, with the page cache."""
+    limit_bytes: int | None = None
+    """The limit of its own cgroup. A job that is killed whole records no need, and this is what it then held."""

@@ -1,0 +1,63 @@
+"""A job's two scripts, laid out as Galaxy lays them out, with or without the lines that record it."""
+
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+from tpv_oom.measure import lines, reading
+
+
+@dataclass
+class MeasuredJob:
+    folder: Path
+
+    def write(
+        self, command, *, measured=True, shell="/bin/bash", tool_shell="/bin/bash", site="", strict=False, **options
+    ):
+        """Write the scripts, and return the job's. `tool_shell` may begin with a command such as a container's."""
+        for name in ("working", "outputs"):
+            (self.folder / name).mkdir(parents=True, exist_ok=True)
+            (self.folder / name).chmod(0o777)
+        self.folder.chmod(0o777)
+        before = lines.BEFORE_TOOL if measured else ""
+        (self.folder / "tool_script.sh").write_text(f"{'set -e' if strict else ''}\n{before}{command}")
+        job = (
+            f"cd working; {tool_shell} {self.folder}/tool_script.sh > ../outputs/tool_stdout 2> ../outputs/tool_stderr; "
+            'return_code=$?; echo $return_code > ../exit_code; sh -c "exit $return_code"'
+        )
+        if measured:
+            job = lines.around_job(job, **{"may_end_job": True, **options})
+        script = self.folder / "job.sh"
+        script.write_text(f"#!{shell}\n{site}\ncd {self.folder}\n{job}\n")
+        script.chmod(0o755)
+        return script
+
+    def start(self, command, **options):
+        return subprocess.Popen(
+            [self.write(command, **options)], stdout=subprocess.PIPE, stderr=subprocess.PIPE, start_new_session=True
+        )
+
+    def run(self, command, **options):
+        """Return all that a user or Galaxy could see of the job."""
+        process = self.start(command, **options)
+        job_stdout, job_stderr = process.communicate(timeout=120)
+        return {
+            "status": process.returncode,
+            "job_stdout": job_stdout,
+            "job_stderr": job_stderr,
+            "stdout": self.read("outputs/tool_stdout"),
+            "stderr": self.read("outputs/tool_stderr"),
+            "exit_code": self.read("exit_code"),
+            "files": {path.name: (path.read_bytes(), path.stat().st_mode) for path in self.folder.glob("working/*")},
+        }
+
+    def read(self, name):
+        return reading.read_file(self.folder / name)
+
+    @property
+    def records(self):
+        return self.read(f"metadata/{lines.JOB_RECORD}"), self.read(f"outputs/{lines.TOOL_RECORD}")
+
+    @property
+    def measurement(self):
+        return reading.measurement_of(*self.records)

@@ -1,0 +1,90 @@
+"""Turn what a job recorded into a Measurement. The job is a user's, so its files may hold anything.
+
+The job's script and the tool's script each write a record. A line is a word and numbers, and a word's last line counts.
+
+    began      the watcher runs
+    limit      the limit in bytes of a cgroup that held only this job
+    shared     another's process was seen in the cgroup, so nothing that it counted is this job's
+    kills      kills for memory since the script began
+    thrashed   1 or 0
+    hung       the job was idle after a kill
+    need, peak bytes
+    complete   the last sample was taken after the script's work had ended
+    trapped    the script will write `exited` unless SIGKILL ends it
+    exited     the script came to its end
+    gone       the watcher outlived the script
+    same       the tool's script is in the cgroup of the job's
+    pipe       the exit statuses of the stages of a pipe; every such line counts
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import stat
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tpv_oom.measure.lines import MAX_RECORD_BYTES
+from tpv_oom.measure.measurement import Measurement
+
+_LINE = re.compile(rb"^([a-z]{1,10})((?: [0-9]{1,19}){1,100})\n", re.MULTILINE)
+_MAX_BYTES = 1 << 50
+_SIGKILL, _SIGPIPE = 137, 141
+
+
+@dataclass
+class _Record:
+    values: dict[str, int] = field(default_factory=dict)
+    pipes: list[list[int]] = field(default_factory=list)
+
+    @property
+    def own(self) -> dict[str, int]:
+        """The values, if they are of a cgroup that held only this job."""
+        return self.values if "limit" in self.values and "shared" not in self.values else {}
+
+
+def read_file(path: Path) -> bytes:
+    """Return the start of a plain file, or nothing. A link is not followed, and a FIFO is not waited for."""
+    try:
+        with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK)) as file:
+            return file.read(MAX_RECORD_BYTES) if stat.S_ISREG(os.fstat(file.fileno()).st_mode) else b""
+    except OSError:
+        return b""
+
+
+def measurement_of(job_record: bytes, tool_record: bytes) -> Measurement:
+    job, tool = _parse(job_record), _parse(tool_record)
+    # Under Docker the tool has a cgroup of its own, and the job's says nothing about it.
+    around_tool = job.own if "same" in tool.values else tool.own
+    cgroups = [each for each in (job.own, tool.own) if each]
+    is_complete = bool(around_tool) and all("complete" in each for each in cgroups)
+    kills = max((each.get("kills", 0) for each in cgroups), default=0)
+    return Measurement(
+        oom_kills=kills if kills or (is_complete and "kills" in around_tool) else None,
+        stage_was_killed=any(_SIGKILL in pipe for pipe in tool.pipes),
+        stage_failed=any(status not in (0, _SIGPIPE) for pipe in tool.pipes for status in pipe[:-1]),
+        script_was_killed={"trapped", "gone"} <= job.values.keys() and "exited" not in job.values,
+        hung=any(each.get("hung") for each in cgroups),
+        thrashed=any(each.get("thrashed") for each in cgroups),
+        need_bytes=_largest("need", cgroups) if is_complete else None,
+        peak_bytes=_largest("peak", cgroups) if is_complete else None,
+        limit_bytes=_largest("limit", [around_tool]),
+    )
+
+
+def _parse(text: bytes) -> _Record:
+    record = _Record()
+    for word, rest in _LINE.findall(text):
+        numbers = [int(number) for number in rest.split()]
+        if word == b"pipe":
+            record.pipes.append(numbers)
+        else:
+            record.values[word.decode()] = numbers[0]
+    return record
+
+
+def _largest(word: str, cgroups: Iterable[dict[str, int]]) -> int | None:
+    size = max(each.get(word, 0) for each in cgroups)
+    return size if 0 < size < _MAX_BYTES else None

@@ -1,0 +1,171 @@
+# Samples a script's cgroup once a second, until TERM or the script's end. Prints the record, which reading.py explains.
+# Arguments: the script's process id, the cgroups' mount point, the idle seconds that make a hang, and 1 to end a hang.
+set +eu
+script=$1 root=$2 hang_seconds=$3 may_end=$4
+page=$(getconf PAGESIZE) || page=4096
+
+has() { case " $1 " in *" $2 "*) ;; *) return 1 ;; esac; }
+
+inspect() {
+    read -r line < "/proc/$1/stat" || return
+    set -- ${line##*) }
+    state=$1 parent=$2 group=$3 ticks=$((${12} + ${13} + ${14} + ${15})) born=${20}
+}
+
+find_cgroup() {
+    while IFS=: read -r _ controllers path; do
+        case ,$controllers, in *,memory,*) v1=$path ;; ,,) v2=$path ;; esac
+    done < "/proc/$script/cgroup"
+    # A container may see its own cgroup at the root.
+    for leaf in "$root/memory$v1" "$root/memory" "$root$v2" "$root"; do
+        # Slurm's limit covers all the steps of a job.
+        cgroup=${leaf%/step_batch*}
+        [ -r "$cgroup/memory.stat" ] && grep -qx "$script" "$leaf/cgroup.procs" && return
+    done
+    return 1
+}
+
+# Fails if the cgroup holds a process that is not the job's. Finds the most that any process has mapped of files, as a
+# database that is already in the cache is charged to whoever read it first.
+check_members() {
+    members= most_mapped=0
+    while read -r pid; do members="$members $pid"; done < "$leaf/cgroup.procs"
+    for pid in $members; do
+        if ! inspect "$pid"; then
+            grep -qx "$pid" "$leaf/cgroup.procs" && return 1
+            continue
+        fi
+        # A wrapper starts with the script. What is ten seconds older is a server.
+        [ "$born" -gt $((script_born - 1000)) ] || return
+        has "$script $ancestors" "$pid" && continue
+        if [ "$parent" -gt 1 ] && [ "$group" != "$script" ]; then
+            has "$script $members" "$parent" && ! has "$ancestors" "$parent" || return
+        fi
+        read -r _ _ pages _ < "/proc/$pid/statm" && most_mapped=$((pages * page > most_mapped ? pages * page : most_mapped))
+    done
+    return 0
+}
+
+count_kills() {
+    count=
+    # Version 1 counts a kill only in the victim's own cgroup.
+    for file in "$cgroup/memory.events" "$cgroup/memory.oom_control" "$cgroup"/*/memory.oom_control "$cgroup"/*/*/memory.oom_control; do
+        [ -r "$file" ] && while read -r key value; do
+            [ "$key" = oom_kill ] && count=$((count + value))
+        done < "$file"
+    done
+    : "${kills_before:=$count}"
+    [ $((count - kills_before)) -gt "$kills" ] || return
+    [ "$kills" = 0 ] && echo "kills $((count - kills_before))"
+    kills=$((count - kills_before))
+}
+
+read_memory() {
+    held=0 mapped=0 swap=0 huge=
+    while read -r key value; do
+        case ${key#"$total"} in "${total:+$key}") ;;
+            active_anon | inactive_anon | unevictable | kernel_stack | pagetables | slab_unreclaimable | sock) held=$((held + value)) ;;
+            file_mapped | mapped_file) mapped=$value ;;
+            swap) swap=$value ;;
+            pgfault) faults=$value ;;
+            pgmajfault) major_faults=$value ;;
+            thp_fault_alloc) huge=$value ;;
+        esac
+    done < "$cgroup/memory.stat"
+    if [ -n "$total" ]; then
+        read -r usage < "$cgroup/memory.usage_in_bytes"
+        read -r peak < "$cgroup/memory.max_usage_in_bytes"
+        huge=$(grep '^thp_fault_alloc ' /proc/vmstat)
+    else
+        read -r usage < "$cgroup/memory.current"
+        read -r peak < "$cgroup/memory.peak"
+        read -r swap < "$cgroup/memory.swap.current" || swap=0
+    fi
+    huge=${huge#* }
+    charged=$((held + swap + mapped))
+    held=$((held + swap + (mapped > most_mapped ? mapped : most_mapped)))
+    spare=$((usage - held)) faulted=$((faults * page + huge * 2097152))
+}
+
+# A spike between two samples was no larger than the pages that were faulted in, nor than the peak less the idle cache.
+update_need() {
+    spike=$((last_held + faulted - last_faulted))
+    room=$((${peak:-$limit} - (spare < last_spare ? spare : last_spare)))
+    spike=$((spike < room ? spike : room))
+    need=$((need > held ? need : held))
+    need=$((need > spike ? need : spike))
+}
+
+# It thrashes if it fetched pages back at its limit for a fifth of its time, or for most of the last minutes.
+check_thrashing() {
+    step=$((now - last_now))
+    if [ "$charged" -gt $((limit / 10 * 8)) ] && [ $((major_faults - last_major_faults)) -gt $((5 * step)) ]; then
+        stalled=$((stalled + step)) lately=$((lately < 120 ? lately + step : lately))
+    else
+        lately=$((lately > step ? lately - step : 0))
+    fi
+    verdict=$((lately >= 60 || (stalled >= 5 && stalled * 5 >= now - began)))
+    [ "$verdict" = "$thrashed" ] || echo "thrashed $verdict"
+    thrashed=$verdict
+}
+
+# It hangs if it writes nothing, waits for no disk, and uses under a second of CPU.
+check_hanging() {
+    workers= cpu=0 written=0
+    for pid in $(find "$cgroup" -name cgroup.procs ! -path '*/slurm/cgroup.procs' ! -path '*/step_extern/*' -exec cat {} +); do
+        ! has "$$ $script $ancestors" "$pid" && inspect "$pid" && [ "$parent" != $$ ] || continue
+        workers="$workers $pid" cpu=$((cpu + ticks))
+        { read -r _ && read -r _ value; } < "/proc/$pid/io" && written=$((written + value))
+        [ "$state" = D ] && idle_written=
+    done
+    if [ "$written" != "$idle_written" ] || [ $((cpu - idle_cpu)) -gt 100 ] || [ "$cpu" -lt "$idle_cpu" ]; then
+        idle_since=$now idle_cpu=$cpu idle_written=$written
+    elif [ $((now - idle_since)) -ge "$hang_seconds" ]; then
+        echo "hung 1"
+        idle_written=
+        [ "$may_end" = 1 ] && kill -KILL $workers
+    fi
+}
+
+sample() {
+    [ -n "$cgroup" ] || return
+    check_members || { echo "shared 1"; cgroup=; return 1; }
+    last_now=$now last_held=$held last_spare=$spare last_faulted=$faulted last_major_faults=$major_faults
+    IFS=. read -r now _ < /proc/uptime
+    count_kills
+    read_memory
+    [ -z "$last_now" ] || update_need
+}
+
+is_running() { inspect "$script" && [ "$born" = "$script_born" ] && [ "$state" != Z ]; }
+
+trap 'stopping=1; kill -KILL $sleeper' TERM
+inspect "$script" || exit
+script_born=$born
+while [ "$parent" -gt 0 ]; do
+    ancestors="$ancestors $parent"
+    inspect "$parent" || break
+done
+find_cgroup || cgroup=
+[ -r "$cgroup/memory.usage_in_bytes" ] && total=total_
+read -r limit < "$cgroup/memory.max" || limit=$(sed -n 's/^hierarchical_memory_limit //p' "$cgroup/memory.stat")
+case $limit in '' | max | ???????????????????) limit=$((1 << 60)) ;; esac
+kills=0 need=0 thrashed=0 stalled=0 lately=0 idle_cpu=0
+sample && echo "limit $limit"
+began=$now
+echo "began 1"
+
+until [ -n "$stopping" ] || ! is_running; do
+    sleep 1 &
+    sleeper=$!
+    [ -n "$stopping" ] && kill -KILL $sleeper
+    wait $sleeper
+    case $? in 126 | 127) exit ;; esac
+    wait
+    sleeper=
+    [ -z "$stopping" ] && sample || continue
+    check_thrashing
+    [ "$kills" = 0 ] || check_hanging
+done
+is_running || echo "gone 1"
+sample && printf '%s\n' ${count:+"kills $kills"} ${peak:+"peak $peak"} "need $need" "complete 1"
