@@ -12,7 +12,8 @@ from collections import defaultdict
 from pathlib import Path
 
 from tpv_oom.commands.output import print_table
-from tpv_oom.history.trace import TraceRow, read_trace
+from tpv_oom.history.trace import read_trace
+from tpv_oom.learning.jobs import Observation
 from tpv_oom.learning.learner import Learner
 from tpv_oom.learning.replay import LEARNER, SITE, Replay
 
@@ -20,10 +21,10 @@ from tpv_oom.learning.replay import LEARNER, SITE, Replay
 TUNED_ON = {"usegalaxy-eu": {"bowtie2", "kraken2", "fastqc"}, "usegalaxy-org": {"bowtie2"}}
 
 
-def scores(name: str, rows: list[TraceRow], failure_rate: float) -> tuple[str, ...]:
+def scores(name: str, rows: list[Observation], failure_rate: float) -> tuple[str, ...]:
     replay, started = Replay(Learner(failure_rate)), time.process_time()
     for row in rows:
-        replay.add(row.observation())
+        replay.add(row, row.peak_bytes or 0)
     return (
         name,
         replay.best_baseline,
@@ -42,7 +43,7 @@ def main() -> None:
     args = parser.parse_args()
     table = []
     for path in sorted(args.folder.glob("*.csv")):
-        parts: dict[str, list[TraceRow]] = defaultdict(list)
+        parts: dict[str, list[Observation]] = defaultdict(list)
         for row in read_trace(path):
             parts[path.stem].append(row)
             if args.parts and (tuned := TUNED_ON.get(path.stem)):

@@ -16,6 +16,7 @@ from sqlalchemy.schema import CreateIndex, CreateTable
 from tpv_oom.cli import main
 from tpv_oom.core.causes import Cause
 from tpv_oom.core.record import Attempt, Ending, FailedAttempt, Record, Stop, with_record
+from tpv_oom.learning.jobs import Observation
 
 from .postgres import Postgres
 
@@ -65,6 +66,12 @@ def ladder(*sizes_gb, stop=None, detail="", **job):
     else:
         record = Record(tuple(map(failure, sizes_gb[:-1])), Attempt("slurm", sizes_gb[-1], 1))
     return Job(**{"params": with_record({}, record), "state": "error" if stop else "ok", **job})
+
+
+def traced(workflow, tool, input_bytes, peak_bytes, runtime_s, requested_bytes, **further):
+    """A job of a trace, from its cells."""
+    cells = {"runtime_s": runtime_s, "configured_bytes": requested_bytes, "workflow": workflow}
+    return Observation(tool, input_bytes, peak_bytes, **cells, **further)
 
 
 class History:

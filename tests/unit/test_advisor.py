@@ -31,7 +31,7 @@ from tpv_oom.handler import advisor as advisor_module
 from tpv_oom.handler.advisor import HistoryAdvisor
 from tpv_oom.history import follower
 from tpv_oom.history.follower import Follower
-from tpv_oom.history.site_learner import usable_gb
+from tpv_oom.learning.learner import usable_gb
 
 
 @pytest.fixture(autouse=True)
@@ -174,7 +174,7 @@ def test_a_users_own_tool_is_not_sized_as_its_namesake(history):
     [(0.2, 8, 1), (8.1, 8, 9), (0.2, 3.8, 1), (3.1, 3.8, 3.8), (7.6, 3.8, 7.6), (0.125, 0.5, 0.125), (2.2, None, 3)],
 )
 def test_sizes_suit_the_templates_that_suit_the_configured_size(request_gb, configured_gb, expected):
-    assert repr(usable_gb(round(request_gb * GB), configured_gb)) == repr(expected)
+    assert repr(usable_gb(round(request_gb * GB) / GB, configured_gb)) == repr(expected)
 
 
 def test_the_thread_reads_at_the_start_and_then_follows(any_history, caplog):

@@ -1,11 +1,10 @@
 # ruff: noqa: F401, F811 (fixtures are imported)
-from dataclasses import astuple
 from pathlib import Path
 
 from support.history import BWA, GB, START, Job, any_history, history, ladder, postgres, postgres_history, tpv_oom
 
 from tpv_oom.core.record import Stop
-from tpv_oom.history.trace import TraceRow, read_trace
+from tpv_oom.history.trace import read_trace
 from tpv_oom.learning.jobs import Input
 
 
@@ -22,7 +21,10 @@ def test_a_row_has_the_sites_own_first_request(tpv_oom, any_history):
         Job("=größe;", {"tpv_mem": "2"}, peak_gb=1, input_bytes=(None,)),
     )
     export(tpv_oom, any_history)
-    assert [astuple(row)[:6] for row in read_trace("trace.csv")] == [
+    assert [
+        (row.workflow, row.tool, row.input_bytes, row.peak_bytes, row.runtime_s, row.configured_bytes)
+        for row in read_trace("trace.csv")
+    ] == [
         ("galaxy", BWA, GB, 6 * GB, 90, 4 * GB),
         ("galaxy", "=größe;", None, GB, 3600, 2 * GB),
     ]
@@ -41,7 +43,11 @@ def test_a_row_tells_what_was_submitted_but_nothing_that_a_user_typed(tpv_oom, a
     assert not [word for word in ("Smith", "Jones", "19840229") if word in text]
     assert first == second != third
     assert (first.submission.parameters["k"], first.submission.parameters["fast"]) == (31, True)
-    assert (first.submission.inputs, first.submission.input_count, first.cores) == ({"reads": Input(12, "bam")}, 2, 1)
+    assert (first.submission.inputs, first.submission.input_count, first.submission.cores) == (
+        {"reads": Input(12, "bam")},
+        2,
+        1,
+    )
     assert ",2025-01-01T00:00:00," in text
     export(tpv_oom, any_history)
     assert list(read_trace("trace.csv")) != rows

@@ -33,7 +33,7 @@ class Site:
 
     def request_gb(self, *traits, **named):
         prediction = self.learner.predict(self.job(*traits, **named))
-        return prediction.request_bytes / GB if prediction else self.configured_gb
+        return prediction.mem_gb if prediction else self.configured_gb
 
     def run(self, need_gb, *traits, times=1, peak_gb=None, fills_cache=False, **named):
         """Return each job's first request."""
@@ -54,7 +54,7 @@ class Site:
         """Return the least that the retry should get."""
         job = replace(self.job(*traits, **named), id=job_id, failed_bytes=size_gb * GB)
         prediction = self.learner.after_failure(job)
-        return prediction.request_bytes / GB if prediction else 0
+        return prediction.mem_gb if prediction else 0
 
 
 def covers(request_gb, need_gb, within=1.15):
@@ -73,7 +73,7 @@ def test_versions_share_a_history_and_tools_do_not():
     learner = Learner()
     for version in "123":
         learner.observe(Observation(f"{BWA}/{version}", GB, GB, 8 * GB))
-    assert covers(learner.predict(Observation(f"{BWA}/4", GB, configured_bytes=8 * GB)).request_bytes, GB)
+    assert covers(learner.predict(Observation(f"{BWA}/4", GB, configured_bytes=8 * GB)).mem_gb, 1)
     assert (learner.knows("cat1"), learner.predict(Observation("cat1", GB, configured_bytes=8 * GB))) == (False, None)
 
 

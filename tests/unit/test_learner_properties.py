@@ -1,5 +1,6 @@
 """What holds for any history, checked on seeded random ones."""
 
+import math
 import pickle
 import random
 from concurrent.futures import ThreadPoolExecutor
@@ -47,18 +48,17 @@ def plausible_job(chance, user, failing_share):
 
 def request_bytes(learner, chance, user):
     prediction = learner.predict(Observation("tool", any_size(chance), user=user, configured_bytes=4 * GB))
-    return prediction.request_bytes if prediction else 4 * GB
+    return prediction.mem_gb * GB if prediction else 4 * GB
 
 
 def take(learner, job):
     for prediction in filter(None, (learner.predict(job), learner.after_failure(job))):
-        assert type(prediction.request_bytes) is int
-        assert prediction.request_bytes > 0
+        assert 0 < prediction.mem_gb < math.inf
     learner.observe(job)
 
 
 @seeds
-def test_any_history_gives_a_positive_whole_size_or_none(seed):
+def test_any_history_gives_a_positive_size_or_none(seed):
     chance, learner, summary = random.Random(seed), Learner(), Summary()
     for _ in range(300):
         take(learner, job := any_job(chance))

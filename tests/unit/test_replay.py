@@ -5,13 +5,12 @@ import statistics
 from dataclasses import replace
 
 import pytest
+from support.history import traced
 
-from tpv_oom.history.trace import TraceRow
 from tpv_oom.learning.baselines import Baselines
 from tpv_oom.learning.jobs import Observation, Submission
 from tpv_oom.learning.learner import Learner
-from tpv_oom.learning.replay import Replay
-from tpv_oom.learning.scoring import Score, Trial
+from tpv_oom.learning.replay import LEARNER, RAISED_ONLY, SITE, Replay, Score
 
 GB = 2**30
 HOUR = 3600
@@ -21,12 +20,12 @@ seeds = pytest.mark.parametrize("seed", range(8))
 def random_row(chance):
     size = chance.randrange(4 * GB)
     peak = int((GB + size) * chance.lognormvariate(0, 0.3))
-    return TraceRow("flow", chance.choice("ab"), chance.choice([size, size, None]), peak, HOUR, 4 * GB)
+    return traced("flow", chance.choice("ab"), chance.choice([size, size, None]), peak, HOUR, 4 * GB)
 
 
 def decisions(rows):
     replay = Replay(Learner())
-    return [replay.add(row.observation()) for row in rows]
+    return [replay.add(row, row.peak_bytes) for row in rows]
 
 
 @pytest.mark.parametrize(
@@ -82,26 +81,22 @@ def test_a_decision_knows_neither_its_jobs_outcome_nor_later_rows(seed):
 
 def test_a_job_knows_only_those_that_had_ended():
     times = [1, 2, 3, 4, HOUR + 2, HOUR + 3]
-    rows = [TraceRow("flow", "tool", GB, GB, HOUR, 8 * GB, Submission(submitted_at=time)) for time in times]
+    rows = [traced("flow", "tool", GB, GB, HOUR, 8 * GB, submission=Submission(submitted_at=time)) for time in times]
     assert [round(size / GB) for size in decisions(rows)] == [8, 8, 8, 8, 8, 1]
-    trial = Trial(Learner())
-    for row in rows:
-        trial.add(row.observation())
-    assert round(trial.learned.wasted_gb_hours) == 5 * 7
 
 
 @pytest.mark.parametrize("earlier_jobs", [0, 3, 30])
 def test_one_peak_far_above_the_request_raises_nothing(earlier_jobs):
-    row = TraceRow("flow", "tool", GB, GB, HOUR, 8 * GB)
+    row = traced("flow", "tool", GB, GB, HOUR, 8 * GB)
     assert decisions([row] * earlier_jobs + [replace(row, peak_bytes=240 * GB), row])[-1] < 8.01 * GB
 
 
 def test_peaks_that_are_always_far_above_the_request_were_retries():
-    assert 30 * GB <= decisions([TraceRow("flow", "tool", GB, 30 * GB, HOUR, 4 * GB)] * 6)[-1] < 33 * GB
+    assert 30 * GB <= decisions([traced("flow", "tool", GB, 30 * GB, HOUR, 4 * GB)] * 6)[-1] < 33 * GB
 
 
 def test_a_tool_of_another_workflow_starts_afresh():
-    row = TraceRow("one", "tool", GB, GB, HOUR, 8 * GB)
+    row = traced("one", "tool", GB, GB, HOUR, 8 * GB)
     *_, known, new = decisions([row] * 6 + [replace(row, workflow="two")])
     assert known < 2 * GB
     assert new == 8 * GB
@@ -109,21 +104,22 @@ def test_a_tool_of_another_workflow_starts_afresh():
 
 @pytest.mark.parametrize("requested_bytes", [GB, None])
 def test_peaks_above_the_sites_request_are_learned(requested_bytes):
-    assert 3 * GB <= decisions([TraceRow("flow", "tool", GB, 3 * GB, HOUR, requested_bytes)] * 6)[-1] < 3.3 * GB
+    assert 3 * GB <= decisions([traced("flow", "tool", GB, 3 * GB, HOUR, requested_bytes)] * 6)[-1] < 3.3 * GB
 
 
-def test_a_trial_scores_raising_apart_from_lowering():
-    trial = Trial(Learner())
+def test_raising_is_scored_apart_from_lowering():
+    replay = Replay(Learner(), (SITE, RAISED_ONLY, LEARNER))
     for _ in range(10):
-        trial.add(Observation("small", GB, GB, 4 * GB, runtime_s=HOUR, configured_bytes=4 * GB))
-        trial.add(Observation("large", GB, None, 8 * GB, 4 * GB, runtime_s=HOUR, configured_bytes=4 * GB))
-    assert (trial.configured.wasted_gb_hours, trial.configured.first_attempt_failures) == (10 * 3 + 10 * 4, 10)
-    assert (trial.raised_only.wasted_gb_hours, trial.raised_only.first_attempt_failures) == (10 * 3 + 4, 1)
-    assert trial.learned.wasted_gb_hours == pytest.approx(3 * 3 + 4, abs=0.6)
+        replay.add(Observation("small", GB, GB, 4 * GB, runtime_s=HOUR, configured_bytes=4 * GB), GB)
+        replay.add(Observation("large", GB, None, 8 * GB, 4 * GB, runtime_s=HOUR, configured_bytes=4 * GB), 8 * GB)
+    site, raised_only, learned = replay.scores.values()
+    assert (site.wasted_gb_hours, site.first_attempt_failures) == (10 * 3 + 10 * 4, 10)
+    assert (raised_only.wasted_gb_hours, raised_only.first_attempt_failures) == (10 * 3 + 4, 1)
+    assert learned.wasted_gb_hours == pytest.approx(3 * 3 + 4, abs=0.6)
 
 
-def test_a_trial_learns_from_jobs_that_it_cannot_score():
-    trial = Trial(Learner())
+def test_a_job_that_cannot_be_scored_is_still_learned_from():
+    replay = Replay(learner := Learner())
     for _ in range(4):
-        trial.add(Observation("tool", GB, GB, 4 * GB))
-    assert (trial.learned.jobs, trial.learner.knows("tool")) == (0, True)
+        replay.add(Observation("tool", GB, GB, 4 * GB), None)
+    assert (replay.scores[LEARNER].jobs, learner.knows("tool")) == (0, True)

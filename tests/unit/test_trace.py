@@ -5,9 +5,10 @@ import random
 import zipfile
 
 import pytest
+from support.history import traced
 
 from tpv_oom.core.errors import InputError
-from tpv_oom.history.trace import TraceRow, read_trace, write_trace
+from tpv_oom.history.trace import read_trace, write_trace
 from tpv_oom.learning.jobs import Input, Submission
 
 HEADER = "workflow,tool,input_bytes,peak_bytes,runtime_s,requested_bytes\n"
@@ -15,7 +16,7 @@ LONG_HEADER = HEADER.replace("\n", ",submitted_at,inputs,parameters,input_count,
 SEMICOLONS = HEADER.replace(",", ";")
 LINE = "rna,Bündel,1234567,12000000000,1234.5,17179869184\n"
 PLAIN = HEADER + LINE
-ROW = TraceRow("rna", "Bündel", 1234567, 12_000_000_000, 1234.5, 17_179_869_184)
+ROW = traced("rna", "Bündel", 1234567, 12_000_000_000, 1234.5, 17_179_869_184)
 
 SAVED_AS = {
     "plain": PLAIN,
@@ -112,14 +113,14 @@ def test_a_file_of_mixed_encodings_is_read(path, start):
 def test_the_further_columns_are_read_and_written(path, time):
     cells = f'{time},"{{""reads"":{{""bytes"":5,""format"":""bam""}}}}","{{""k"":31}}",1,8'
     [row] = read(path, f"{LONG_HEADER}w,t,1,2,3,4,{cells}\n")
-    assert (row.submission, row.cores) == (Submission({"reads": Input(5, "bam")}, {"k": 31}, 1, 1738332000), 8)
+    assert row.submission == Submission({"reads": Input(5, "bam")}, {"k": 31}, 1, 1738332000, 8)
     with path.open("w", newline="") as file:
         write_trace([row], file)
     assert list(read_trace(path)) == [row]
 
 
 def test_an_empty_number_is_unknown(path):
-    assert read(path, HEADER + ",t,,,,\n") == [TraceRow("", "t", None, None, None, None)]
+    assert read(path, HEADER + ",t,,,,\n") == [traced("", "t", None, None, None, None)]
 
 
 @pytest.mark.parametrize(("later", "runtime_s"), [("2,5", 1.234), ("2.5", 1234)])
@@ -154,7 +155,7 @@ def test_a_compressed_trace_is_refused(path):
 
 def test_a_written_name_is_no_formula(path):
     with path.open("w", newline="") as file:
-        write_trace([TraceRow("=1+1", "@cmd", 1, 2, 3.5, None)], file)
+        write_trace([traced("=1+1", "@cmd", 1, 2, 3.5, None)], file)
     assert path.read_text() == LONG_HEADER + "'=1+1,'@cmd,1,2,3.5,,,{},{},,\n"
 
 
@@ -169,7 +170,7 @@ def test_what_is_written_is_read_back(path, seed):
         return chance.choice([None, 0, chance.randrange(2**62)])
 
     rows = [
-        TraceRow(name(), name(), size(), size(), chance.choice([None, 1.234, chance.lognormvariate(0, 8)]), size())
+        traced(name(), name(), size(), size(), chance.choice([None, 1.234, chance.lognormvariate(0, 8)]), size())
         for _ in range(100)
     ]
     with path.open("w", newline="", encoding="utf-8") as file:

@@ -25,8 +25,8 @@ from tpv_oom.commands.database_options import add_database_options, selected_job
 from tpv_oom.commands.output import counted, print_any_text, printable, warn
 from tpv_oom.core.sizes import as_number
 from tpv_oom.history.stored_job import OK, StoredJob
-from tpv_oom.history.trace import TraceRow, write_trace
-from tpv_oom.learning.jobs import tool_key
+from tpv_oom.history.trace import write_trace
+from tpv_oom.learning.jobs import Observation, tool_key
 
 _WORKFLOW = "galaxy"
 _NO_PEAK = "without a peak (turn on Galaxy's cgroup job metrics)"
@@ -51,7 +51,7 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _rows(jobs: Iterable[StoredJob], left_out: Counter[str]) -> Iterator[TraceRow]:
+def _rows(jobs: Iterable[StoredJob], left_out: Counter[str]) -> Iterator[Observation]:
     secret = secrets.token_bytes(32)
     for job in jobs:
         if job.state != OK or job.damage or not job.speaks_for_tool:
@@ -68,16 +68,8 @@ def _rows(jobs: Iterable[StoredJob], left_out: Counter[str]) -> Iterator[TraceRo
         else:
             tool = printable(tool_key(job.tool_id)).strip() or "(no name)"
             parameters = {name: _without_text(value, secret) for name, value in job.submission.parameters.items()}
-            yield TraceRow(
-                _WORKFLOW,
-                tool,
-                seen.input_bytes,
-                seen.peak_bytes,
-                seen.runtime_s,
-                seen.configured_bytes,
-                replace(job.submission, parameters=parameters),
-                job.first_attempt.cores,
-            )
+            submission = replace(job.submission, parameters=parameters, cores=job.first_attempt.cores)
+            yield replace(seen, workflow=_WORKFLOW, tool=tool, submission=submission)
 
 
 def _without_text(value: object, secret: bytes) -> object:

@@ -56,29 +56,32 @@ def run(args: argparse.Namespace) -> int:
     if args.decisions and os.path.exists(args.decisions) and os.path.samefile(args.trace, args.decisions):
         raise InputError(f"{args.decisions}: --decisions would overwrite the trace. Name another file.")
     replay = Replay(Learner(settings.learn_failure_rate))
-    requests = [replay.add(row.observation()) for row in read_trace(args.trace)]
+    requests, incomplete_jobs = [], 0
+    for job in read_trace(args.trace):
+        requests.append(replay.add(job, job.peak_bytes or 0))
+        incomplete_jobs += None in (job.peak_bytes, job.runtime_s, job.configured_bytes)
     if not requests:
         raise InputError(f"{args.trace}: there are no jobs below the header. Add one row per finished job.")
     if args.decisions is not None:  # Only now, so that a refused trace leaves no half of a file.
         with open(args.decisions, "w", encoding="ascii") as file:
             file.write("row,first_request_bytes\n")
             file.writelines(f"{row},{request}\n" for row, request in enumerate(requests))
-    if replay.incomplete_jobs:
+    if incomplete_jobs:
         warn(
-            f"{args.trace}: peak_bytes, runtime_s or requested_bytes is empty in {replay.incomplete_jobs:,} "
+            f"{args.trace}: peak_bytes, runtime_s or requested_bytes is empty in {incomplete_jobs:,} "
             f"of {replay.scores[SITE].jobs:,} rows. It is scored as 0; delete those rows for a fair comparison."
         )
     if args.json:
-        print_json(_as_json(replay))
+        print_json(_as_json(replay, incomplete_jobs))
     else:
         _print_scores(replay)
     return 0
 
 
-def _as_json(replay: Replay) -> dict[str, object]:
+def _as_json(replay: Replay, incomplete_jobs: int) -> dict[str, object]:
     return {
         "jobs": replay.scores[SITE].jobs,
-        "incomplete_jobs": replay.incomplete_jobs,
+        "incomplete_jobs": incomplete_jobs,
         "policies": {
             policy: {
                 "wasted_gb_hours": score.wasted_gb_hours,

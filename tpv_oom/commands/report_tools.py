@@ -11,7 +11,7 @@ from tpv_oom.commands.output import counted, print_table, printable
 from tpv_oom.core.spreadsheet import safe_cell
 from tpv_oom.history.savings import Sized
 from tpv_oom.history.tally import Counts, Tally
-from tpv_oom.learning.scoring import Score, Trial
+from tpv_oom.learning.replay import LEARNER, RAISED_ONLY, SITE, Replay, Score
 
 _HEADINGS = {
     "jobs": "jobs",
@@ -31,11 +31,12 @@ _LOSS_HEADINGS = {
     "reruns_by_hand": "reruns by hand",
 }
 _ONLY_IF_ANY = ("other_failures", "lost_below_ceiling", "would_retry", "green_after_kill")
-_POLICIES = {"configured": "as configured", "raised_only": "learn", "learned": "learn and learn_lower"}
+_POLICY_KEYS = {SITE: "configured", RAISED_ONLY: "raised_only", LEARNER: "learned"}
+_POLICY_HEADINGS = {SITE: "as configured", RAISED_ONLY: "learn", LEARNER: "learn and learn_lower"}
 
 
 def as_json(tally: Tally) -> dict[str, object]:
-    trial = tally.savings.trial
+    replay = tally.savings.replay
     return {
         "tools": [{"tool": tool, **_figures(counts)} for tool, counts in tally.tools()],
         "total": _figures(tally.total()),
@@ -43,8 +44,8 @@ def as_json(tally: Tally) -> dict[str, object]:
         "learning": {
             "saved": _figures(tally.savings.sized),
             "would_save": {
-                "scored_jobs": trial.configured.jobs,
-                **{policy: _score_as_json(getattr(trial, policy), trial) for policy in _POLICIES},
+                "scored_jobs": replay.scores[SITE].jobs,
+                **{key: _score_as_json(replay.scores[policy], replay) for policy, key in _POLICY_KEYS.items()},
             },
         },
     }
@@ -72,7 +73,7 @@ def print_text(tally: Tally, has_rules: bool) -> None:
     for paragraph in (_notes(total, has_rules), _what_learning_saved(tally.savings.sized)):
         if paragraph:
             print("", *paragraph, sep="\n")
-    _print_trial(tally.savings.trial)
+    _print_estimate(tally.savings.replay)
 
 
 def _print_counts(headings: Mapping[str, str], tools: Sequence[tuple[str, Counts]], total: Counts) -> None:
@@ -120,29 +121,29 @@ def _what_learning_saved(sized: Sized) -> list[str]:
     ]
 
 
-def _print_trial(trial: Trial) -> None:
-    if not trial.configured.jobs:
+def _print_estimate(replay: Replay) -> None:
+    if not replay.scores[SITE].jobs:
         print("\nWhat learning would save is unknown: no job has a size, a run time, and a peak or a rescue.")
         return
-    print(f"\nWhat learning would save on the {counted(trial.configured.jobs, 'job')} whose need is known:")
-    scores: dict[str, Score] = {name: getattr(trial, policy) for policy, name in _POLICIES.items()}
+    print(f"\nWhat learning would save on the {counted(replay.scores[SITE].jobs, 'job')} whose need is known:")
+    scores = {heading: replay.scores[policy] for policy, heading in _POLICY_HEADINGS.items()}
     rows = [
-        (name, _cell(score.wasted_gb_hours), _cell(_saved(score, trial)), f"{score.first_attempt_failure_rate:.1%}")
+        (name, _cell(score.wasted_gb_hours), _cell(_saved(score, replay)), f"{score.first_attempt_failure_rate:.1%}")
         for name, score in scores.items()
     ]
     print_table(("", "GB-hours wasted", "saved", "fail first"), rows, right=(1, 2, 3))
 
 
-def _score_as_json(score: Score, trial: Trial) -> dict[str, float]:
+def _score_as_json(score: Score, replay: Replay) -> dict[str, float]:
     return {
         "wasted_gb_hours": round(score.wasted_gb_hours, 6),
-        "saved_gb_hours": round(_saved(score, trial), 6),
+        "saved_gb_hours": round(_saved(score, replay), 6),
         "first_attempt_failures": score.first_attempt_failures,
     }
 
 
-def _saved(score: Score, trial: Trial) -> float:
-    return trial.configured.wasted_gb_hours - score.wasted_gb_hours
+def _saved(score: Score, replay: Replay) -> float:
+    return replay.scores[SITE].wasted_gb_hours - score.wasted_gb_hours
 
 
 def _figures(counts: Counts | Sized) -> dict[str, float]:

@@ -18,12 +18,13 @@ from tpv_oom.core.advice import Advice
 from tpv_oom.core.causes import Cause
 from tpv_oom.core.record import FailedAttempt, Record
 from tpv_oom.core.settings import Settings
+from tpv_oom.core.sizes import int_if_whole
 from tpv_oom.history.faults import explain
 from tpv_oom.history.follower import Follower
-from tpv_oom.history.site_learner import SiteLearner
-from tpv_oom.history.stored_job import to_bytes, to_gb, user_key
+from tpv_oom.history.stored_job import user_key
 from tpv_oom.history.submissions import live_inputs, submission_of, total_bytes
-from tpv_oom.learning.jobs import Observation, Prediction
+from tpv_oom.learning.jobs import Observation, to_bytes
+from tpv_oom.learning.learner import Learner
 
 if TYPE_CHECKING:
     from galaxy.model import Job
@@ -43,7 +44,7 @@ class HistoryAdvisor:
         self._settings = settings
         self._patterns = [re.compile(pattern) for pattern in settings.learn]
         self._is_chosen = lru_cache(maxsize=20_000)(self._matches_a_pattern)
-        self._learner = SiteLearner(settings.learn_failure_rate, settings.learn_lower)
+        self._learner = Learner(settings.learn_failure_rate, settings.learn_lower, rounds_up=True)
         # Galaxy maps a job that has to wait again and again.
         self._given: OrderedDict[tuple[int, str, float], Advice | None] = OrderedDict()
         self._follower = Follower(engine, self._is_chosen)
@@ -70,7 +71,7 @@ class HistoryAdvisor:
             if not self.has_history(tool_id) or job.dynamic_tool_id:
                 return None
             if (key := (job.id, tool_id, configured_gb)) not in self._given:
-                self._given[key] = _as_advice(self._learner.predict(_as_observation(job, tool_id, configured_gb)))
+                self._given[key] = self._learner.predict(_as_observation(job, tool_id, configured_gb))
                 if len(self._given) > _REMEMBERED_JOBS:
                     self._given.popitem(last=False)
             return self._given.get(key)
@@ -87,7 +88,8 @@ class HistoryAdvisor:
             first = (*record.failures, failure)[0].given
             seen = _as_observation(job, job.tool_id, first.configured_mem_gb or first.base_gb)
             seen = replace(seen, failed_bytes=to_bytes(failure.given.base_gb))
-            return _as_advice(self._learner.after_failure(seen, failure.given.is_at_ceiling))
+            advice = self._learner.after_failure(seen, failure.given.is_at_ceiling)
+            return advice and replace(advice, mem_gb=int_if_whole(round(advice.mem_gb, 8)))
         except Exception:
             self._log_fault_once()
             return None
@@ -146,7 +148,3 @@ def _as_observation(job: Job, tool_id: str, configured_gb: float | None) -> Obse
         submission=submission_of(inputs, [(each.name, each.value) for each in job.parameters]),
         id=job.id,
     )
-
-
-def _as_advice(prediction: Prediction | None) -> Advice | None:
-    return Advice(to_gb(prediction.request_bytes), prediction.reason) if prediction else None

@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from tpv_oom.core.sizes import BYTES_PER_GB, exceeds
-from tpv_oom.history.site_learner import SiteLearner
-from tpv_oom.history.stored_job import StoredJob, gb_hours, to_bytes
+from tpv_oom.history.stored_job import StoredJob, gb_hours
 from tpv_oom.learning.evidence import weigh
-from tpv_oom.learning.jobs import Observation
-from tpv_oom.learning.scoring import Score, Trial
+from tpv_oom.learning.jobs import Observation, to_bytes
+from tpv_oom.learning.learner import Learner
+from tpv_oom.learning.replay import LEARNER, RAISED_ONLY, SITE, Replay, Score
 
 
 @dataclass(slots=True)
@@ -29,13 +29,15 @@ class Savings:
 
     def __init__(self) -> None:
         self.sized = Sized()
-        self.trial = Trial(SiteLearner())
+        self.replay = Replay(Learner(rounds_up=True), (SITE, RAISED_ONLY, LEARNER))
 
     def add(self, job: StoredJob) -> None:
         observation = job.observation()
         if observation is None:
             return
-        self.trial.add(observation)
+        evidence = weigh(observation)
+        is_known = (evidence.has_peak or observation.failed_bytes) and observation.runtime_s is not None
+        self.replay.add(observation, evidence.need_bytes if is_known and observation.configured_bytes else None)
         first = job.first_attempt
         if first.base_gb and first.configured_mem_gb:
             self._add_sized(job, observation, first.base_gb, first.configured_mem_gb)

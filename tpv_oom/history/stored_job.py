@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 from tpv_oom.core.causes import Cause
 from tpv_oom.core.record import Attempt, FailedAttempt, Record
-from tpv_oom.core.sizes import BYTES_PER_GB, int_if_whole
-from tpv_oom.learning.jobs import Observation, Submission
+from tpv_oom.learning.jobs import Observation, Submission, to_bytes
 
 OK = "ok"
 ERROR_STATES = ("error", "failed")
@@ -103,15 +102,6 @@ class StoredJob:
 def gb_hours(failure: FailedAttempt) -> float:
     """Return what a failed attempt took, or 0 if its size is unknown."""
     return (failure.given.mem_gb or 0) * failure.seconds / 3600
-
-
-def to_bytes(size_gb: float | None) -> int | None:
-    return round(size_gb * BYTES_PER_GB) if size_gb else None
-
-
-def to_gb(size_bytes: int) -> float:
-    """Return the inverse of `to_bytes`, without its noise."""
-    return int_if_whole(round(size_bytes / BYTES_PER_GB, 8))
 
 
 def user_key(user_id: int | None) -> str | None:

@@ -6,10 +6,10 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from tpv_oom.history.site_learner import usable_gb
-from tpv_oom.history.stored_job import StoredJob, to_gb
+from tpv_oom.history.stored_job import StoredJob
 from tpv_oom.learning.fixed_size import Summary
-from tpv_oom.learning.jobs import tool_key
+from tpv_oom.learning.jobs import to_gb, tool_key
+from tpv_oom.learning.learner import usable_gb
 
 # A smaller cut is not worth an entry, or the risk.
 _LARGEST_SHARE_TO_LOWER = 0.8
@@ -67,8 +67,8 @@ def _suggestion(tool: str, evidence: Summary, configured: Configured | None) -> 
     if not request_bytes:
         return None
     if configured is None:
-        return Suggestion(tool, usable_gb(request_bytes, None), None, evidence, reason)
-    mem_gb = usable_gb(request_bytes, configured.latest_gb)
+        return Suggestion(tool, usable_gb(to_gb(request_bytes), None), None, evidence, reason)
+    mem_gb = usable_gb(to_gb(request_bytes), configured.latest_gb)
     peak_gb = to_gb(evidence.max_peak_bytes) / _KERNEL_SLACK
     if peak_gb <= configured.most_given_gb:
         # It may be that no destination accepts more, and a margin must not leave the tool with none.

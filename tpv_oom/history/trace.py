@@ -8,7 +8,7 @@ import json
 import os
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from datetime import datetime, timezone
 from decimal import Decimal
 from itertools import chain, islice
@@ -56,36 +56,7 @@ _JSON_CELLS: dict[str, tuple[TypeAdapter[Any], str]] = {
 }
 
 
-@dataclass(frozen=True, slots=True)
-class TraceRow:
-    """None is an empty cell."""
-
-    workflow: str
-    tool: str
-    input_bytes: int | None
-    peak_bytes: int | None
-    runtime_s: float | None
-    requested_bytes: int | None
-    submission: Submission = field(default_factory=Submission)
-    cores: float | None = None
-
-    def observation(self) -> Observation:
-        """Return the job for `Replay`. Each workflow's tools are learned apart."""
-        submission = self.submission
-        if self.cores is not None:
-            submission = replace(submission, parameters={"(cores)": self.cores, **submission.parameters})
-        return Observation(
-            # With its version, a tool stays apart from its other versions, as it does for the baselines.
-            f"{self.workflow}\0{self.tool}".replace("/", "\0"),
-            self.input_bytes,
-            self.peak_bytes,
-            runtime_s=self.runtime_s,
-            configured_bytes=self.requested_bytes,
-            submission=submission,
-        )
-
-
-def write_trace(rows: Iterable[TraceRow], file: TextIO) -> int:
+def write_trace(rows: Iterable[Observation], file: TextIO) -> int:
     """Write to a file opened with newline="", and return the number of jobs."""
     writer = csv.writer(file, lineterminator="\n")
     # Before Python 3.13, csv leaves a carriage return unquoted unless it is in the line terminator.
@@ -93,9 +64,9 @@ def write_trace(rows: Iterable[TraceRow], file: TextIO) -> int:
     writer.writerow(COLUMNS + OPTIONAL_COLUMNS)
     jobs = 0
     for row in rows:
-        names = (safe_cell(row.workflow), safe_cell(row.tool))
-        numbers = (row.input_bytes, row.peak_bytes, row.runtime_s, row.requested_bytes)
-        further = (*_submission_cells(row.submission), row.cores)
+        names = (safe_cell(row.workflow or ""), safe_cell(row.tool))
+        numbers = (row.input_bytes, row.peak_bytes, row.runtime_s, row.configured_bytes)
+        further = _submission_cells(row.submission)
         # A spreadsheet that splits on semicolons or tabs must not find a formula in the middle of a name either.
         risky = any(character in name for name in names for character in ";\t\r")
         (quoting_writer if risky else writer).writerow((*names, *numbers, *further))
@@ -107,10 +78,10 @@ def _submission_cells(submission: Submission) -> tuple[object, ...]:
     time = submission.submitted_at and datetime.fromtimestamp(submission.submitted_at, timezone.utc)
     inputs = {name: each._asdict() for name, each in submission.inputs.items()}
     objects = (json.dumps(each, separators=(",", ":")) for each in (inputs, submission.parameters))
-    return time and time.replace(tzinfo=None).isoformat(), *objects, submission.input_count
+    return time and time.replace(tzinfo=None).isoformat(), *objects, submission.input_count, submission.cores
 
 
-def read_trace(path: str | os.PathLike[str]) -> Iterator[TraceRow]:
+def read_trace(path: str | os.PathLike[str]) -> Iterator[Observation]:
     """Yield a trace's rows, however a spreadsheet saved it. Raises InputError at the first row that is in doubt."""
     name, data = os.fspath(path), Path(path).read_bytes()
     for signature, problem in _OTHER_FORMATS.items():
@@ -195,31 +166,31 @@ def _records(file: TextIO, header: _Header, name: str) -> Iterator[tuple[int, li
             yield line, cells
 
 
-def _row(cells: list[str], numbers: Numbers) -> TraceRow:
+def _row(cells: list[str], numbers: Numbers) -> Observation:
     workflow, tool, size, peak, runtime, requested, *further = cells
     if not tool:
         raise ValueError("tool is empty. Name the tool, or delete the row if it is not a job")
-    return TraceRow(
-        original_cell(workflow),
+    return Observation(
         original_cell(tool),
         _bytes("input_bytes", size, numbers),
         _bytes("peak_bytes", peak, numbers),
-        float(_number("runtime_s", runtime, numbers)) if runtime else None,
-        _bytes("requested_bytes", requested, numbers),
-        *_further_cells(further, numbers),
+        runtime_s=float(_number("runtime_s", runtime, numbers)) if runtime else None,
+        configured_bytes=_bytes("requested_bytes", requested, numbers),
+        submission=_submission(further, numbers),
+        workflow=original_cell(workflow),
     )
 
 
-def _further_cells(cells: list[str], numbers: Numbers) -> tuple[Submission, float | None]:
+def _submission(cells: list[str], numbers: Numbers) -> Submission:
     submitted_at, inputs, parameters, input_count, cores = cells
     try:
-        submission = Submission(
+        return Submission(
             {name: Input(each.get("bytes"), each.get("format")) for name, each in _json("inputs", inputs).items()},
             _json("parameters", parameters),
             round(_number("input_count", input_count, numbers)) if input_count else None,
             _unix_time(submitted_at) if submitted_at else None,
+            float(_number("cores", cores, numbers)) if cores else None,
         )
-        return submission, float(_number("cores", cores, numbers)) if cores else None
     except ValueError as error:
         raise ValueError(f"{error}. If the column holds something else, rename it") from None
 

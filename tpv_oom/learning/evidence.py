@@ -28,6 +28,8 @@ class Evidence(NamedTuple):
     has_peak: bool = False
     weight: float = 1
     peak_missed_the_tool: bool = False
+    is_doubtful: bool = False
+    """It may be a whole node's peak, so it raises nothing on its own."""
 
 
 def weigh(job: Observation) -> Evidence:
@@ -35,6 +37,11 @@ def weigh(job: Observation) -> Evidence:
     peak, enough, failed, configured = (
         max(size or 0, 0) for size in (job.peak_bytes, job.enough_bytes, job.failed_bytes, job.configured_bytes)
     )
+    if job.is_from_trace:
+        if peak > configured * KERNEL_SLACK:
+            # A trace shows no retries. A job that passed its request counts as retried with double.
+            return Evidence(peak, 0, 2 * peak, has_peak=True, is_doubtful=peak > NODE_PEAK_FACTOR * configured)
+        enough = configured
     if enough and peak > NODE_PEAK_FACTOR * enough:
         peak = 0
     if failed and not enough:
@@ -46,7 +53,7 @@ def weigh(job: Observation) -> Evidence:
         return Evidence(need, need, weight=_UNPROVEN_WEIGHT if enough > need else 1)
     if peak > enough * KERNEL_SLACK:
         # The limit is unknown or not enforced. A site that enforced it would have retried with double.
-        return Evidence(peak, 0, 2 * peak, has_peak=True)
+        return Evidence(peak, 0, 2 * peak, has_peak=True, is_doubtful=not (enough or failed))
     limit = int(enough * KERNEL_SLACK) if peak >= enough * _AT_THE_LIMIT else 0
     return Evidence(peak, limit, enough if failed else 0, has_peak=True)
 

@@ -6,6 +6,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from tpv_oom.core.sizes import BYTES_PER_GB, int_if_whole
+
+
+def to_bytes(size_gb: float | None) -> int | None:
+    return round(size_gb * BYTES_PER_GB) if size_gb else None
+
+
+def to_gb(size_bytes: int) -> float:
+    """Return the inverse of `to_bytes`, without its noise."""
+    return int_if_whole(round(size_bytes / BYTES_PER_GB, 8))
+
 
 def tool_key(tool_id: str) -> str:
     """Return a tool's name across versions: host/repos/owner/repository/tool/version loses its version."""
@@ -28,6 +39,7 @@ class Submission:
     input_count: int | None = None
     submitted_at: float | None = None
     """Unix time."""
+    cores: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,10 +62,25 @@ class Observation:
     """What its first attempt had instead, if the learner chose that."""
     submission: Submission = field(default_factory=Submission)
     id: int | None = field(default=None, compare=False)
+    workflow: str | None = None
+    """Set only for a job of a trace. Each workflow's tools are learned apart."""
 
+    @property
+    def key(self) -> str:
+        """The name under which it is learned. In a trace, a tool's versions stay apart."""
+        return f"{self.workflow}\0{self.tool}" if self.is_from_trace else tool_key(self.tool)
 
-@dataclass(frozen=True, slots=True)
-class Prediction:
-    request_bytes: int
-    reason: str
-    """One short phrase for the attempt record."""
+    @property
+    def is_from_trace(self) -> bool:
+        return self.workflow is not None
+
+    def as_submitted(self) -> Observation:
+        """Return the job without its outcome."""
+        return Observation(
+            self.tool,
+            self.input_bytes,
+            user=self.user,
+            configured_bytes=self.configured_bytes,
+            submission=self.submission,
+            workflow=self.workflow,
+        )

@@ -1,12 +1,16 @@
-"""The one learner behind `replay`, `report` and live sizing. docs/learning.md explains the method."""
+"""The one learner behind `replay`, `report` and live sizing. docs/learner-method.md explains the method."""
 
 from __future__ import annotations
 
+import math
 import threading
 from collections import OrderedDict
 from dataclasses import replace
 
-from tpv_oom.learning.jobs import Observation, Prediction, tool_key
+from tpv_oom.core.advice import Advice
+from tpv_oom.core.sizes import BYTES_PER_GB, int_if_whole
+from tpv_oom.learning.evidence import KERNEL_SLACK
+from tpv_oom.learning.jobs import Observation, to_gb, tool_key
 from tpv_oom.learning.likeness import traits_of
 from tpv_oom.learning.tool_model import ToolModel
 
@@ -17,8 +21,9 @@ _MAX_LOST_JOBS = 10_000
 class Learner:
     """Any thread may call any method. Each holds a lock for a fraction of a millisecond, and does no I/O."""
 
-    def __init__(self, failure_rate: float = 0.05, may_lower: bool = True) -> None:
-        self._failure_rate, self._may_lower = failure_rate, may_lower
+    def __init__(self, failure_rate: float = 0.05, may_lower: bool = True, rounds_up: bool = False) -> None:
+        """With `rounds_up`, first requests are `mem:` values that a site's templates can take."""
+        self._failure_rate, self._may_lower, self._rounds_up = failure_rate, may_lower, rounds_up
         self._models: OrderedDict[str, ToolModel] = OrderedDict()
         self._lost_at_bytes: OrderedDict[int, int] = OrderedDict()
         self._tools_with_losses: set[str] = set()
@@ -32,15 +37,20 @@ class Learner:
         model = self._models.get(key := tool_key(tool))
         return model is not None and (model.can_resize or key in self._tools_with_losses)
 
-    def predict(self, job: Observation) -> Prediction | None:
+    def predict(self, job: Observation) -> Advice | None:
         """Return the job's first request, or None if the configured memory stands."""
         with self._lock:
-            if (model := self._models.get(key := tool_key(job.tool))) is None:
+            if (model := self._models.get(key := job.key)) is None:
                 return None
             if key in self._tools_with_losses and (lost_bytes := self._lost_at_bytes.get(_identity(job))):
                 reason = "the same job ran out of memory with this much, and was lost"
-                return Prediction(lost_bytes, reason) if lost_bytes > (job.configured_bytes or 0) else None
-            return model.predict(job)
+                advice = Advice(lost_bytes / BYTES_PER_GB, reason) if lost_bytes > (job.configured_bytes or 0) else None
+            else:
+                advice = model.predict(job)
+        if not advice or not self._rounds_up:
+            return advice
+        mem_gb = usable_gb(advice.mem_gb, configured_gb := to_gb(job.configured_bytes or 0))
+        return None if mem_gb == configured_gb else Advice(mem_gb, advice.reason)
 
     def observe(self, job: Observation) -> None:
         """Learn from a job that has ended."""
@@ -48,19 +58,19 @@ class Learner:
             self._model_for(job).observe(job)
             if job.failed_bytes and not job.enough_bytes:
                 self._note_loss(job)
-            elif tool_key(job.tool) in self._tools_with_losses:
+            elif job.key in self._tools_with_losses:
                 self._lost_at_bytes.pop(_identity(job), None)
 
-    def after_failure(self, job: Observation, is_at_ceiling: bool = False) -> Prediction | None:
+    def after_failure(self, job: Observation, is_at_ceiling: bool = False) -> Advice | None:
         """Note that a job has just run out of `failed_bytes`, and return the least that its retry should get."""
         with self._lock:
-            prediction = self._model_for(job).after_failure(job)
+            advice = self._model_for(job).after_failure(job)
             if is_at_ceiling:  # Its user may run it again before its end has been read from the database.
                 self._note_loss(job)
-            return prediction
+            return advice
 
     def _model_for(self, job: Observation) -> ToolModel:
-        if (key := tool_key(job.tool)) not in self._models:
+        if (key := job.key) not in self._models:
             self._models[key] = ToolModel(job, self._failure_rate, self._may_lower)
         self._models.move_to_end(key)
         if len(self._models) > MAX_TOOLS:
@@ -68,12 +78,27 @@ class Learner:
         return self._models[key]
 
     def _note_loss(self, job: Observation) -> None:
-        self._tools_with_losses.add(tool_key(job.tool))
+        self._tools_with_losses.add(job.key)
         self._lost_at_bytes[_identity(job)] = job.failed_bytes or 0
         if len(self._lost_at_bytes) > _MAX_LOST_JOBS:
             self._lost_at_bytes.popitem(last=False)
 
 
+def usable_gb(mem_gb: float, configured_gb: float | None) -> float:
+    """Round up to whole GB where a fraction could hurt: `-Xmx{mem}G` fails on 2.5, and `-Xmx{int(mem)}G` on 0.5."""
+    # The few pages by which a peak passes its limit must not cost another GB.
+    for limit_gb in (configured_gb or 0, math.floor(mem_gb)):
+        if limit_gb <= mem_gb <= limit_gb * KERNEL_SLACK + 1e-8:
+            mem_gb = limit_gb
+    # The inner rounding undoes the trip through bytes, so that 15.2 GB stays 15.2.
+    mem_gb = math.ceil(round(mem_gb * 10_000, 3)) / 10_000
+    if not configured_gb or configured_gb % 1 == 0:
+        return math.ceil(mem_gb)
+    if configured_gb > 1 and mem_gb < configured_gb:
+        return min(math.ceil(mem_gb), configured_gb)
+    return int_if_whole(mem_gb)
+
+
 def _identity(job: Observation) -> int:
     """Return a number that a job shares with its reruns."""
-    return hash((tool_key(job.tool), frozenset(traits_of(replace(job, configured_bytes=None)).items())))
+    return hash((job.key, frozenset(traits_of(replace(job, configured_bytes=None)).items())))

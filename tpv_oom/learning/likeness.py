@@ -27,12 +27,13 @@ _LOG_WEIGHT_RANGE = (-3, 5)
 
 
 def traits_of(job: Observation) -> Traits:
-    """Return what is known before a job runs, as numbers that are wholly unlike from 1 apart. An absent one is 0."""
+    """Return the features known before a job runs. A difference of 1 or more means unrelated; an absent one is 0."""
     inputs = job.submission.inputs
     traits = {
         "input size": _size(job.input_bytes),
         "configured memory": _size(job.configured_bytes),
         "number of inputs": _value(job.submission.input_count),
+        "cores": _value(job.submission.cores),
         _USER: _label(job.user),
     }
     for name in sorted(inputs)[:_MAX_INPUTS]:
@@ -52,7 +53,7 @@ def _value(value: object) -> float:
     number = as_number(value)
     if number is None:
         return _label(value)
-    # Numbers are wholly unlike from a ratio of 1.4, as a near one often selects another mode.
+    # Numbers count as unrelated from a ratio of 1.4, as a near one often selects another mode.
     return 500 + 2 * math.copysign(math.log2(1 + 100 * min(abs(number), 1e20)), number)
 
 

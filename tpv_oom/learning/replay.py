@@ -1,31 +1,50 @@
-"""Score the learner and the baselines on a trace."""
+"""Score first requests, with each job knowing only the jobs that had ended when it was submitted."""
 
 from __future__ import annotations
 
+import heapq
 from collections import defaultdict
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from itertools import count
 
 from tpv_oom.learning.baselines import BASELINES, Baselines
-from tpv_oom.learning.control import SMALLEST_REQUEST_BYTES
-from tpv_oom.learning.evidence import NODE_PEAK_FACTOR
-from tpv_oom.learning.jobs import Observation
+from tpv_oom.learning.control import SMALLEST_REQUEST_BYTES, wasted_bytes
+from tpv_oom.learning.jobs import Observation, to_bytes
 from tpv_oom.learning.learner import Learner
-from tpv_oom.learning.scoring import RunningJobs, Score, learned_request
 
-SITE = "site"
-LEARNER = "learner"
+SITE, LEARNER, RAISED_ONLY = "site", "learner", "raised_only"
+TRACE_POLICIES = (SITE, *BASELINES, LEARNER)
+_BYTE_SECONDS_PER_GB_HOUR = 2**30 * 3600
+
+
+@dataclass
+class Score:
+    """Every attempt is charged for the job's whole run time."""
+
+    jobs: int = 0
+    first_attempt_failures: int = 0
+    wasted_gb_hours: float = 0.0
+
+    @property
+    def first_attempt_failure_rate(self) -> float:
+        return self.first_attempt_failures / self.jobs if self.jobs else 0.0
+
+    def add(self, request_bytes: float, need_bytes: float, runtime_s: float) -> None:
+        self.jobs += 1
+        self.first_attempt_failures += need_bytes > max(request_bytes, SMALLEST_REQUEST_BYTES)
+        self.wasted_gb_hours += wasted_bytes(request_bytes, need_bytes) * runtime_s / _BYTE_SECONDS_PER_GB_HOUR
 
 
 class Replay:
-    """The learner beside the baselines. Feed it a trace's jobs in order. For the scores, an empty cell is 0."""
+    """Feed it finished jobs, oldest first. A job with no time of submission ends before the next begins."""
 
-    def __init__(self, learner: Learner) -> None:
-        self.scores = {policy: Score() for policy in (SITE, *BASELINES, LEARNER)}
-        self.incomplete_jobs = 0
-        """Jobs without a peak, a run time or a request."""
+    def __init__(self, learner: Learner, policies: tuple[str, ...] = TRACE_POLICIES) -> None:
+        self.scores = {policy: Score() for policy in policies}
         self._learner = learner
-        self._running = RunningJobs()
         self._baselines: dict[str, Baselines] = defaultdict(Baselines)
+        self._has_baselines = not self.scores.keys().isdisjoint(BASELINES)
+        self._running: list[tuple[float, int, Observation, int | None]] = []
+        self._numbers = count()
 
     @property
     def best_baseline(self) -> str:
@@ -37,17 +56,22 @@ class Replay:
         least = self.scores[self.best_baseline].wasted_gb_hours
         return self.scores[LEARNER].wasted_gb_hours / least if least else None
 
-    def add(self, job: Observation) -> int:
-        """Score one job, and return the learner's first request for it."""
-        for ended in self._running.ended_before(job):
+    def add(self, job: Observation, need_bytes: int | None) -> int:
+        """Score a job by this need, and return the learner's first request. With no need, it is only learned from."""
+        start = job.submission.submitted_at or 0
+        while self._running and self._running[0][0] <= start:
+            *_, ended, ended_need_bytes = heapq.heappop(self._running)
             self._learner.observe(ended)
-            self._baselines[ended.tool].add(ended.input_bytes or 0, ended.peak_bytes or 0)
-        configured, learned = job.configured_bytes or 0, learned_request(self._learner, job)
-        requests = {**self._baselines[job.tool].requests(job.input_bytes or 0), LEARNER: learned or configured}
-        for policy, score in self.scores.items():
-            score.add(requests.get(policy, configured), job.peak_bytes or 0, job.runtime_s or 0)
-        self.incomplete_jobs += None in (job.peak_bytes, job.runtime_s, job.configured_bytes)
-        # A trace tells only the first request. A peak far above it is a node's, or that of a retry of unknown size.
-        enough = configured if (job.peak_bytes or 0) <= NODE_PEAK_FACTOR * configured else None
-        self._running.add(replace(job, enough_bytes=enough, learned_bytes=learned))
+            if self._has_baselines:
+                self._baselines[ended.key].add(ended.input_bytes or 0, ended_need_bytes or 0)
+        configured, learned = job.configured_bytes or 0, None
+        if need_bytes is not None:
+            advice = self._learner.predict(job.as_submitted())
+            learned = to_bytes(advice.mem_gb) if advice else None
+            requests = self._baselines[job.key].requests(job.input_bytes or 0)
+            requests |= {LEARNER: learned or configured, RAISED_ONLY: max(learned or 0, configured)}
+            for policy, score in self.scores.items():
+                score.add(requests.get(policy, configured), need_bytes, job.runtime_s or 0)
+        end = start and start + (job.runtime_s or 0)
+        heapq.heappush(self._running, (end, next(self._numbers), replace(job, learned_bytes=learned), need_bytes))
         return max(learned or configured, SMALLEST_REQUEST_BYTES)

@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tpv_oom.core.advice import Advice
 from tpv_oom.core.sizes import BYTES_PER_GB, format_gb
 from tpv_oom.learning.control import Control
 from tpv_oom.learning.evidence import KERNEL_SLACK, shared_raise_bytes, weigh
-from tpv_oom.learning.jobs import Observation, Prediction
+from tpv_oom.learning.jobs import Observation
 from tpv_oom.learning.likeness import MAX_COLUMNS, Array, Likeness, Traits, traits_of
 
 RECENT_JOBS = 512
@@ -36,7 +37,7 @@ _DOUBT = 0.3
 
 _FACTS = np.dtype(
     [(name, "f8") for name in ("input", "need", "limit", "raise", "number")]
-    + [("weight", "f4"), ("has_peak", "?"), ("missed", "?"), ("has_owner", "?")]
+    + [("weight", "f4"), ("has_peak", "?"), ("missed", "?"), ("is_doubtful", "?")]
 )
 
 
@@ -61,7 +62,7 @@ class ToolModel:
         self._can_lower = False
         self.can_resize = False
 
-    def predict(self, job: Observation) -> Prediction | None:
+    def predict(self, job: Observation) -> Advice | None:
         """Return a first request, or None if the configured memory stands."""
         if not self.can_resize or self._control.site_does_better:
             return None
@@ -72,7 +73,7 @@ class ToolModel:
         self._control.count_start()
         if request_bytes == job.configured_bytes or not request_bytes:
             return None
-        return Prediction(request_bytes, self._reason(likeness, request_bytes > (job.configured_bytes or 0)))
+        return Advice(request_bytes / BYTES_PER_GB, self._reason(likeness, request_bytes > (job.configured_bytes or 0)))
 
     def observe(self, job: Observation) -> None:
         """Judge what the job was or would have been given, learn which traits foretold its need, and remember it."""
@@ -95,12 +96,10 @@ class ToolModel:
             self._facts = np.concatenate([self._facts, np.zeros(1, _FACTS)])
         place = self._jobs % RECENT_JOBS
         self._rows[place] = self._likeness.row(traits)
-        # With no allocation to check it against, a peak may be a node's, so it raises nothing on its own.
-        has_owner = bool(job.enough_bytes or job.failed_bytes)
         self._facts[place] = (
             *(-1 if job.input_bytes is None else job.input_bytes, need_bytes, evidence.limit_bytes),
             *(evidence.raise_bytes, self._jobs, evidence.weight),
-            *(evidence.has_peak, evidence.peak_missed_the_tool, has_owner),
+            *(evidence.has_peak, evidence.peak_missed_the_tool, evidence.is_doubtful),
         )
         self._jobs += 1
         has_peaks = np.count_nonzero(self._facts["has_peak"]) >= MIN_PEAKS and not self._facts["missed"].any()
@@ -109,7 +108,7 @@ class ToolModel:
         if job.failed_bytes:
             self._note_shortage(job, traits, need_bytes)
 
-    def after_failure(self, job: Observation) -> Prediction | None:
+    def after_failure(self, job: Observation) -> Advice | None:
         """Return the median need of the user's similar jobs that also ran out of `failed_bytes`, if that is more."""
         traits, failed_bytes = traits_of(job), max(job.failed_bytes or 0, 0)
         self._add_columns(traits)
@@ -122,7 +121,7 @@ class ToolModel:
             self._note_shortage(job, traits, failed_bytes)
             return None
         needs = sorted(each.need_bytes + _MIB * (not each.is_rescued) for each in similar)
-        return Prediction(needs[(len(needs) - 1) // 2], "similar jobs ran out of memory with less")
+        return Advice(needs[(len(needs) - 1) // 2] / BYTES_PER_GB, "similar jobs ran out of memory with less")
 
     def _note_shortage(self, job: Observation, traits: Traits, need_bytes: int) -> None:
         row = self._likeness.row(traits)
@@ -183,7 +182,7 @@ class ToolModel:
         """Return the largest raise that similar jobs justify: any of the user's own, or several of other users'."""
         places = np.flatnonzero(self._is_similar(likeness) & (self._facts["raise"] > 0))
         raises = self._facts["raise"][places]
-        users = np.where(self._facts["has_owner"][places], self._rows[places, 1], np.nan)
+        users = np.where(self._facts["is_doubtful"][places], np.nan, self._rows[places, 1])
         own_bytes = raises[users == self._likeness.row(traits)[1]].max(initial=0)
         return max(float(own_bytes), shared_raise_bytes(zip(raises.tolist(), users.tolist(), strict=True)))
 
