@@ -29,7 +29,7 @@ from tpv_oom.core.record import Record, Stop
 from tpv_oom.core.settings import Settings
 from tpv_oom.handler import advisor as advisor_module
 from tpv_oom.handler.advisor import HistoryAdvisor
-from tpv_oom.history import follower
+from tpv_oom.history import follower, scan
 from tpv_oom.history.follower import Follower
 from tpv_oom.learning.learner import usable_gb
 
@@ -267,7 +267,7 @@ def test_a_job_without_metrics_gets_one_more_pass_for_them(history):
 
 
 def test_only_the_latest_jobs_are_read_even_if_all_ended_at_once(any_history, monkeypatch):
-    monkeypatch.setattr(follower, "PAGE_JOBS", 4)
+    monkeypatch.setattr(scan, "PAGE_JOBS", 4)
     monkeypatch.setattr(follower, "MOST_JOBS", 12)
     any_history.extend(Job(ended=START) for _ in range(20))
     following = Follower(any_history.engine, bool)

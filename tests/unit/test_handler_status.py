@@ -3,7 +3,7 @@ import json
 import pytest
 
 from tpv_oom.core.errors import InputError
-from tpv_oom.core.handler_status import HandlerStatus, OpenBreaker, read_status, status_folder
+from tpv_oom.history.handler_status import HandlerStatus, OpenBreaker, read_status, status_folder
 
 
 def test_the_file_has_the_documented_place_and_format(tmp_path):

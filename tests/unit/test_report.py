@@ -149,7 +149,7 @@ def test_pages_cover_every_job_once_and_progress_goes_to_stderr(tpv_oom, any_his
     any_history.extend(Job(id=number**6) for number in range(1, 24))
     outcome = report(tpv_oom, any_history, "--json")
     assert outcome.json["total"]["jobs"] == 23
-    assert "tpv-oom: read 20 jobs:  43%" in outcome.err
+    assert "tpv-oom: read 20 jobs:  87%" in outcome.err
 
 
 def test_a_damaged_record_is_counted_and_skipped(tpv_oom, history):

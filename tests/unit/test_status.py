@@ -11,9 +11,9 @@ import pytest
 from support import unprivileged
 from support.history import Job, any_history, failure, history, ladder, postgres, postgres_history, tpv_oom
 
-from tpv_oom.core.handler_status import HandlerStatus, OpenBreaker
 from tpv_oom.core.record import PARAMETER, Attempt, Plan, Record, Stop, with_record
 from tpv_oom.core.sizes import Ceiling
+from tpv_oom.history.handler_status import HandlerStatus, OpenBreaker
 
 FAR_OFF = 4_102_444_800
 NAMES = ['a"b} 1\ntpv_oom_stop_switch 1', "a b,c=d", "größe#", r"C:\tools", "ends\\", r"a\,b\ c\\d", "ends/", ""]
@@ -67,6 +67,11 @@ def test_only_retries_that_wait_or_run_are_shown(status, any_history):
         {"job": 2, **which, "attempt": 3, "mem_gb": 16, "destination": "slurm", "state": "running"}
     ]
     assert (shown["breakers"], shown["stop_switch"], shown["cannot_see"]) == ([], False, [])
+
+
+def test_a_retry_that_is_finishing_has_not_ended(status, history):
+    history.add(running(state="finishing"))
+    assert [each["state"] for each in status(history, "--json").json["running"]] == ["finishing"]
 
 
 def test_each_handler_tells_the_holds_of_its_own_jobs(status, history):

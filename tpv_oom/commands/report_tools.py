@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, fields
 
 from tpv_oom.commands.output import counted, print_table, printable
-from tpv_oom.core.spreadsheet import safe_cell
+from tpv_oom.history.cells import safe_cell
 from tpv_oom.history.savings import Sized
 from tpv_oom.history.tally import Counts, Tally
 from tpv_oom.learning.replay import LEARNER, RAISED_ONLY, SITE, Replay, Score

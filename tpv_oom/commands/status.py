@@ -22,9 +22,9 @@ from tpv_oom.commands.database_options import add_source_options, galaxy_config_
 from tpv_oom.commands.output import print_any_text, print_json, print_table, printable, warn
 from tpv_oom.commands.status_metrics import influx_lines, prometheus_lines
 from tpv_oom.core.errors import InputError
-from tpv_oom.core.handler_status import status_folder
 from tpv_oom.core.sizes import format_gb
 from tpv_oom.history.galaxy_config import GalaxyConfig
+from tpv_oom.history.handler_status import status_folder
 from tpv_oom.history.snapshot import Snapshot, take_snapshot
 
 

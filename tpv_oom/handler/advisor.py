@@ -19,7 +19,7 @@ from tpv_oom.core.causes import Cause
 from tpv_oom.core.record import FailedAttempt, Record
 from tpv_oom.core.settings import Settings
 from tpv_oom.core.sizes import int_if_whole
-from tpv_oom.history.faults import explain
+from tpv_oom.history.connection import explain
 from tpv_oom.history.follower import Follower
 from tpv_oom.history.stored_job import user_key
 from tpv_oom.history.submissions import live_inputs, submission_of, total_bytes

@@ -13,13 +13,13 @@ from dataclasses import replace
 from enum import Enum, auto
 
 from tpv_oom.core.decision import CannotRetry, following_advice, require_growth
-from tpv_oom.core.handler_status import Hold
 from tpv_oom.core.record import Plan, Record, Stop
 from tpv_oom.handler import phases
 from tpv_oom.handler.failure import BREAKER_IS_OPEN, advice_after, ending_for, give_up
 from tpv_oom.handler.outages import may_pass
 from tpv_oom.handler.phases import HostedJob, Phase, Row
 from tpv_oom.handler.site import Site
+from tpv_oom.history.handler_status import Hold
 
 log = logging.getLogger(__name__)
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from tpv_oom.core.handler_status import HandlerStatus, OpenBreaker, status_folder
 from tpv_oom.handler.site import Site
+from tpv_oom.history.handler_status import HandlerStatus, OpenBreaker, status_folder
 
 _EVERY_SECONDS = 1
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tpv_oom.core.handler_status import Hold
+from tpv_oom.history.handler_status import Hold
 
 _CHECKS_PER_SECOND = 10
 _LONGEST_RECHECK_SECONDS = 300

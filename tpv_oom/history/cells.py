@@ -1,4 +1,4 @@
-"""Numbers as spreadsheets write them: 1234.5, 1,234.5, 1.234,5, 1 234,5, 1.2E+10."""
+"""Spreadsheets' cells: text that must not run as a formula, and numbers such as 1,234.5, 1 234,5 or 1.2E+10."""
 
 from __future__ import annotations
 
@@ -6,9 +6,25 @@ import re
 from collections.abc import Iterable
 from decimal import Decimal
 
+_FORMULA_STARTS = ("=", "+", "-", "@")
 _MARK_NAMES = {".": "point", ",": "comma"}
 # Spaces of three widths, and the Swiss apostrophes.
 _SEPARATORS = " \u00a0\u202f\u2009'\u2019"
+
+
+def safe_cell(text: str) -> str:
+    """Put an apostrophe before text that could pass for a formula. `original_cell` undoes it."""
+    return f"'{text}" if _needs_apostrophe(text) else text
+
+
+def original_cell(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and _needs_apostrophe(cell) else cell
+
+
+def _needs_apostrophe(text: str) -> bool:
+    # Looking past apostrophes gives text that already has some one more, so that it too comes back as it was.
+    bare = text.lstrip("'")
+    return bare.startswith(("\t", "\r", "\n")) or bare.lstrip().startswith(_FORMULA_STARTS)
 
 
 def _pattern(mark: str, separator: str) -> re.Pattern[str]:

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from datetime import datetime, timedelta, timezone
-from typing import Any
+from itertools import chain, islice
 
-from sqlalchemy import DateTime, Engine, literal, or_, select
+from sqlalchemy import Engine
 
-from tpv_oom.history.id_set import IdSet
 from tpv_oom.history.reader import PAGE_JOBS, read_jobs
+from tpv_oom.history.scan import IdSet, job_pages
 from tpv_oom.history.stored_job import ERROR_STATES, OK, StoredJob
-from tpv_oom.history.tables import job
 from tpv_oom.learning.jobs import tool_key
 
 MOST_JOBS = 100_000
@@ -39,16 +38,17 @@ class Follower:
         started = datetime.now(timezone.utc).replace(tzinfo=None)
         newest, ids = None, []
         counts: Counter[str] = Counter()
-        for rows in self._changed_newest_first():
-            newest = newest or datetime.fromisoformat(str(rows[0].update_time))
-            for job_id, _, state, tool_id in rows:
-                if state in _ENDED and job_id not in self._given and tool_id and self._wants_tool(tool_id):
-                    counts[tool := tool_key(tool_id)] += 1
-                    if counts[tool] <= MOST_JOBS_OF_A_TOOL:
-                        ids.append(job_id)
-                    else:
-                        self._given.add(job_id)
-            yield []
+        pages = job_pages(self._engine, self._since or datetime(1970, 1, 1), descending=True)
+        for number, row in enumerate(islice(chain.from_iterable(pages), MOST_JOBS), 1):
+            newest = newest or datetime.fromisoformat(str(row.key))
+            if row.state in _ENDED and row.id not in self._given and row.tool_id and self._wants_tool(row.tool_id):
+                counts[tool := tool_key(row.tool_id)] += 1
+                if counts[tool] <= MOST_JOBS_OF_A_TOOL:
+                    ids.append(row.id)
+                else:
+                    self._given.add(row.id)
+            if number % PAGE_JOBS == 0:
+                yield []
         ids = [*self._awaiting_metrics.difference(ids), *reversed(ids)]
         for start in range(0, len(ids), _JOBS_AT_A_TIME):
             yield list(filter(self._take, read_jobs(self._engine, ids[start : start + _JOBS_AT_A_TIME])))
@@ -64,23 +64,3 @@ class Follower:
         self._awaiting_metrics.discard(ended.id)
         self._given.add(ended.id)
         return True
-
-    def _changed_newest_first(self) -> Iterator[Sequence[Any]]:
-        # With the state in the query, SQLite would take that index and sort the whole table.
-        first_page = query = (
-            select(job.c.id, job.c.update_time, job.c.state, job.c.tool_id)
-            .where(job.c.update_time >= literal(self._since or datetime(1970, 1, 1), DateTime))
-            .order_by(job.c.update_time.desc(), job.c.id.desc())
-            .limit(PAGE_JOBS)
-        )
-        for _ in range(MOST_JOBS // PAGE_JOBS):
-            with self._engine.connect() as connection:
-                rows = connection.execute(query).all()
-            if rows:
-                yield rows
-            if len(rows) < PAGE_JOBS:
-                return
-            last = rows[-1]
-            query = first_page.where(
-                job.c.update_time <= last.update_time, or_(job.c.update_time < last.update_time, job.c.id < last.id)
-            )

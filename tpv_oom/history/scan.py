@@ -1,16 +1,16 @@
-"""Stream the jobs of a period and of some tools, in the order in which they were created."""
+"""Page through Galaxy's job table, and select the jobs of a period and of some tools."""
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import islice
 from typing import Any
 
-from sqlalchemy import DateTime, Engine, Row, func, literal, select
+from sqlalchemy import DateTime, Engine, Row, literal, select, true
 
-from tpv_oom.history.id_set import IdSet
 from tpv_oom.history.reader import PAGE_JOBS, read_jobs, read_rows
 from tpv_oom.history.stored_job import StoredJob
 from tpv_oom.history.tables import job
@@ -19,8 +19,28 @@ from tpv_oom.learning.jobs import tool_key
 Progress = Callable[[int, float], None]
 """Takes the number of jobs passed so far, and the share of the work that is done."""
 
-_Pages = Iterator[tuple[list[int], int, float]]
-"""For each page: the selected ids, the number of jobs looked at, and the share of the work that is then done."""
+_IDS_PER_BLOCK = 1024
+
+
+class IdSet:
+    """A set of job ids that takes one bit for each."""
+
+    def __init__(self) -> None:
+        self._blocks: Counter[int] = Counter()
+
+    def add(self, job_id: int) -> None:
+        self._blocks[job_id // _IDS_PER_BLOCK] |= 1 << job_id % _IDS_PER_BLOCK
+
+    def __contains__(self, job_id: int) -> bool:
+        return bool(self._blocks[job_id // _IDS_PER_BLOCK] >> job_id % _IDS_PER_BLOCK & 1)
+
+    def __len__(self) -> int:
+        return sum(bits.bit_count() for bits in self._blocks.values())
+
+    def __iter__(self) -> Iterator[int]:
+        """Yield the ids in rising order."""
+        for block, bits in sorted(self._blocks.items()):
+            yield from (block * _IDS_PER_BLOCK + bit for bit in range(bits.bit_length()) if bits >> bit & 1)
 
 
 @dataclass(frozen=True)
@@ -45,48 +65,36 @@ def has_versions(key: str) -> bool:
     return tool_key(f"{key}/1") == key
 
 
+def job_pages(engine: Engine, since: datetime | None, descending: bool = False) -> Iterator[list[Row[Any]]]:
+    """Yield the jobs that changed since then by their time of change, or else all jobs by id. Each page uses an index.
+
+    Tools and states stay out of WHERE: a query would read many pages to fill one, or SQLite would take another index.
+    """
+    key = job.c.update_time if since else job.c.id
+    query = select(job.c.id, job.c.tool_id, job.c.state, key.label("key"))
+    pages = query.order_by(key.desc() if descending else key).limit(PAGE_JOBS)
+    start = key >= literal(since, DateTime) if since else true()
+    unread = start
+    while rows := list(read_rows(engine, pages.where(unread))):
+        last, is_full = rows[-1].key, len(rows) == PAGE_JOBS
+        if is_full and since:
+            # The index has no ids, so paging within one moment would sort all its jobs again for each page.
+            rows = [row for row in rows if row.key != last] + list(read_rows(engine, query.where(key == last)))
+        yield sorted(rows, key=lambda row: (row.key, row.id), reverse=descending)
+        if not is_full:
+            return
+        unread = start & (key < last) if descending else key > last
+
+
 def scan_pages(engine: Engine, selection: Selection, progress: Progress) -> Iterator[list[StoredJob]]:
-    """Yield the selected jobs, a page at a time. No transaction outlasts a page."""
-    pages = _changed_since(engine, selection, selection.since) if selection.since else _all(engine, selection)
-    passed = 0
-    for ids, looked_at, share in pages:
-        yield read_jobs(engine, ids)
-        passed += looked_at
-        progress(passed, share)
-
-
-def _all(engine: Engine, selection: Selection) -> _Pages:
-    """Page by id. Jobs that are created meanwhile are left out."""
-    [(first,)], [(last,)] = (read_rows(engine, select(end(job.c.id))) for end in (func.min, func.max))
-    if first is None:
-        return
-    # The tools stay out of WHERE, so that a query reads one page however few jobs they let through.
-    pages = select(job.c.id, job.c.tool_id).where(job.c.id <= last).order_by(job.c.id).limit(PAGE_JOBS)
-    after = first - 1
-    while rows := read_rows(engine, pages.where(job.c.id > after)):
-        after = rows[-1].id
-        ids = [row.id for row in rows if selection.takes_tool(row.tool_id or "")]
-        yield ids, len(rows), (after - first + 1) / (last - first + 1)
-
-
-def _changed_since(engine: Engine, selection: Selection, since: datetime) -> _Pages:
-    """Find the jobs by the index on their time of change, and then page through them by id."""
+    """Yield the selected jobs, oldest first and a page at a time. No transaction outlasts a page."""
     found = IdSet()  # A job that changes while we look is found twice.
-    for row in _rows_by_time(engine, since):
-        if selection.takes_tool(row.tool_id or ""):
-            found.add(row.id)
+    for rows in job_pages(engine, selection.since):
+        for row in rows:
+            if selection.takes_tool(row.tool_id or ""):
+                found.add(row.id)
     total, passed, remaining = len(found), 0, iter(found)
     while ids := list(islice(remaining, PAGE_JOBS)):
+        yield read_jobs(engine, ids)
         passed += len(ids)
-        yield ids, len(ids), passed / total
-
-
-def _rows_by_time(engine: Engine, since: datetime) -> Iterator[Row[Any]]:
-    columns = select(job.c.id, job.c.tool_id, job.c.update_time)
-    pages = columns.order_by(job.c.update_time).limit(PAGE_JOBS)
-    is_unread = job.c.update_time >= literal(since, DateTime)
-    while rows := read_rows(engine, pages.where(is_unread)):
-        yield from rows
-        # The index has no ids, so paging within one moment would sort all its jobs again for each page.
-        yield from read_rows(engine, columns.where(job.c.update_time == rows[-1].update_time))
-        is_unread = job.c.update_time > rows[-1].update_time
+        progress(passed, passed / total)

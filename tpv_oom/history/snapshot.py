@@ -10,8 +10,8 @@ from typing import Any
 from sqlalchemy import Engine, Row, func, select
 
 from tpv_oom.core.errors import InputError
-from tpv_oom.core.handler_status import HandlerStatus, read_status, status_folder
 from tpv_oom.core.record import Attempt, Plan, Record, read_record
+from tpv_oom.history.handler_status import HandlerStatus, read_status, status_folder
 from tpv_oom.history.reader import read_params, read_rows
 from tpv_oom.history.tables import job
 
@@ -20,6 +20,7 @@ DELAY, STOP_SWITCH, NOTHING, UNKNOWN = "delay", "stop_switch", "nothing", "unkno
 
 # Only a record with a failure has this key. It spares us the parameters of all the jobs on their first attempt.
 _MARK = b"cause"
+_IN_FLIGHT = ("new", "queued", "running", "finishing")
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,7 +105,7 @@ def _retries(engine: Engine, cannot_see: list[str]) -> list[tuple[Row[Any], Reco
     query = select(job.c.id, job.c.tool_id, job.c.user_id, job.c.state, job.c.handler, params)
     retries, damaged = [], []
     # With ORDER BY, a planner may walk the whole table by id.
-    for row in sorted(read_rows(engine, query.where(job.c.state.in_(("new", "queued", "running")), place > 0))):
+    for row in sorted(read_rows(engine, query.where(job.c.state.in_(_IN_FLIGHT), place > 0))):
         try:
             if (record := read_record(read_params(row.destination_params))) and record.failures and not record.ending:
                 retries.append((row, record))

@@ -7,7 +7,6 @@ from dataclasses import dataclass, fields, replace
 
 from tpv_oom.core.causes import Cause
 from tpv_oom.core.record import Record, Stop
-from tpv_oom.history.reruns import RerunFinder
 from tpv_oom.history.savings import Savings
 from tpv_oom.history.stored_job import OK, StoredJob, gb_hours
 from tpv_oom.learning.jobs import tool_key
@@ -62,7 +61,7 @@ class Tally:
     def __init__(self) -> None:
         self.savings = Savings()
         self.damaged_records = 0
-        self._reruns = RerunFinder()
+        self._reruns = _RerunFinder()
         self._by_tool: dict[str, Counts] = defaultdict(Counts)
         self._users_hit: dict[str, set[int | None]] = defaultdict(set)
 
@@ -91,6 +90,32 @@ class Tally:
         tools = [Counts(), *self._by_tool.values()]
         sums = Counts(*(sum(getattr(tool, each.name) for tool in tools) for each in fields(Counts)))
         return replace(sums, users_hit=len(set().union(*self._users_hit.values())))
+
+
+class _RerunFinder:
+    """Finds the lost jobs that users ran again. Feed it jobs oldest first.
+
+    Galaxy stores no link from a rerun to its original. So a rerun is a job of the same user and tool, on the same input
+    datasets, that was created after the lost job's end.
+    """
+
+    def __init__(self) -> None:
+        self._ends: dict[tuple[int, str, int], list[float]] = {}
+
+    def is_rerun(self, job: StoredJob) -> bool:
+        """Tell whether the job repeats a lost one. A lost job has at most one rerun, which may in turn be lost."""
+        created_at = job.submission.submitted_at
+        if not (job.user_id and job.input_ids and created_at and job.changed_at):
+            return False
+        # A job can have thousands of inputs, so only their hash is kept.
+        ends = self._ends.pop(work := (job.user_id, tool_key(job.tool_id), hash(job.input_ids)), [])
+        if is_rerun := bool(ends) and min(ends) <= created_at:
+            ends.remove(min(ends))
+        if job.was_lost_to_memory:
+            ends.append(job.changed_at)
+        if ends:
+            self._ends[work] = ends
+        return is_rerun
 
 
 def _was_lost_at_ceiling(record: Record) -> bool:

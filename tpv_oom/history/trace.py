@@ -21,8 +21,7 @@ from pydantic import NonNegativeInt, TypeAdapter
 from typing_extensions import TypedDict
 
 from tpv_oom.core.errors import InputError
-from tpv_oom.core.spreadsheet import original_cell, safe_cell
-from tpv_oom.history.cells import Numbers
+from tpv_oom.history.cells import Numbers, original_cell, safe_cell
 from tpv_oom.learning.jobs import Input, Observation, Submission
 
 COLUMNS = ("workflow", "tool", "input_bytes", "peak_bytes", "runtime_s", "requested_bytes")
