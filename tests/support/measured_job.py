@@ -12,21 +12,31 @@ class MeasuredJob:
     folder: Path
 
     def write(
-        self, command, *, measured=True, shell="/bin/bash", tool_shell="/bin/bash", site="", strict=False, **options
+        self,
+        command,
+        *,
+        measured=True,
+        shell="/bin/bash",
+        tool_shell="/bin/bash",
+        site="",
+        strict=False,
+        metadata=None,
+        **settings,
     ):
         """Write the scripts, and return the job's. `tool_shell` may begin with a command such as a container's."""
-        for name in ("working", "outputs"):
+        for name in ("", "working", "outputs", "metadata"):
             (self.folder / name).mkdir(parents=True, exist_ok=True)
             (self.folder / name).chmod(0o777)
-        self.folder.chmod(0o777)
         before = lines.BEFORE_TOOL if measured else ""
         (self.folder / "tool_script.sh").write_text(f"{'set -e' if strict else ''}\n{before}{command}")
-        job = (
-            f"cd working; {tool_shell} {self.folder}/tool_script.sh > ../outputs/tool_stdout 2> ../outputs/tool_stderr; "
-            'return_code=$?; echo $return_code > ../exit_code; sh -c "exit $return_code"'
-        )
+        job = f"cd working; {tool_shell} ../tool_script.sh > ../outputs/tool_stdout 2> ../outputs/tool_stderr; "
+        job += "return_code=$?; echo $return_code > ../exit_code; "
+        if metadata:
+            job += f"{lines.BEFORE_METADATA if measured else ''}\n{metadata}; "
+        job += 'sh -c "exit $return_code"'
         if measured:
-            job = lines.around_job(job, **{"may_end_job": True, **options})
+            (self.folder / lines.FUNCTIONS).write_text(lines.functions(**{"may_end_job": True, **settings}))
+            job = lines.around_job(job)
         script = self.folder / "job.sh"
         script.write_text(f"#!{shell}\n{site}\ncd {self.folder}\n{job}\n")
         script.chmod(0o755)

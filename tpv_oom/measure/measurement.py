@@ -10,7 +10,9 @@ class Measurement:
     """The defaults mean that nothing was seen."""
 
     oom_kills: int | None = None
-    """Kills for memory in a cgroup of the job's own. None if it had no such cgroup, or the last count is unknown."""
+    """Kills for memory in a cgroup of the job's own, up to Galaxy's metadata step. 0 only if that is certain."""
+    later_oom_kills: int = 0
+    """Such kills in Galaxy's metadata step."""
     stage_was_killed: bool = False
     """A stage of a pipe died of SIGKILL."""
     stage_failed: bool = False

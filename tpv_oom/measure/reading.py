@@ -5,7 +5,8 @@ The job's script and the tool's script each write a record. A line is a word and
     began      the watcher runs
     limit      the limit in bytes of a cgroup that held only this job
     shared     another's process was seen in the cgroup, so nothing that it counted is this job's
-    kills      kills for memory since the script began
+    kills      kills for memory since the script began; `later_kills` are those of Galaxy's metadata step
+    counted    `kills` is final
     thrashed   1 or 0
     hung       the job was idle after a kill
     need, peak bytes
@@ -26,10 +27,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tpv_oom.measure.lines import MAX_RECORD_BYTES
 from tpv_oom.measure.measurement import Measurement
 
-_LINE = re.compile(rb"^([a-z]{1,10})((?: [0-9]{1,19}){1,100})\n", re.MULTILINE)
+_LINE = re.compile(rb"^([a-z_]{1,20})((?: [0-9]{1,19}){1,100})\n", re.MULTILINE)
+_MAX_RECORD_BYTES = 1 << 20
 _MAX_BYTES = 1 << 50
 _SIGKILL, _SIGPIPE = 137, 141
 
@@ -49,7 +50,7 @@ def read_file(path: Path) -> bytes:
     """Return the start of a plain file, or nothing. A link is not followed, and a FIFO is not waited for."""
     try:
         with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK)) as file:
-            return file.read(MAX_RECORD_BYTES) if stat.S_ISREG(os.fstat(file.fileno()).st_mode) else b""
+            return file.read(_MAX_RECORD_BYTES) if stat.S_ISREG(os.fstat(file.fileno()).st_mode) else b""
     except OSError:
         return b""
 
@@ -62,7 +63,8 @@ def measurement_of(job_record: bytes, tool_record: bytes) -> Measurement:
     is_complete = bool(around_tool) and all("complete" in each for each in cgroups)
     kills = max((each.get("kills", 0) for each in cgroups), default=0)
     return Measurement(
-        oom_kills=kills if kills or (is_complete and "kills" in around_tool) else None,
+        oom_kills=kills if kills or "counted" in around_tool else None,
+        later_oom_kills=job.own.get("later_kills", 0),
         stage_was_killed=any(_SIGKILL in pipe for pipe in tool.pipes),
         stage_failed=any(status not in (0, _SIGPIPE) for pipe in tool.pipes for status in pipe[:-1]),
         script_was_killed={"trapped", "gone"} <= job.values.keys() and "exited" not in job.values,

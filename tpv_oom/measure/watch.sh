@@ -1,7 +1,9 @@
-# Samples a script's cgroup once a second, until TERM or the script's end. Prints the record, which reading.py explains.
-# Arguments: the script's process id, the cgroups' mount point, the idle seconds that make a hang, and 1 to end a hang.
+# Sample a script's cgroup once a second until TERM or the script's end, and print the record. USR1 says that the tool
+# has ended. This runs in a shell of its own.
 set +eu
-script=$1 root=$2 hang_seconds=$3 may_end=$4
+script=$2
+# The job's environment may have any of these names.
+unset ancestors closing count faulted held idle_written kills_before later now peak sleeper stopping tool_ended total v1 v2
 page=$(getconf PAGESIZE) || page=4096
 
 has() { case " $1 " in *" $2 "*) ;; *) return 1 ;; esac; }
@@ -17,7 +19,7 @@ find_cgroup() {
         case ,$controllers, in *,memory,*) v1=$path ;; ,,) v2=$path ;; esac
     done < "/proc/$script/cgroup"
     # A container may see its own cgroup at the root.
-    for leaf in "$root/memory$v1" "$root/memory" "$root$v2" "$root"; do
+    for leaf in "$_tpv_oom_cgroups/memory$v1" "$_tpv_oom_cgroups/memory" "$_tpv_oom_cgroups$v2" "$_tpv_oom_cgroups"; do
         # Slurm's limit covers all the steps of a job.
         cgroup=${leaf%/step_batch*}
         [ -r "$cgroup/memory.stat" ] && grep -qx "$script" "$leaf/cgroup.procs" && return
@@ -56,8 +58,14 @@ count_kills() {
     done
     : "${kills_before:=$count}"
     [ $((count - kills_before)) -gt "$kills" ] || return
-    [ "$kills" = 0 ] && echo "kills $((count - kills_before))"
+    [ "$kills" = 0 ] && echo "${later}kills $((count - kills_before))"
     kills=$((count - kills_before))
+}
+
+# Kills after this are those of Galaxy's metadata step.
+close_count() {
+    [ -n "$count" ] && printf '%s\n' "${later}kills $kills" "${later}counted 1"
+    kills_before=$count kills=0 later=later_
 }
 
 read_memory() {
@@ -120,10 +128,10 @@ check_hanging() {
     done
     if [ "$written" != "$idle_written" ] || [ $((cpu - idle_cpu)) -gt 100 ] || [ "$cpu" -lt "$idle_cpu" ]; then
         idle_since=$now idle_cpu=$cpu idle_written=$written
-    elif [ $((now - idle_since)) -ge "$hang_seconds" ]; then
+    elif [ $((now - idle_since)) -ge "$_tpv_oom_hang_seconds" ]; then
         echo "hung 1"
         idle_written=
-        [ "$may_end" = 1 ] && kill -KILL $workers
+        [ "$_tpv_oom_may_end" = 1 ] && kill -KILL $workers
     fi
 }
 
@@ -140,6 +148,7 @@ sample() {
 is_running() { inspect "$script" && [ "$born" = "$script_born" ] && [ "$state" != Z ]; }
 
 trap 'stopping=1; kill -KILL $sleeper' TERM
+trap 'tool_ended=1; kill -KILL $sleeper' USR1
 inspect "$script" || exit
 script_born=$born
 while [ "$parent" -gt 0 ]; do
@@ -158,14 +167,18 @@ echo "began 1"
 until [ -n "$stopping" ] || ! is_running; do
     sleep 1 &
     sleeper=$!
-    [ -n "$stopping" ] && kill -KILL $sleeper
+    [ -n "$stopping$tool_ended" ] && kill -KILL $sleeper
     wait $sleeper
     case $? in 126 | 127) exit ;; esac
     wait
     sleeper=
+    closing=$tool_ended tool_ended=
     [ -z "$stopping" ] && sample || continue
+    [ -z "$closing" ] || close_count
     check_thrashing
     [ "$kills" = 0 ] || check_hanging
 done
 is_running || echo "gone 1"
-sample && printf '%s\n' ${count:+"kills $kills"} ${peak:+"peak $peak"} "need $need" "complete 1"
+sample || exit
+close_count
+printf '%s\n' ${peak:+"peak $peak"} "need $need" "complete 1"

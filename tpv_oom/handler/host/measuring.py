@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from galaxy.jobs import MinimalJobWrapper
+from galaxy.jobs.command_factory import SETUP_GALAXY_FOR_METADATA
 
 from tpv_oom.measure import lines, reading
 from tpv_oom.measure.measurement import Measurement
+
+log = logging.getLogger(__name__)
 
 # With extended metadata on its own side, Pulsar sends back only this folder.
 _MODEL_STORE = "metadata/outputs_populated"
@@ -27,7 +31,19 @@ def job_command(wrapper: MinimalJobWrapper, command: str, options: Mapping[str, 
     is_remote = bool(options.get("remote_job_directory"))
     is_extended = wrapper.get_destination_configuration("metadata_strategy", None) == "extended"
     folder = _MODEL_STORE if is_remote and is_extended and options.get("include_metadata") else "metadata"
-    return lines.around_job(command, may_end_job=may_end_job, is_remote=is_remote, record_folder=folder)
+    path = Path(wrapper.working_directory, lines.FUNCTIONS)
+    draft = path.with_suffix(".draft")  # A shell that read half of the file would stop.
+    try:
+        path.parent.mkdir(exist_ok=True)
+        draft.write_text(lines.functions(may_end_job=may_end_job, record_folder=folder))
+        draft.chmod(0o644)
+        draft.replace(path)
+    except OSError as error:
+        log.warning("(%s) tpv-oom cannot measure this job, which runs all the same: %s", wrapper.job_id, error)
+        return command
+    if not wrapper.is_cwl_job:  # For those, this line comes before the outputs are moved.
+        command = command.replace(SETUP_GALAXY_FOR_METADATA, lines.BEFORE_METADATA + SETUP_GALAXY_FOR_METADATA, 1)
+    return lines.around_job(command, is_remote=is_remote)
 
 
 def read(wrapper: MinimalJobWrapper) -> Measurement:

@@ -1,0 +1,71 @@
+# Start and stop the watcher. These functions run in the job's own shells, whatever their kind and their options.
+
+# Takes the job's directory, and 1 if nothing later in the script sets a trap.
+_tpv_oom_begin_job() {
+    _tpv_oom_job=$1
+    _tpv_oom_record=$1/$_tpv_oom_folder/__instrument_tpv_oom_job
+    mkdir -p "$1/$_tpv_oom_folder"
+    rm -f "$_tpv_oom_record" "$1/outputs/__instrument_tpv_oom_tool"
+    _tpv_oom_cgroup >| "$1/metadata/tpv_oom_cgroup"
+    _tpv_oom_start
+    # Bash runs this trap however it ends, except by SIGKILL.
+    [ "$2" = 1 ] && [ -n "${BASH_VERSION-}" ] && _tpv_oom_at_exit '_tpv_oom stop' && echo "trapped 1" >> "$_tpv_oom_record"
+}
+
+# The tool may be in a container, which can write only to `outputs` and `working`, and may have a cgroup of its own.
+_tpv_oom_begin_tool() {
+    _tpv_oom_job=${PWD%/*}
+    _tpv_oom_record=$_tpv_oom_job/outputs/__instrument_tpv_oom_tool
+    if [ "$(_tpv_oom_cgroup)" = "$(cat "$_tpv_oom_job/metadata/tpv_oom_cgroup")" ]; then
+        echo "same 1" >> "$_tpv_oom_record"
+        [ -z "${BASH_VERSION-}" ] || _tpv_oom_at_exit "$_tpv_oom_check_pipe"
+    else
+        _tpv_oom_at_exit "${BASH_VERSION:+$_tpv_oom_check_pipe; }{ _tpv_oom_stop || :; } 2> /dev/null" && _tpv_oom_start
+    fi
+    [ -z "${BASH_VERSION-}" ] || _tpv_oom_check_pipes
+}
+
+_tpv_oom_start() {
+    set -- "$_tpv_oom_job/metadata/tpv_oom.sh" --watch $$
+    # A bare `wait` must not wait for the watcher. Bash can forget a child, and still reaps it.
+    if [ -n "${BASH_VERSION-}" ]; then
+        /bin/sh "$@" < /dev/null >> "$_tpv_oom_record" &
+        _tpv_oom_watcher=$!
+        disown
+    else
+        _tpv_oom_watcher=$(/bin/sh "$@" < /dev/null >> "$_tpv_oom_record" & echo $!)
+    fi
+    _tpv_oom_wait_while _tpv_oom_is_starting
+}
+
+_tpv_oom_begin_metadata() { _tpv_oom_signal USR1; }
+
+_tpv_oom_stop() {
+    echo "exited 1" >> "$_tpv_oom_record"
+    _tpv_oom_signal TERM && _tpv_oom_wait_while _tpv_oom_is_watching
+    _tpv_oom_signal KILL
+}
+
+# Pulsar sends back nothing of `outputs` but the datasets.
+_tpv_oom_stop_remotely() {
+    _tpv_oom_stop
+    set -- __instrument_tpv_oom_tool
+    [ -f "$_tpv_oom_job/outputs/$1" ] && head -c 1048576 "$_tpv_oom_job/outputs/$1" >| "${_tpv_oom_record%/*}/$1"
+}
+
+_tpv_oom_cgroup() { cat /proc/self/cgroup; readlink /proc/self/ns/cgroup; }
+
+# Leaves another's trap in place. Zsh would run ours at the end of this function.
+_tpv_oom_at_exit() { case ${ZSH_VERSION:+EXIT}$(trap) in *EXIT*) return 1 ;; *) trap -- "$1" EXIT ;; esac; }
+
+# It is known by its output, as its process id may have passed to another job.
+_tpv_oom_is_watching() { [ "/proc/${_tpv_oom_watcher-}/fd/1" -ef "$_tpv_oom_record" ]; }
+
+_tpv_oom_is_starting() { ! grep -q '^began' "$_tpv_oom_record" && kill -0 "$_tpv_oom_watcher"; }
+
+_tpv_oom_signal() { _tpv_oom_is_watching && kill -s "$1" "$_tpv_oom_watcher"; }
+
+_tpv_oom_wait_while() {
+    _tpv_oom_tries=0
+    while "$1" && [ $((_tpv_oom_tries += 1)) -lt 500 ]; do sleep 0.01; done
+}

@@ -1,0 +1,28 @@
+# Record each pipe of the tool's script that had a stage fail. Only bash keeps the stages' statuses.
+
+_tpv_oom_check_pipe='{ _tpv_oom_step "${PIPESTATUS[@]}" "$_" || : "$_"; } 2> /dev/null'
+
+_tpv_oom_check_pipes() {
+    _tpv_oom_trapped=$$ _tpv_oom_steps=0 _tpv_oom_noted=
+    set -T
+    trap -- "$_tpv_oom_check_pipe" DEBUG
+}
+
+# Takes the statuses of the last command's stages, and then `$_`, which the call thus leaves as it was.
+_tpv_oom_step() {
+    local IFS=' ' child=
+    if [ $# -gt 2 ] && [ "${*:1:$#-1}" != "$_tpv_oom_noted" ]; then
+        _tpv_oom_noted=${*:1:$#-1}
+        case $_tpv_oom_noted in *[1-9]*) echo "pipe $_tpv_oom_noted" >> "$_tpv_oom_record" ;; esac
+    fi
+    # A subshell may end on a pipe. It gets an EXIT trap only once it starts one, as the trap keeps it from an exec.
+    if [ "${BASHPID-$$}" != "$_tpv_oom_trapped" ]; then
+        read -r child < "/proc/$BASHPID/task/$BASHPID/children"
+        case $BASH_COMMAND in
+            *trap\ *) _tpv_oom_trapped=$BASHPID ;;
+            *) [ -z "$child" ] || { _tpv_oom_trapped=$BASHPID; trap -- "$_tpv_oom_check_pipe" EXIT; } ;;
+        esac
+    fi
+    # A long loop of the shell's own would be slowed.
+    [ $((_tpv_oom_steps += 1)) -lt 3000 ] || trap - DEBUG
+}
