@@ -45,13 +45,15 @@ def break_our_mapping(monkeypatch):
 
 @pytest.fixture
 def old_tpv(monkeypatch):
-    for name in [name for name in sys.modules if name.startswith(("tpv_oom.handler.host.", "tpv_oom.mapping.pools"))]:
+    for name in [
+        name for name in sys.modules if name.startswith(("tpv_oom.handler.host.", "tpv_oom.mapping.attempts"))
+    ]:
         if not name.endswith(("patches", "fit")):
             monkeypatch.delitem(sys.modules, name)
-    monkeypatch.delattr("tpv_oom.mapping.pools", raising=False)
+    monkeypatch.delattr("tpv_oom.mapping.attempts", raising=False)
     for name in [name for name in vars(host) if name not in ("patches", "fit") and not name.startswith("_")]:
         monkeypatch.delattr(host, name)
-    monkeypatch.setitem(sys.modules, "tpv.core.resource_pool", None)
+    monkeypatch.setitem(sys.modules, "tpv.core.mapper", None)
     monkeypatch.setattr(patches, "version", lambda name: "3.2.1")
 
 

@@ -1,9 +1,10 @@
-"""One entry of a destination's `resubmit`, read into typed values."""
+"""The entries of a destination's `resubmit`: how they are merged, and read into typed values."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from tpv_oom.core.conditions import OUR_NAMES, names_in
 from tpv_oom.core.errors import InputError
@@ -12,7 +13,10 @@ from tpv_oom.core.sizes import Ceiling, as_number, parse_ceiling
 GALAXY_KEYS = ("condition", "destination", "environment", "handler", "delay")
 OUR_KEYS = ("scale_mem", "max_mem", "min_step", "scale_time", "memory_regex", "message")
 
+_TARGET_KEYS = ("destination", "environment")
+
 RawRule = Mapping[str, object]
+Rules = Mapping[str, Mapping[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -64,6 +68,28 @@ def galaxy_understands(raw: RawRule) -> bool:
     """Return whether Galaxy's own handler could apply this rule as it is meant."""
     names = names_in(_text(raw, "condition") or "") | names_in(_text(raw, "delay") or "")
     return not any(raw.get(key) is not None for key in OUR_KEYS) and names.isdisjoint(OUR_NAMES)
+
+
+def merge_rules(inherited: Rules, own: Rules, own_is_a_destinations: bool = False) -> dict[str, dict[str, Any]]:
+    """Merge rules by name. One with no condition changes only the keys that it gives; TPV alone replaces the rule.
+
+    A destination's rule outranks a tool's, which can still refine it.
+    """
+    merged = {name: dict(rule) for name, rule in inherited.items()}
+    for name, rule in own.items():
+        earlier = merged.get(name, {})
+        if "condition" not in rule:
+            merged[name] = _refined(earlier, rule)
+        elif own_is_a_destinations and "condition" not in earlier:
+            merged[name] = _refined(rule, earlier)
+        else:
+            merged[name] = dict(rule)
+    return merged
+
+
+def _refined(rule: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    replaced = _TARGET_KEYS if any(key in changes for key in _TARGET_KEYS) else ()
+    return {**{key: value for key, value in rule.items() if key not in replaced}, **changes}
 
 
 def _text(raw: RawRule, key: str) -> str | None:

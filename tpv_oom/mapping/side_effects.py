@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING
 from tpv.core.entities import EntityWithRules
 from tpv.core.mapper import EntityToDestinationMapper
 
-from tpv_oom.core.rules import RawRule
-from tpv_oom.mapping.refinement import merge_rules
+from tpv_oom.core.rules import RawRule, merge_rules
 
 if TYPE_CHECKING:
     from galaxy.tools import Tool

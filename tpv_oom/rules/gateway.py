@@ -65,7 +65,7 @@ def map_tool_to_destination(
 def _we_fit() -> bool:
     # Even where Galaxy does the resubmitting: a rule that lost its inherited condition would retry without end.
     with suppress(Exception):
-        from tpv_oom.mapping.refinement import refine_rules_in_tpv
+        from tpv_oom.mapping.tpv_internals import refine_rules_in_tpv
 
         refine_rules_in_tpv()
     if problems := misfits():

@@ -9,7 +9,7 @@ from tpv_oom.handler.host.patches import RUNNERS_START, Mode, Part, Patch, param
 from tpv_oom.handler.host.retrying_wrapper import RetryingWrapper
 from tpv_oom.handler.host.runners import condor, drmaa, every_runner, htcondor, kubernetes, pulsar, pulsar_attempts
 from tpv_oom.handler.host.wrapper import AttemptWrapper
-from tpv_oom.mapping.refinement import copy_dict
+from tpv_oom.mapping.tpv_internals import copy_dict
 
 _QUEUE = "galaxy.jobs.handler:JobHandlerQueue"
 _WRAPPER = "galaxy.jobs:JobWrapper"

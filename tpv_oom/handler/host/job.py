@@ -29,9 +29,9 @@ from tpv_oom.handler.host import workspace
 from tpv_oom.handler.outages import WriteRefused, may_pass
 from tpv_oom.handler.phases import IN_FLIGHT_STATES, Row
 from tpv_oom.handler.site import Site
-from tpv_oom.mapping import pools
 from tpv_oom.mapping.attempts import attempt_or_wait
 from tpv_oom.mapping.resubmitted import as_resubmitted
+from tpv_oom.mapping.tpv_internals import release_pool_share
 
 if TYPE_CHECKING:
     from galaxy.app import UniverseApplication
@@ -121,7 +121,7 @@ class GalaxyJob:
     def clear_attempt(self, record: Record) -> None:
         self.clear_remote_files()
         workspace.clear_attempt(self._wrapper, record)
-        pools.release(self.id, self._wrapper.user_id)
+        release_pool_share(self.id, self._wrapper.user_id)
 
     def map_retry(self, record: Record) -> Attempt | None:
         before, self.record = self.record, record  # Our rules read it from the wrapper.

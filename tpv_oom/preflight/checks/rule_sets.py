@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from tpv.core.entities import Destination, Entity, EntityWithRules, Tool
 
 from tpv_oom.config_files.entries import Entry, Keys, plain_copy
-from tpv_oom.mapping.refinement import merge_rules
+from tpv_oom.core.rules import merge_rules
 from tpv_oom.preflight.checks.layout import Layout
 from tpv_oom.preflight.checks.one_rule import WrittenRule
 from tpv_oom.preflight.configs.tool_patterns import PatternIndex, example_id

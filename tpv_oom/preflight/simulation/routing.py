@@ -16,8 +16,8 @@ from tpv_oom.core.errors import InputError
 from tpv_oom.core.record import Attempt, Record
 from tpv_oom.core.settings import parse_settings
 from tpv_oom.mapping.mapper import map_job, sizes_of
-from tpv_oom.mapping.refinement import refine_rules_in_tpv
 from tpv_oom.mapping.resubmitted import as_resubmitted
+from tpv_oom.mapping.tpv_internals import refine_rules_in_tpv
 from tpv_oom.preflight.configs.dispatchers import STOCK_RULES, USUAL_NAME, Setup, is_dispatcher, why_tpv_is_not_reached
 from tpv_oom.preflight.configs.offline_app import OfflineApp
 from tpv_oom.preflight.configs.tpv_loading import load_mapper
