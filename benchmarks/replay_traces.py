@@ -24,7 +24,7 @@ TUNED_ON = {"usegalaxy-eu": {"bowtie2", "kraken2", "fastqc"}, "usegalaxy-org": {
 def scores(name: str, rows: list[Observation], failure_rate: float) -> tuple[str, ...]:
     replay, started = Replay(Learner(failure_rate)), time.process_time()
     for row in rows:
-        replay.add(row, row.peak_bytes or 0)
+        replay.add(row, row.used_bytes or 0)
     return (
         name,
         replay.best_baseline,

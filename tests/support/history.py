@@ -43,6 +43,7 @@ class Job:
     id: int | None = None
     ended: datetime | None = None
     metrics: dict[str, float] = field(default_factory=dict)
+    need_gb: float | None = None
     measured: dict[str, float] = field(default_factory=dict)
     """The metrics of the plugin tpv_oom."""
     parameters: dict[str, object] = field(default_factory=dict)
@@ -147,7 +148,8 @@ class History:
         ]
         rows["job_metric_numeric"] += [
             {"job_id": job_id, "plugin": "tpv_oom", "metric_name": name, "metric_value": value}
-            for name, value in job.measured.items()
+            for name, value in {"need_bytes": job.need_gb and int(job.need_gb * GB), **job.measured}.items()
+            if value is not None
         ]
         rows["job_parameter"] += [
             {"job_id": job_id, "name": name, "value": json.dumps(value)} for name, value in job.parameters.items()

@@ -25,7 +25,7 @@ from support.history import (
 from tpv.commands.test import mock_galaxy
 
 from tpv_oom.core.causes import Cause
-from tpv_oom.core.record import Record, Stop
+from tpv_oom.core.record import Attempt, FailedAttempt, Record, Stop, with_record
 from tpv_oom.core.settings import Settings
 from tpv_oom.handler import advisor as advisor_module
 from tpv_oom.handler.advisor import HistoryAdvisor
@@ -126,8 +126,76 @@ def test_peaks_that_pass_their_limit_by_a_few_pages_cost_no_further_gb(history):
     assert informed(history, learn_lower=True).advise(new_job(), "sort", 4) is None
 
 
+def run_in_turn(history, configured_gb, jobs, **outcome):
+    """Return the first size of each job, on a site that learns from each before the next."""
+    advisor, sizes = informed(history, learn_lower=True), []
+    for _ in range(jobs):
+        advice = advisor.advise(new_job(), "sort", configured_gb)
+        given = (
+            Attempt("slurm", advice.mem_gb, configured_mem_gb=configured_gb)
+            if advice
+            else Attempt("slurm", configured_gb)
+        )
+        measured = {name: value(given.mem_gb) if callable(value) else value for name, value in outcome.items()}
+        history.add(Job(params=with_record({}, Record(current=given)), **measured))
+        advisor.refresh()
+        sizes.append(given.mem_gb)
+    return sizes
+
+
+@pytest.mark.parametrize("earlier", [Job(params={"tpv_mem": 8}, peak_gb=8), Job(params={"tpv_mem": 8})])
+def test_three_needs_outweigh_hundreds_of_jobs_that_have_none(history, earlier):
+    history.extend([earlier] * 300)
+    assert run_in_turn(history, 8, 6, need_gb=0.1, peak_gb=lambda given: given) == [8, 8, 8, 1, 1, 1]
+
+
+def test_jobs_unlike_those_with_a_need_are_still_sized_by_their_peaks(history):
+    history.extend(
+        [ladder(64, peak_gb=39, parameters={"db": "large"}), ladder(64, need_gb=0.5, parameters={"db": "small"})] * 20
+    )
+    advisor = informed(history, learn_lower=True)
+    assert [advisor.advise(new_job(db=name), "sort", 64).mem_gb for name in ("large", "small")] == [40, 1]
+
+
+def test_a_rescued_job_teaches_its_need_and_not_its_peak(history):
+    history.add(ladder(4, 12, peak_gb=12, need_gb=5))
+    assert set(run_in_turn(history, 4, 5, need_gb=5, peak_gb=lambda given: given)) == {6}
+
+
+@pytest.mark.parametrize("outcome", [{"peak_gb": 10.1}, {"peak_gb": lambda given: given * 1.01}, {"need_gb": 6}])
+def test_a_loose_or_absent_limit_raises_no_job(history, outcome):
+    assert set(run_in_turn(history, 4, 12, **outcome)) == {4}
+
+
+def test_a_lowered_job_that_thrashes_gets_the_next_one_more(history):
+    sizes = run_in_turn(history, 8, 12, need_gb=0.5, measured=lambda given: {"thrashed": given < 3})
+    assert sizes[:4] == [8, 8, 8, 1]
+    assert sum(size < 3 for size in sizes) <= 2
+    assert 3 <= sizes[-1] <= 5
+
+
+def test_a_need_just_below_a_size_that_failed_costs_one_failure_and_not_all_lowering(history):
+    too_small = FailedAttempt(Attempt("slurm", 2, configured_mem_gb=32), Cause.MEMORY)
+    rescued = Job(params=with_record({}, Record((too_small,), Attempt("slurm", 32))), need_gb=1.9)
+    history.add(*[ladder(32, need_gb=1.9)] * 10, rescued)
+    assert set(run_in_turn(history, 32, 10, need_gb=1.9)) <= {4, 5}
+
+
+def test_a_green_job_that_lost_a_process_teaches_that_its_size_was_too_small(history):
+    history.extend([ladder(4, need_gb=0.5)] * 3 + [ladder(4, need_gb=0.5, measured={"lost_process": 1})])
+    advisor = informed(history, learn_lower=True)
+    assert advisor.advise(new_job(), "sort", 4) is None
+    assert advisor.after_failure(new_job(), Record(), failure(2)).mem_gb > 4
+
+
+def test_a_need_is_learned_in_the_terms_of_mem_where_the_request_is_a_part_of_that(history):
+    half = Record(current=Attempt("slurm", 16, request="--mem=16384", tpv_mem_gb=32))
+    history.extend([Job(params=with_record({}, half), need_gb=2.2)] * 10)
+    assert informed(history, learn_lower=True).advise(new_job(), "sort", 32).mem_gb == 5
+
+
 def test_a_peak_under_docker_lowers_nothing(history):
-    history.extend(Job(params={"tpv_mem": "32"}, containers=("docker",), peak_gb=0.1) for _ in range(10))
+    history.extend(Job(params={"tpv_mem": "32"}, containers=("docker",), peak_gb=0.1, need_gb=0.1) for _ in range(10))
     assert informed(history, learn_lower=True).advise(new_job(), "sort", 32) is None
 
 

@@ -66,8 +66,20 @@ def test_jobs_that_cannot_be_scored_are_left_out_with_the_reason(tpv_oom, histor
     )
     notes = export(tpv_oom, history).err
     assert list(read_trace("trace.csv")) == []
-    for words in ("wrote 0 jobs", "2 jobs without a peak", "1 job of unknown memory", "1 job without a run time"):
+    for words in (
+        "wrote 0 jobs",
+        "2 jobs without a need or a peak",
+        "1 job of unknown memory",
+        "1 job without a run time",
+    ):
         assert words in notes
+
+
+def test_replay_prefers_the_need_that_export_writes(tpv_oom, history):
+    history.add(ladder(8, peak_gb=8, need_gb=1), ladder(8, peak_gb=6), ladder(8, need_gb=8, measured={"thrashed": 1}))
+    assert "left out 1 job that thrashed" in export(tpv_oom, history).err
+    assert [(row.peak_bytes, row.need_bytes) for row in read_trace("trace.csv")] == [(8 * GB, GB), (6 * GB, None)]
+    assert tpv_oom("replay", "trace.csv", "--json").json["policies"]["site"]["wasted_gb_hours"] == 7 + 2
 
 
 def test_replay_and_report_agree_on_the_sites_waste(tpv_oom, history):

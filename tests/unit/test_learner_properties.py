@@ -8,8 +8,8 @@ from dataclasses import replace
 
 import pytest
 
+from tpv_oom.history.suggestions import ToolHistory
 from tpv_oom.learning.evidence import KERNEL_SLACK
-from tpv_oom.learning.fixed_size import Summary
 from tpv_oom.learning.jobs import Input, Observation, Submission
 from tpv_oom.learning.learner import Learner
 from tpv_oom.learning.tool_model import ToolModel
@@ -36,7 +36,8 @@ def any_job(chance):
         {f"option{chance.randrange(99)}": chance.choice(VALUES) for _ in range(chance.randrange(9))},
     )
     configured = configured and abs(configured)
-    return Observation("tool", size, peak, enough, failed, None, chance.choice(USERS), configured, learned, submission)
+    job = Observation("tool", size, peak, enough, failed, None, chance.choice(USERS), configured, learned, submission)
+    return replace(job, need_bytes=any_size(chance), thrashed=chance.random() < 0.1)
 
 
 def plausible_job(chance, user, failing_share):
@@ -59,11 +60,11 @@ def take(learner, job):
 
 @seeds
 def test_any_history_gives_a_positive_size_or_none(seed):
-    chance, learner, summary = random.Random(seed), Learner(), Summary()
+    chance, learner, summary = random.Random(seed), Learner(), ToolHistory()
     for _ in range(300):
         take(learner, job := any_job(chance))
         summary.add(job)
-    assert summary.fixed_size()[0] >= 0
+    assert (summary.better_size_gb() or 0) >= 0
 
 
 @seeds
@@ -85,6 +86,19 @@ def test_a_request_stays_within_what_rescued_a_job_and_is_lowered_only_if_allowe
         largest = max(largest, job.enough_bytes if job.failed_bytes else 0)
         size = request_bytes(learner, chance, chance.choice(USERS))
         assert (1 if may_lower else 4 * GB) <= size <= largest * KERNEL_SLACK + 1
+
+
+@seeds
+def test_no_job_is_raised_while_none_has_failed_whatever_was_measured(seed):
+    chance, learner, history = random.Random(seed), Learner(rounds_up=True), ToolHistory()
+    for _ in range(200):
+        given = request_bytes(learner, chance, user := chance.choice(USERS))
+        assert given <= 4 * GB
+        peak, need = (chance.choice([None, int(4 * GB * chance.lognormvariate(0, 1))]) for _ in range(2))
+        job = Observation("tool", GB, peak, int(given), user=user, configured_bytes=4 * GB, need_bytes=need)
+        learner.observe(job := replace(job, thrashed=chance.random() < 0.05))
+        history.add(job)
+    assert (history.better_size_gb() or 4) <= 4
 
 
 def test_memory_stops_growing_however_many_jobs_users_and_parameters_come():

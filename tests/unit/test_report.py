@@ -73,6 +73,12 @@ def test_each_tool_is_counted_across_its_versions(tpv_oom, any_history):
         "memory_gb_hours": (4 + 8 + 4 + 8 + 4 + 4) / 2,
         "reruns_by_hand": 0,
         "green_after_kill": 0,
+        "given_gb_hours": 4 + 16,
+        "needed_gb_hours": None,
+        "unused_gb_hours": None,
+        "unmeasured_gb_hours": 4 + 16,
+        "jobs_with_need": 0,
+        "jobs_with_peak_only": 0,
     }
     assert result["total"]["jobs"] == 7
 
@@ -85,6 +91,38 @@ def test_the_table_has_a_row_for_each_tool_and_a_total(tpv_oom, history):
         "   1                0        0                0              0.0  cat1",
         "   2                2        1                0              6.0  (all tools)",
     ]
+
+
+def test_the_memory_given_is_set_against_the_memory_needed(tpv_oom, any_history):
+    any_history.add(
+        ladder(8, tool="gzip", peak_gb=8, need_gb=0.5, runtime_s=7200),
+        ladder(8, tool="gzip", peak_gb=6),
+        ladder(8, tool="gzip", need_gb=8, measured={"thrashed": 1}),
+        ladder(4, tool="no limit", peak_gb=10, need_gb=5),
+        ladder(4, tool="no limit", peak_gb=10),
+        ladder(64, tool="docker", need_gb=0.1, containers=("docker",)),
+        ladder(2, tool="node", peak_gb=200),
+        Job("no size", need_gb=1),
+    )
+    lines = report(tpv_oom, any_history).out.splitlines()
+    assert lines[lines.index("Memory of the attempts that succeeded, in GB-hours:") + 1 :][:7] == [
+        "given   needed   unused  not measured  tool",
+        " 32.0      7.0     17.0           8.0  gzip",
+        " 64.0  unknown  unknown          64.0  docker",
+        "  8.0      9.0      0.0           0.0  no limit",
+        "  2.0  unknown  unknown           2.0  node",
+        "106.0     16.0     17.0          74.0  (all tools)",
+        "For 2 jobs with no recorded need, the peak stands in. It counts the page cache, so more may be unused.",
+    ]
+    rows = {row["tool"]: row for row in csv.DictReader(io.StringIO(report(tpv_oom, any_history, "--csv").out))}
+    assert [rows[tool]["given_gb_hours"] for tool in ("gzip", "no size")] == ["32.0", ""]
+
+
+def test_gb_hours_that_no_failure_tells_are_unknown(tpv_oom, history):
+    history.add(ladder(None, stop=Stop.NO_RULE))
+    lines = report(tpv_oom, history).out.splitlines()
+    assert lines[1].split()[-2:] == ["unknown", "sort"]
+    assert "The memory given and needed is unknown: no successful job has a size and a run time." in lines
 
 
 def test_an_empty_database_is_no_error(tpv_oom, any_history):
@@ -193,13 +231,14 @@ def test_a_narrow_encoding_is_no_error(tpv_oom, history, monkeypatch):
 def test_a_jobs_story_has_each_attempt(tpv_oom, any_history):
     failed = failure(4, evidence="MemoryError", stderr_tail="sorting\nMemoryError", exit_code=1, peak_bytes=4 * GB)
     failed = replace(failed, stream="tool_stderr")
-    any_history.add(with_attempts(failed, current=Attempt("big", 8, 2, sized_by="scale_mem"), peak_gb=6.5))
+    any_history.add(with_attempts(failed, current=Attempt("big", 8, 2, sized_by="scale_mem"), peak_gb=6.5, need_gb=5))
     assert report(tpv_oom, any_history, "--job", 1).out.splitlines() == [
         "Job 1: sort",
         "State ok, user 1, input 1,073,741,824 bytes",
         "",
         "Attempt 1: ran out of memory after 0:30:00",
         "  given:     4 GB, 1 core, on slurm",
+        "  need:      unknown",
         "  peak:      4 GB",
         "  exit code: 1",
         "  evidence:  MemoryError (in tool_stderr)",
@@ -210,15 +249,16 @@ def test_a_jobs_story_has_each_attempt(tpv_oom, any_history):
         "Attempt 2: succeeded after 1:00:00",
         "  given:     8 GB, 2 cores, on big",
         "  sized by:  scale_mem",
+        "  need:      5 GB",
         "  peak:      6.5 GB",
         "",
         "Rescued on attempt 2.",
         "Failed attempts took 2.00 GB-hours.",
     ]
     attempts = report(tpv_oom, any_history, "--job", 1, "--json").json["attempts"]
-    assert [(each["mem"], each["outcome"], each["peak_bytes"]) for each in attempts] == [
-        (4, "failed", 4 * GB),
-        (8, "ok", 6.5 * GB),
+    assert [(each["mem"], each["outcome"], each["peak_bytes"], each["need_bytes"]) for each in attempts] == [
+        (4, "failed", 4 * GB, None),
+        (8, "ok", 6.5 * GB, 5 * GB),
     ]
     assert (attempts[0]["stderr_tail"], attempts[0]["stream"]) == ("sorting\nMemoryError", "tool_stderr")
 
@@ -290,12 +330,13 @@ def test_what_learning_saved_counts_its_mistakes_too(tpv_oom, history, job, figu
 
 def test_the_plot_shows_the_tools_that_lose_and_their_names_as_text(tpv_oom, history):
     matplotlib = pytest.importorskip("matplotlib")
-    history.add(ladder(4, 8, tool=f"{BWA}/1"), ladder(2, 4, tool=r"$\bad{$ <b>"), Job("cat1"))
+    history.add(ladder(4, 8, tool=f"{BWA}/1", need_gb=1), ladder(2, 4, tool=r"$\bad{$ <b>"), Job("cat1"))
     with matplotlib.rc_context({"svg.fonttype": "none"}):
         assert report(tpv_oom, history, "--plot", "losses.svg").status == 0
     picture = Path("losses.svg").read_text()
     assert picture.index(">bwa_mem<") < picture.index(r">$\bad{$ &lt;b&gt;<")
     assert "cat1" not in picture
+    assert (">7 unused<" in picture, ">need unknown<" in picture) == (True, True)
 
 
 def test_a_plot_of_no_failures_is_still_a_picture(tpv_oom, history):

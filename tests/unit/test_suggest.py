@@ -1,4 +1,5 @@
 # ruff: noqa: F401, F811 (fixtures are imported)
+import random
 import re
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from tpv.commands.linter import TPVConfigLinter
 from tpv.core.loader import TPVConfigLoader
 
 from tpv_oom.commands.suggest import tool_pattern
+from tpv_oom.core.record import Stop
 
 ODD_NAMES = [
     "default",
@@ -56,6 +58,9 @@ def test_without_peaks_the_size_that_rescued_jobs_is_suggested(tpv_oom, history)
         pytest.param([ladder(8, peak_gb=7.6)] * 9, id="tight, but all fitted"),
         pytest.param([ladder(8, peak_gb=8)] * 9, id="page cache fills the limit"),
         pytest.param([ladder(8, peak_gb=6)] * 30 + [ladder(8, 512, peak_gb=400)], id="one odd job"),
+        pytest.param([ladder(4, peak_gb=9, user=user) for user in range(9)], id="peaks on a site without limits"),
+        pytest.param([ladder(8, 512, stop=Stop.CEILING, user=user) for user in range(9)], id="no size helped"),
+        pytest.param([ladder(8, need_gb=1, measured={"thrashed": 1})] * 9, id="they thrashed"),
         pytest.param([ladder(8, peak_gb=240)] * 9, id="a node's peaks"),
         pytest.param([Job(params={"tpv_mem": "32"}, containers=("docker",), peak_gb=0.1)] * 9, id="under Docker"),
         pytest.param([ladder(8, peak_gb=7)] * 9 + [ladder(8, 128, peak_gb=99, user=2)] * 600, id="one heavy user"),
@@ -73,10 +78,27 @@ def test_a_margin_stops_at_the_largest_size_that_the_site_has_given(tpv_oom, his
     assert sizes_for("sort") == [32]
 
 
-def test_where_limits_are_not_enforced_the_peaks_decide(tpv_oom, history):
-    history.extend(ladder(4, peak_gb=9, user=user) for user in range(1, 7))
+def test_the_need_decides_where_the_page_cache_fills_every_limit(tpv_oom, history):
+    history.extend([ladder(8, peak_gb=8)] * 600 + [ladder(8, peak_gb=8, need_gb=0.1)] * 5)
+    assert "needs from 0.1 GB to 0.1 GB; peaks from 8 GB to 8 GB." in suggest(tpv_oom, history)
+    assert sizes_for("sort") == [1]
+
+
+def test_rescued_jobs_get_what_they_needed_and_not_all_that_they_had(tpv_oom, history):
+    history.extend(ladder(4, 12, peak_gb=12, need_gb=5, user=user) for user in range(1, 7))
     suggest(tpv_oom, history)
-    assert sizes_for("sort") == [10]
+    assert sizes_for("sort") == [6]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_suggestion_is_enough_for_nearly_all_jobs(tpv_oom, history, seed):
+    chance = random.Random(seed)
+    needs = [4 * chance.lognormvariate(0, 0.5) for _ in range(700)]
+    history.extend(ladder(64, need_gb=need, user=chance.randrange(9)) for need in needs)
+    suggest(tpv_oom, history)
+    [mem_gb] = sizes_for("sort")
+    assert sum(need > mem_gb for need in needs) <= 0.02 * len(needs)
+    assert mem_gb <= 1.2 * max(needs)
 
 
 def test_raise_only_leaves_out_the_lower_values(tpv_oom, history):

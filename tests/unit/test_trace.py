@@ -12,7 +12,7 @@ from tpv_oom.history.trace import read_trace, write_trace
 from tpv_oom.learning.jobs import Input, Submission
 
 HEADER = "workflow,tool,input_bytes,peak_bytes,runtime_s,requested_bytes\n"
-LONG_HEADER = HEADER.replace("\n", ",submitted_at,inputs,parameters,input_count,cores\n")
+LONG_HEADER = HEADER.replace("\n", ",submitted_at,inputs,parameters,input_count,cores,need_bytes\n")
 SEMICOLONS = HEADER.replace(",", ";")
 LINE = "rna,Bündel,1234567,12000000000,1234.5,17179869184\n"
 PLAIN = HEADER + LINE
@@ -111,8 +111,9 @@ def test_a_file_of_mixed_encodings_is_read(path, start):
     ],
 )
 def test_the_further_columns_are_read_and_written(path, time):
-    cells = f'{time},"{{""reads"":{{""bytes"":5,""format"":""bam""}}}}","{{""k"":31}}",1,8'
+    cells = f'{time},"{{""reads"":{{""bytes"":5,""format"":""bam""}}}}","{{""k"":31}}",1,8,2'
     [row] = read(path, f"{LONG_HEADER}w,t,1,2,3,4,{cells}\n")
+    assert row.need_bytes == 2
     assert row.submission == Submission({"reads": Input(5, "bam")}, {"k": 31}, 1, 1738332000, 8)
     with path.open("w", newline="") as file:
         write_trace([row], file)
@@ -156,7 +157,7 @@ def test_a_compressed_trace_is_refused(path):
 def test_a_written_name_is_no_formula(path):
     with path.open("w", newline="") as file:
         write_trace([traced("=1+1", "@cmd", 1, 2, 3.5, None)], file)
-    assert path.read_text() == LONG_HEADER + "'=1+1,'@cmd,1,2,3.5,,,{},{},,\n"
+    assert path.read_text() == LONG_HEADER + "'=1+1,'@cmd,1,2,3.5,,,{},{},,,\n"
 
 
 @pytest.mark.parametrize("seed", range(10))

@@ -1,6 +1,6 @@
 """Print Galaxy's job history as a trace, which `tpv-oom replay` scores before any learning is turned on.
 
-A row is a job that succeeded and has a peak, a run time and a known memory size. The trace names tools, and no users.
+A row is a job that succeeded and has a need or a peak, a run time and a known memory size. The trace names no users.
 A parameter that is not a short number, true or false is replaced by a code, which differs from export to export.
 
 example:
@@ -29,7 +29,8 @@ from tpv_oom.history.trace import write_trace
 from tpv_oom.learning.jobs import Observation, tool_key
 
 _WORKFLOW = "galaxy"
-_NO_PEAK = "without a peak (turn on Galaxy's cgroup job metrics)"
+_NO_PEAK = "without a need or a peak (jobs with rules record both, in a cgroup of their own)"
+_RAN_SHORT = "that thrashed or lost a process, whose need is unknown"
 _IN_DOCKER = "that ran under Docker, whose peak leaves the tool out"
 _NO_RUNTIME = "without a run time (turn on Galaxy's core job metrics)"
 _NO_SIZE = "of unknown memory size (use rules_module: tpv_oom.rules)"
@@ -59,7 +60,9 @@ def _rows(jobs: Iterable[StoredJob], left_out: Counter[str]) -> Iterator[Observa
         seen = job.observation()
         if job.ran_in_docker:
             left_out[_IN_DOCKER] += 1
-        elif seen is None or not seen.peak_bytes:
+        elif job.thrashed or job.lost_process:
+            left_out[_RAN_SHORT] += 1
+        elif seen is None or not seen.used_bytes:
             left_out[_NO_PEAK] += 1
         elif seen.runtime_s is None:
             left_out[_NO_RUNTIME] += 1

@@ -1,9 +1,10 @@
 """Score the learner on a trace of finished jobs, beside the site's own requests and three known methods.
 
 A trace is a CSV file with the columns workflow, tool, input_bytes, peak_bytes, runtime_s and requested_bytes: one job
-per row, oldest first. It may also have submitted_at, inputs, parameters, input_count and cores. Each policy sizes a job
-knowing only the jobs that had ended by its submitted_at, or else all the rows above it. Waste is memory allocated but
-not used; a failed attempt is charged in full for the job's whole run time, and the next has twice the memory.
+per row, oldest first. It may also have submitted_at, inputs, parameters, input_count, cores and need_bytes, which
+takes the place of the peak. Each policy sizes a job knowing only the jobs that had ended by its submitted_at, or else
+all the rows above it. Waste is memory allocated but not used; a failed attempt is charged in full for the job's whole
+run time, and the next has twice the memory.
 
 example:
   $ tpv-oom export --database postgresql:///galaxy > trace.csv
@@ -58,8 +59,8 @@ def run(args: argparse.Namespace) -> int:
     replay = Replay(Learner(settings.learn_failure_rate))
     requests, incomplete_jobs = [], 0
     for job in read_trace(args.trace):
-        requests.append(replay.add(job, job.peak_bytes or 0))
-        incomplete_jobs += None in (job.peak_bytes, job.runtime_s, job.configured_bytes)
+        requests.append(replay.add(job, job.used_bytes or 0))
+        incomplete_jobs += None in (job.used_bytes, job.runtime_s, job.configured_bytes)
     if not requests:
         raise InputError(f"{args.trace}: there are no jobs below the header. Add one row per finished job.")
     if args.decisions is not None:  # Only now, so that a refused trace leaves no half of a file.

@@ -1,4 +1,4 @@
-"""Count, per tool, the jobs that ran out of memory, were rescued or were lost, and what learning saves.
+"""Count, per tool, the jobs that ran out of memory, were rescued or were lost, and the memory that went unused.
 
 It reads Galaxy's database, PostgreSQL or SQLite, and changes nothing. A tool's versions count as one tool.
 Failures that tpv-oom did not record are diagnosed from what Galaxy stored, so it also works before the install.
@@ -44,7 +44,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     form = parser.add_mutually_exclusive_group()
     form.add_argument("--json", action="store_true", help="print JSON")
     form.add_argument("--csv", action="store_true", help="print the tools as CSV that is safe in a spreadsheet")
-    parser.add_argument("--plot", metavar="FILE", help="draw the tools that lose most, as .png, .svg or .pdf")
+    parser.add_argument("--plot", metavar="FILE", help="draw what the tools lose and waste, as .png, .svg or .pdf")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -61,7 +61,7 @@ def _report_on_tools(args: argparse.Namespace) -> None:
         report_plot.check_before_reading(args.plot)
     tally = _tally(args)
     if args.plot is not None:
-        report_plot.draw(tally.tools(), args.plot)
+        report_plot.draw(tally, args.plot)
     if args.json:
         print_json(report_tools.as_json(tally))
     elif args.csv:

@@ -17,6 +17,7 @@ def as_json(job: StoredJob) -> dict[str, object]:
             "outcome": "failed",
             "seconds": failure.seconds,
             "peak_bytes": failure.peak_bytes,
+            "need_bytes": failure.need_bytes,
             "cause": failure.cause.value,
             "evidence": failure.evidence,
             "stream": failure.stream,
@@ -28,7 +29,8 @@ def as_json(job: StoredJob) -> dict[str, object]:
     ]
     if last := job.last_attempt:
         outcome = "failed" if job.state in ERROR_STATES else job.state
-        attempts.append({**_given(last), "outcome": outcome, "seconds": job.runtime_s, "peak_bytes": job.peak_bytes})
+        measured = {"seconds": job.runtime_s, "peak_bytes": job.peak_bytes, "need_bytes": job.need_bytes}
+        attempts.append({**_given(last), "outcome": outcome, **measured})
     ending, found = job.record.ending, job.unrecorded.attempt if job.unrecorded else None
     return {
         "job": job.id,
@@ -58,11 +60,13 @@ def _story(job: StoredJob) -> Iterator[str]:
     yield f"Job {job.id}: {job.tool_id}"
     yield f"State {job.state}, {user}, input {size}"
     for number, failure in enumerate(record.failures, 1):
-        yield from _attempt(number, failure.given, failure.cause.outcome, failure.seconds, failure.peak_bytes)
+        yield from _attempt(number, failure.given, failure.cause.outcome, failure.seconds)
+        yield from _measured(failure)
         yield from _failure(failure)
     if job.last_attempt and not job.damage:
         outcome = "succeeded" if job.state == OK else "failed" if job.state in ERROR_STATES else job.state
-        yield from _attempt(len(record.failures) + 1, job.last_attempt, outcome, job.runtime_s, job.peak_bytes)
+        yield from _attempt(len(record.failures) + 1, job.last_attempt, outcome, job.runtime_s)
+        yield from _measured(job)
     yield ""
     yield _conclusion(job)
     if record.failed_sizes_gb:
@@ -71,7 +75,7 @@ def _story(job: StoredJob) -> Iterator[str]:
         yield f"By what Galaxy stored, the cause was {found.attempt.cause.value}: {_evidence(found.attempt)}"
 
 
-def _attempt(number: int, given: Attempt, outcome: str, seconds: float | None, peak_bytes: int | None) -> Iterator[str]:
+def _attempt(number: int, given: Attempt, outcome: str, seconds: float | None) -> Iterator[str]:
     yield ""
     yield f"Attempt {number}: {outcome}" + (f" after {_duration(seconds)}" if seconds is not None else "")
     sizes = format_gb(given.mem_gb) if given.mem_gb else "unknown memory"
@@ -83,12 +87,19 @@ def _attempt(number: int, given: Attempt, outcome: str, seconds: float | None, p
     if given.sized_by:
         configured = f" (configured: {format_gb(given.configured_mem_gb)})" if given.configured_mem_gb else ""
         yield f"  sized by:  {given.sized_by}{configured}"
-    yield f"  peak:      {format_gb(peak_bytes / BYTES_PER_GB) if peak_bytes else 'not recorded'}"
+
+
+def _measured(attempt: FailedAttempt | StoredJob) -> Iterator[str]:
+    need, peak = (
+        format_gb(size / BYTES_PER_GB) if size else "unknown" for size in (attempt.need_bytes, attempt.peak_bytes)
+    )
+    yield f"  need:      {need}" + (", and it thrashed at its limit" if attempt.thrashed else "")
+    yield f"  peak:      {peak}"
 
 
 def _failure(failure: FailedAttempt) -> Iterator[str]:
     if failure.needed_gb:
-        yield f"  needed:    at least {format_gb(failure.needed_gb)}"
+        yield f"  asked for: at least {format_gb(failure.needed_gb)}"
     if failure.exit_code is not None:
         yield f"  exit code: {failure.exit_code}"
     if failure.evidence:

@@ -30,6 +30,12 @@ _LOSS_HEADINGS = {
     "memory_gb_hours": "GB-hours burnt",
     "reruns_by_hand": "reruns by hand",
 }
+_WASTE_HEADINGS = {
+    "given_gb_hours": "given",
+    "needed_gb_hours": "needed",
+    "unused_gb_hours": "unused",
+    "unmeasured_gb_hours": "not measured",
+}
 _ONLY_IF_ANY = ("other_failures", "lost_below_ceiling", "would_retry", "green_after_kill")
 _POLICY_KEYS = {SITE: "configured", RAISED_ONLY: "raised_only", LEARNER: "learned"}
 _POLICY_HEADINGS = {SITE: "as configured", RAISED_ONLY: "learn", LEARNER: "learn and learn_lower"}
@@ -73,12 +79,24 @@ def print_text(tally: Tally, has_rules: bool) -> None:
     for paragraph in (_notes(total, has_rules), _what_learning_saved(tally.savings.sized)):
         if paragraph:
             print("", *paragraph, sep="\n")
+    _print_waste(tally, total)
     _print_estimate(tally.savings.replay)
+
+
+def _print_waste(tally: Tally, total: Counts) -> None:
+    if total.given_gb_hours is None:
+        print("\nThe memory given and needed is unknown: no successful job has a size and a run time.")
+        return
+    print("\nMemory of the attempts that succeeded, in GB-hours:")
+    _print_counts(_WASTE_HEADINGS, tally.tools_by_waste(), total)
+    if total.jobs_with_peak_only:
+        jobs = counted(total.jobs_with_peak_only, "job")
+        print(f"For {jobs} with no recorded need, the peak stands in. It counts the page cache, so more may be unused.")
 
 
 def _print_counts(headings: Mapping[str, str], tools: Sequence[tuple[str, Counts]], total: Counts) -> None:
     rows = [
-        [*(_cell(getattr(counts, name)) for name in headings), tool or "(no tool)"]
+        [*(_cell(counts.shown(name)) for name in headings), tool or "(no tool)"]
         for tool, counts in [*tools, ("(all tools)", total)]
     ]
     print_table([*headings.values(), "tool"], rows, right=range(len(headings)))
@@ -123,7 +141,7 @@ def _what_learning_saved(sized: Sized) -> list[str]:
 
 def _print_estimate(replay: Replay) -> None:
     if not replay.scores[SITE].jobs:
-        print("\nWhat learning would save is unknown: no job has a size, a run time, and a peak or a rescue.")
+        print("\nWhat learning would save is unknown: no job has a size, a run time, and a measurement or a rescue.")
         return
     print(f"\nWhat learning would save on the {counted(replay.scores[SITE].jobs, 'job')} whose need is known:")
     scores = {heading: replay.scores[policy] for policy, heading in _POLICY_HEADINGS.items()}
@@ -146,9 +164,11 @@ def _saved(score: Score, replay: Replay) -> float:
     return replay.scores[SITE].wasted_gb_hours - score.wasted_gb_hours
 
 
-def _figures(counts: Counts | Sized) -> dict[str, float]:
-    return {name: round(value, 6) for name, value in asdict(counts).items()}
+def _figures(counts: Counts | Sized) -> dict[str, float | None]:
+    return {name: value and round(value, 6) for name, value in asdict(counts).items()}
 
 
-def _cell(value: float) -> str:
+def _cell(value: float | None) -> str:
+    if value is None:
+        return "unknown"
     return f"{value:,.1f}" if isinstance(value, float) else f"{value:,}"

@@ -17,9 +17,10 @@ from collections.abc import Iterator
 
 from tpv_oom.commands.database_options import add_database_options, selected_jobs
 from tpv_oom.commands.output import counted
-from tpv_oom.core.sizes import BYTES_PER_GB, format_gb, format_number
+from tpv_oom.core.sizes import format_gb, format_number
 from tpv_oom.history.scan import has_versions
-from tpv_oom.history.suggestions import Suggestion, suggest
+from tpv_oom.history.suggestions import Span, Suggestion, suggest
+from tpv_oom.learning.jobs import to_gb
 
 _HEADER = """\
 # Memory in GB, from this site's job history, by `tpv-oom suggest`. List this file last in tpv_config_files.
@@ -38,7 +39,7 @@ def run(args: argparse.Namespace) -> int:
     suggestions = [each for each in suggest(selected_jobs(args)) if each.is_raise or not args.raise_only]
     print(_HEADER)
     if not suggestions:
-        print("# The history supports no change: a tool needs five jobs with a peak, or three that were rescued.")
+        print("# The history supports no change: a tool needs five measured jobs, or three that were rescued.")
     print("tools:" if suggestions else "tools: {}")
     for suggestion in suggestions:
         print("\n".join(f"  {line}" for line in _entry(suggestion)))
@@ -60,18 +61,19 @@ def _entry(suggestion: Suggestion) -> Iterator[str]:
     """Yield an entry's lines. Its comments hold only numbers and our words, so no user's text can break out."""
     key = "'" + tool_pattern(suggestion.tool).replace("'", "''") + "'"
     yield from [f"{key}:"] if len(key) <= _LONGEST_PLAIN_KEY else [f"? {key}", ":"]
-    evidence, configured = suggestion.evidence, suggestion.configured
-    peaks = "no peaks"
-    if evidence.min_peak_bytes and evidence.max_peak_bytes:
-        least, most = (format_gb(size / BYTES_PER_GB) for size in (evidence.min_peak_bytes, evidence.max_peak_bytes))
-        peaks = f"peaks from {least} to {most}"
-    yield f"  # {counted(evidence.jobs, 'job')}, of which {evidence.memory_failures:,} ran out of memory; {peaks}."
-    if configured is None:
-        change = "The configured size is unknown"
+    history = suggestion.history
+    spans = {"needs": history.needs, "peaks": history.peaks}
+    measured = "; ".join(f"{name} from {_span(span)}" for name, span in spans.items() if span.jobs) or "none measured"
+    yield f"  # {counted(history.jobs, 'job')}, of which {history.memory_failures:,} ran out of memory; {measured}."
+    if history.configured_bytes:
+        yield f"  # {'Up' if suggestion.is_raise else 'Down'} from {format_gb(to_gb(history.configured_bytes))}."
     else:
-        change = f"{'Up' if suggestion.is_raise else 'Down'} from {format_gb(configured.latest_gb)}"
-    yield f"  # {change}. Basis: {suggestion.reason}."
-    if configured and configured.least_gb != configured.most_gb:
-        span = f"{format_gb(configured.least_gb)} to {format_gb(configured.most_gb)}"
+        yield "  # The configured size is unknown."
+    if history.configured.least_gb != history.configured.most_gb:
+        span = _span(history.configured)
         yield f"  # Its jobs were configured with {span}. If a formula does that, it may beat one fixed size."
     yield f"  mem: {format_number(suggestion.mem_gb)}"
+
+
+def _span(span: Span) -> str:
+    return f"{format_gb(span.least_gb)} to {format_gb(span.most_gb)}"

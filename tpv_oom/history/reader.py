@@ -145,6 +145,7 @@ def _stored_job(
     except InputError as error:
         params, record, damage = {}, _NO_RECORD, str(error)
 
+    ran_in_docker = _ran_in_docker(row, params, containers)
     last = record.current or (None if record.failures else Attempt(row.destination_id))
     if last and not last.mem_gb:
         noted_gb = as_number(params.get("tpv_mem"))
@@ -161,13 +162,15 @@ def _stored_job(
         last_attempt=last,
         input_bytes=total_bytes(inputs),
         input_ids=frozenset(each.dataset_id for each in inputs),
-        peak_bytes=int(metrics.get(_PEAK_V2) or metrics.get(_PEAK_V1) or 0) or None,
+        peak_bytes=int(metrics.get("peak_bytes") or metrics.get(_PEAK_V2) or metrics.get(_PEAK_V1) or 0) or None,
+        need_bytes=None if ran_in_docker else int(metrics.get("need_bytes", 0)) or None,
+        thrashed=bool(metrics.get("thrashed")),
         lost_process=bool(metrics.get("lost_process")),
         runtime_s=metrics.get(_RUNTIME),
         speaks_for_tool=bool(row.tool_id) and not (row.copied_from_job_id or row.dynamic_tool_id or row.imported),
         submission=submission_of(inputs, parameters, unix_time(row.create_time)),
         changed_at=unix_time(row.update_time),
-        ran_in_docker=_ran_in_docker(row, params, containers),
+        ran_in_docker=ran_in_docker,
     )
 
 

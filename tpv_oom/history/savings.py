@@ -36,7 +36,7 @@ class Savings:
         if observation is None:
             return
         evidence = weigh(observation)
-        is_known = (evidence.has_peak or observation.failed_bytes) and observation.runtime_s is not None
+        is_known = (evidence.is_measured or observation.failed_bytes) and observation.runtime_s is not None
         self.replay.add(observation, evidence.need_bytes if is_known and observation.configured_bytes else None)
         first = job.first_attempt
         if first.base_gb and first.configured_mem_gb:
@@ -48,13 +48,13 @@ class Savings:
         self.sized.lowered += was_lowered
         configured_bytes = to_bytes(configured_gb) or 0
         evidence = weigh(seen)
-        # Without a peak, nothing shows whether a raised job needed the raise.
-        if not seen.enough_bytes or (was_raised and not evidence.has_peak and not seen.failed_bytes):
+        # Without a measurement, nothing shows whether a raised job needed the raise.
+        if not seen.enough_bytes or (was_raised and not evidence.is_measured and not seen.failed_bytes):
             return
         need_bytes = min(evidence.need_bytes, seen.enough_bytes)
         fits_configured = need_bytes <= configured_bytes
         self.sized.failures_avoided += was_raised and not seen.failed_bytes and not fits_configured
-        self.sized.failures_caused += was_lowered and bool(seen.failed_bytes) and fits_configured
+        self.sized.failures_caused += was_lowered and bool(seen.failed_bytes or seen.thrashed) and fits_configured
         if seen.runtime_s is None:
             return
         otherwise = Score()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tpv_oom.core.causes import Cause
 from tpv_oom.core.record import Attempt, FailedAttempt, Record
@@ -36,6 +36,8 @@ class StoredJob:
     input_ids: frozenset[int]
     """Of the datasets, so that a copy in another history is the same input."""
     peak_bytes: int | None
+    need_bytes: int | None
+    thrashed: bool
     lost_process: bool
     """It ended green after a kill for memory, as tpv-oom was only observing."""
     runtime_s: float | None
@@ -45,7 +47,7 @@ class StoredJob:
     changed_at: float | None
     """Unix time. For a finished job, that is its end."""
     ran_in_docker: bool
-    """The tool then ran under Docker's daemon, outside the cgroup whose peak Galaxy records."""
+    """The tool then ran under Docker's daemon, outside the cgroup that was measured."""
     unrecorded: UnrecordedFailure | None = None
     """The last attempt's failure, if `post_mortem` has diagnosed it."""
 
@@ -71,31 +73,32 @@ class StoredJob:
         """Return None unless the job has ended and says something about memory."""
         if self.damage or not self.speaks_for_tool:
             return None
-        shortages = self.memory_failures
-        failed_gb = max((failure.given.base_gb or 0 for failure in shortages), default=0)
-        if self.state == OK:
-            enough_gb = self.last_attempt.base_gb if self.last_attempt else None
-            peak_bytes, runtime_s = None if self.ran_in_docker else self.peak_bytes, self.runtime_s
-            if not (peak_bytes or enough_gb):
-                return None
-        elif self.state in ERROR_STATES and failed_gb:
-            # It was cut short, so its run time is unknown.
-            enough_gb, peak_bytes, runtime_s = None, shortages[-1].peak_bytes, None
-        else:
-            return None
-        first = self.first_attempt
-        return Observation(
+        first, last = self.first_attempt, self.last_attempt or Attempt()
+        too_small = [failure.given for failure in self.memory_failures] + [last] * self.lost_process
+        job = Observation(
             self.tool_id,
             input_bytes=self.input_bytes,
-            peak_bytes=peak_bytes,
-            enough_bytes=to_bytes(enough_gb),
-            failed_bytes=to_bytes(failed_gb),
-            runtime_s=runtime_s,
+            failed_bytes=to_bytes(max((each.base_gb or 0 for each in too_small), default=0)),
             user=user_key(self.user_id),
             configured_bytes=to_bytes(first.configured_mem_gb or first.base_gb),
             learned_bytes=to_bytes(first.base_gb) if first.configured_mem_gb else None,
             submission=self.submission,
             id=self.id,
+        )
+        if self.state in ERROR_STATES or self.lost_process:
+            return job if job.failed_bytes else None
+        peak_bytes = None if self.ran_in_docker else self.peak_bytes
+        if self.state != OK or not (self.need_bytes or peak_bytes or last.base_gb):
+            return None
+        # The learner sets TPV's `mem`. Where the scheduler is asked for only a part of that, it takes more `mem`.
+        scale = max(1, last.base_gb / last.mem_gb) if last.base_gb and last.mem_gb else 1
+        return replace(
+            job,
+            peak_bytes=peak_bytes and round(peak_bytes * scale),
+            need_bytes=self.need_bytes and round(self.need_bytes * scale),
+            thrashed=self.thrashed,
+            enough_bytes=to_bytes(last.base_gb),
+            runtime_s=self.runtime_s,
         )
 
 

@@ -1,80 +1,105 @@
-"""Fixed `mem:` values that would suit a site's history better than those that it has."""
+"""Fixed `mem:` values that would suit a site's history better than those that it has. The learner chooses them."""
 
 from __future__ import annotations
 
-from collections import defaultdict
+import random
+from collections import defaultdict, deque
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tpv_oom.history.stored_job import StoredJob
-from tpv_oom.learning.fixed_size import Summary
-from tpv_oom.learning.jobs import to_gb, tool_key
+from tpv_oom.learning.evidence import MIN_SHORTAGES, weigh
+from tpv_oom.learning.jobs import Observation, Submission, to_gb
 from tpv_oom.learning.learner import usable_gb
+from tpv_oom.learning.tool_model import RECENT_JOBS, ToolModel
 
 # A smaller cut is not worth an entry, or the risk.
 _LARGEST_SHARE_TO_LOWER = 0.8
-# A peak can pass its limit by a few pages.
-_KERNEL_SLACK = 1.01
+_MIN_MEASURED_TO_LOWER = 5
+_KEPT_JOBS = RECENT_JOBS // 2
+_UNLIMITED_BYTES = 2**62
+_NO_SUBMISSION = Submission()
 
 
-@dataclass(frozen=True, slots=True)
-class Configured:
-    """What the site's rules gave a tool's jobs."""
+@dataclass(slots=True)
+class Span:
+    """The sizes that some jobs had."""
 
-    latest_gb: float
-    least_gb: float
-    most_gb: float
-    most_given_gb: float
-    """With learning and retries."""
+    jobs: int = 0
+    least_gb: float = 0
+    most_gb: float = 0
+
+    def add(self, size_bytes: int) -> None:
+        size_gb = to_gb(size_bytes)
+        self.jobs += 1
+        self.least_gb, self.most_gb = min(self.least_gb or size_gb, size_gb), max(self.most_gb, size_gb)
+
+
+class ToolHistory:
+    """One tool's latest jobs, and a sample of the earlier ones, so that one late batch does not decide."""
+
+    def __init__(self) -> None:
+        self.jobs = self.memory_failures = 0
+        self.needs, self.peaks, self.configured = Span(), Span(), Span()
+        self.configured_bytes: int | None = None
+        """The latest."""
+        self._users: set[str | None] = set()
+        self._recent: deque[Observation] = deque()
+        self._earlier: list[Observation] = []
+        self._chance = random.Random(0)
+
+    def add(self, job: Observation) -> None:
+        self.jobs += 1
+        self.memory_failures += bool(job.failed_bytes)
+        if (evidence := weigh(job)).is_measured:
+            (self.needs if evidence.is_exact else self.peaks).add(job.used_bytes or 0)
+        if job.configured_bytes:
+            self.configured.add(job.configured_bytes)
+            self.configured_bytes = job.configured_bytes
+        if len(self._users) < 2:
+            self._users.add(job.user)
+        if not job.enough_bytes and job.failed_bytes:  # No size is known to help a lost job.
+            job = replace(job, failed_bytes=min(job.failed_bytes, job.configured_bytes or job.failed_bytes))
+        self._recent.append(replace(job, input_bytes=None, submission=_NO_SUBMISSION))
+        if len(self._recent) > _KEPT_JOBS:
+            self._sample(self._recent.popleft())
+
+    def better_size_gb(self) -> float | None:
+        """Return None if the configured size should stay."""
+        # A raise takes shortages of several users, unless the tool has only one.
+        is_one_users = len(self._users) == 1 and self.memory_failures >= MIN_SHORTAGES
+        user = next(iter(self._users)) if is_one_users else "a new user"
+        configured_bytes = self.configured_bytes or _UNLIMITED_BYTES
+        new = Observation("", user=user, configured_bytes=configured_bytes)
+        size_bytes = ToolModel.fixed_size([*self._earlier, *self._recent], new)
+        mem_gb = usable_gb(to_gb(size_bytes), to_gb(self.configured_bytes or 0))
+        if size_bytes > configured_bytes:
+            return mem_gb if mem_gb > to_gb(configured_bytes) else None
+        is_measured = self.needs.jobs + self.peaks.jobs >= _MIN_MEASURED_TO_LOWER
+        return mem_gb if is_measured and mem_gb <= to_gb(configured_bytes) * _LARGEST_SHARE_TO_LOWER else None
+
+    def _sample(self, job: Observation) -> None:
+        if len(self._earlier) < _KEPT_JOBS:
+            self._earlier.append(job)
+        elif (place := self._chance.randrange(self.jobs - _KEPT_JOBS)) < _KEPT_JOBS:
+            self._earlier[place] = job
 
 
 @dataclass(frozen=True, slots=True)
 class Suggestion:
     tool: str
     mem_gb: float
-    configured: Configured | None
-    evidence: Summary
-    reason: str
+    history: ToolHistory
 
     @property
     def is_raise(self) -> bool:
-        return self.configured is not None and self.mem_gb > self.configured.latest_gb
+        return self.mem_gb > to_gb(self.history.configured_bytes or _UNLIMITED_BYTES)
 
 
 def suggest(jobs: Iterable[StoredJob]) -> list[Suggestion]:
-    summaries: dict[str, Summary] = defaultdict(Summary)
-    configured: dict[str, Configured] = {}
+    tools: dict[str, ToolHistory] = defaultdict(ToolHistory)
     for job in jobs:
-        if not (observation := job.observation()):
-            continue
-        summaries[tool := tool_key(job.tool_id)].add(observation)
-        if observation.configured_bytes:
-            size_gb = to_gb(observation.configured_bytes)
-            given_gb = max(size_gb, to_gb(observation.enough_bytes or observation.failed_bytes or 0))
-            before = configured.get(tool) or Configured(size_gb, size_gb, size_gb, given_gb)
-            configured[tool] = Configured(
-                size_gb,
-                min(before.least_gb, size_gb),
-                max(before.most_gb, size_gb),
-                max(before.most_given_gb, given_gb),
-            )
-    suggestions = (_suggestion(tool, summaries[tool], configured.get(tool)) for tool in sorted(summaries))
-    return [suggestion for suggestion in suggestions if suggestion]
-
-
-def _suggestion(tool: str, evidence: Summary, configured: Configured | None) -> Suggestion | None:
-    request_bytes, reason = evidence.fixed_size()
-    if not request_bytes:
-        return None
-    if configured is None:
-        return Suggestion(tool, usable_gb(to_gb(request_bytes), None), None, evidence, reason)
-    mem_gb = usable_gb(to_gb(request_bytes), configured.latest_gb)
-    peak_gb = to_gb(evidence.max_peak_bytes) / _KERNEL_SLACK
-    if peak_gb <= configured.most_given_gb:
-        # It may be that no destination accepts more, and a margin must not leave the tool with none.
-        mem_gb = min(mem_gb, configured.most_given_gb)
-    suggestion = Suggestion(tool, mem_gb, configured, evidence, reason)
-    if suggestion.is_raise:
-        # If a formula gave every job enough, one large size for all is no better.
-        return suggestion if evidence.memory_failures or peak_gb > configured.most_gb else None
-    return suggestion if mem_gb <= configured.latest_gb * _LARGEST_SHARE_TO_LOWER else None
+        if observation := job.observation():
+            tools[observation.key].add(observation)
+    sizes_gb = {tool: tools[tool].better_size_gb() for tool in sorted(tools)}
+    return [Suggestion(tool, mem_gb, tools[tool]) for tool, mem_gb in sizes_gb.items() if mem_gb]

@@ -1,4 +1,4 @@
-"""Count failures, rescues, losses and the effect of learning, per tool. Memory does not grow with the jobs."""
+"""Count failures, rescues, losses, waste and the effect of learning, per tool. Memory does not grow with the jobs."""
 
 from __future__ import annotations
 
@@ -9,7 +9,8 @@ from tpv_oom.core.causes import Cause
 from tpv_oom.core.record import Record, Stop
 from tpv_oom.history.savings import Savings
 from tpv_oom.history.stored_job import OK, StoredJob, gb_hours
-from tpv_oom.learning.jobs import tool_key
+from tpv_oom.learning.evidence import weigh
+from tpv_oom.learning.jobs import Observation, to_bytes, to_gb, tool_key
 
 
 @dataclass(slots=True)
@@ -33,6 +34,32 @@ class Counts:
     memory_gb_hours: float = 0.0
     reruns_by_hand: int = 0
     green_after_kill: int = 0
+    given_gb_hours: float | None = None
+    needed_gb_hours: float | None = None
+    unused_gb_hours: float | None = None
+    unmeasured_gb_hours: float | None = None
+    jobs_with_need: int = 0
+    jobs_with_peak_only: int = 0
+
+    def add_success(self, job: StoredJob) -> None:
+        """Count what a job's successful attempt was given, and how much of that it needed."""
+        given_gb = job.last_attempt.mem_gb if job.last_attempt else None
+        if not given_gb or job.runtime_s is None or not job.speaks_for_tool or job.damage:
+            return
+        hours, needed_gb = job.runtime_s / 3600, _needed_gb(job, given_gb)
+        self.given_gb_hours = (self.given_gb_hours or 0) + given_gb * hours
+        self.unmeasured_gb_hours = (self.unmeasured_gb_hours or 0) + (0.0 if needed_gb else given_gb * hours)
+        if needed_gb:
+            self.needed_gb_hours = (self.needed_gb_hours or 0) + needed_gb * hours
+            self.unused_gb_hours = (self.unused_gb_hours or 0) + max(given_gb - needed_gb, 0) * hours
+            self.jobs_with_need += bool(job.need_bytes)
+            self.jobs_with_peak_only += not job.need_bytes
+
+    def shown(self, name: str) -> float | None:
+        """Return a figure for people: None, and not 0, for GB-hours of which no failure told any."""
+        value: float | None = getattr(self, name)
+        is_unknown = name in ("failed_gb_hours", "memory_gb_hours") and not value and self.failures_of_unknown_size
+        return None if is_unknown else value
 
     def add_failures(self, job: StoredJob) -> None:
         for failure in job.failures:
@@ -70,6 +97,8 @@ class Tally:
         counts.jobs += 1
         counts.reruns_by_hand += self._reruns.is_rerun(job)
         counts.green_after_kill += job.lost_process
+        if job.state == OK:
+            counts.add_success(job)
         if job.failures:
             counts.add_failures(job)
             counts.would_retry += rules_would_retry or bool(job.record.ending and job.record.ending.would_retry)
@@ -86,10 +115,17 @@ class Tally:
             key=lambda item: (-item[1].failed_gb_hours, -item[1].memory_failures, -item[1].jobs, item[0]),
         )
 
+    def tools_by_waste(self) -> list[tuple[str, Counts]]:
+        """Return the tools whose memory given is known. Those that leave most of it unused come first."""
+        known = [item for item in self.tools() if item[1].given_gb_hours is not None]
+        return sorted(known, key=lambda item: (-(item[1].unused_gb_hours or 0), -(item[1].given_gb_hours or 0)))
+
     def total(self) -> Counts:
-        tools = [Counts(), *self._by_tool.values()]
-        sums = Counts(*(sum(getattr(tool, each.name) for tool in tools) for each in fields(Counts)))
-        return replace(sums, users_hit=len(set().union(*self._users_hit.values())))
+        total = Counts()
+        for each in fields(Counts):
+            if known := [value for tool in self._by_tool.values() if (value := getattr(tool, each.name)) is not None]:
+                setattr(total, each.name, sum(known))
+        return replace(total, users_hit=len(set().union(*self._users_hit.values())))
 
 
 class _RerunFinder:
@@ -116,6 +152,15 @@ class _RerunFinder:
         if ends:
             self._ends[work] = ends
         return is_rerun
+
+
+def _needed_gb(job: StoredJob, given_gb: float) -> float | None:
+    if job.thrashed or job.lost_process or job.ran_in_docker:
+        return None
+    if job.need_bytes:
+        return to_gb(job.need_bytes)
+    evidence = weigh(Observation(job.tool_id, peak_bytes=job.peak_bytes, enough_bytes=to_bytes(given_gb)))
+    return to_gb(evidence.need_bytes) if evidence.is_measured else None
 
 
 def _was_lost_at_ceiling(record: Record) -> bool:

@@ -25,7 +25,7 @@ from tpv_oom.history.cells import Numbers, original_cell, safe_cell
 from tpv_oom.learning.jobs import Input, Observation, Submission
 
 COLUMNS = ("workflow", "tool", "input_bytes", "peak_bytes", "runtime_s", "requested_bytes")
-OPTIONAL_COLUMNS = ("submitted_at", "inputs", "parameters", "input_count", "cores")
+OPTIONAL_COLUMNS = ("submitted_at", "inputs", "parameters", "input_count", "cores", "need_bytes")
 
 # Latin-1 takes the five bytes that Windows-1252 does not define, so that every file has a reading.
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "latin_1"]
@@ -65,7 +65,7 @@ def write_trace(rows: Iterable[Observation], file: TextIO) -> int:
     for row in rows:
         names = (safe_cell(row.workflow or ""), safe_cell(row.tool))
         numbers = (row.input_bytes, row.peak_bytes, row.runtime_s, row.configured_bytes)
-        further = _submission_cells(row.submission)
+        further = (*_submission_cells(row.submission), row.need_bytes)
         # A spreadsheet that splits on semicolons or tabs must not find a formula in the middle of a name either.
         risky = any(character in name for name in names for character in ";\t\r")
         (quoting_writer if risky else writer).writerow((*names, *numbers, *further))
@@ -93,7 +93,7 @@ def read_trace(path: str | os.PathLike[str]) -> Iterator[Observation]:
     header = _find_header(file, name)
     records = _records(file, header, name)
     ahead = list(islice(records, _ROWS_TO_FIND_DECIMAL_MARK))
-    sample = (original_cell(cell) for _, cells in ahead for cell in cells[2 : len(COLUMNS)])
+    sample = (original_cell(cell) for _, cells in ahead for cell in (*cells[2 : len(COLUMNS)], cells[-1]))
     numbers = Numbers(sample, point_by_default=header.delimiter == ",")
     for line, cells in chain(ahead, records):
         try:
@@ -121,7 +121,7 @@ def _find_header(file: TextIO, name: str) -> _Header:
             if len(absent) < len(missing):
                 best, missing = _Header(line, delimiter, names), absent
         if best and not missing:
-            if twice := [column for column in COLUMNS if best.names.count(column) > 1]:
+            if twice := [column for column in (*COLUMNS, "need_bytes") if best.names.count(column) > 1]:
                 raise InputError(f"{name}, line {line}: there are two columns named {twice[0]}. Delete one.")
             return best
     problem = f"line {best.line}: the header lacks {', '.join(missing)}" if best else "line 1: there is no header"
@@ -166,7 +166,7 @@ def _records(file: TextIO, header: _Header, name: str) -> Iterator[tuple[int, li
 
 
 def _row(cells: list[str], numbers: Numbers) -> Observation:
-    workflow, tool, size, peak, runtime, requested, *further = cells
+    workflow, tool, size, peak, runtime, requested, *further, need = cells
     if not tool:
         raise ValueError("tool is empty. Name the tool, or delete the row if it is not a job")
     return Observation(
@@ -176,6 +176,7 @@ def _row(cells: list[str], numbers: Numbers) -> Observation:
         runtime_s=float(_number("runtime_s", runtime, numbers)) if runtime else None,
         configured_bytes=_bytes("requested_bytes", requested, numbers),
         submission=_submission(further, numbers),
+        need_bytes=_bytes("need_bytes", need, numbers),
         workflow=original_cell(workflow),
     )
 

@@ -24,38 +24,54 @@ class Evidence(NamedTuple):
     limit_bytes: int = 0
     """Set if the job may have needed less, so that no margin is added above this."""
     raise_bytes: int = 0
-    """How far it justifies going above the configured memory. Peaks include page cache, so it must have run short."""
-    has_peak: bool = False
+    """How far it justifies going above the configured memory. Only a job that ran out of memory does."""
+    floor_bytes: int = 0
+    """Its measurement was too low, so similar jobs are not lowered below this."""
     weight: float = 1
-    peak_missed_the_tool: bool = False
+    is_measured: bool = False
+    """`need_bytes` is its recorded need or its peak."""
+    is_exact: bool = False
+    """`need_bytes` is its recorded need."""
+    is_upper_bound: bool = False
+    """It never ran short and has no recorded need, so it may have needed far less."""
+    missed_the_tool: bool = False
+    """The measurement is far below a size that failed, as when the tool runs outside the measured cgroup."""
     is_doubtful: bool = False
     """It may be a whole node's peak, so it raises nothing on its own."""
 
 
 def weigh(job: Observation) -> Evidence:
     """Return what the job needed, from those of its sizes that can be believed."""
-    peak, enough, failed, configured = (
-        max(size or 0, 0) for size in (job.peak_bytes, job.enough_bytes, job.failed_bytes, job.configured_bytes)
+    used, enough, failed, configured = (
+        max(size or 0, 0) for size in (job.used_bytes, job.enough_bytes, job.failed_bytes, job.configured_bytes)
     )
+    is_exact = bool(job.need_bytes)
+    measured = Evidence(used, is_measured=True, is_exact=is_exact, is_upper_bound=not (is_exact or failed))
     if job.is_from_trace:
-        if peak > configured * KERNEL_SLACK:
+        if used > configured * KERNEL_SLACK:
             # A trace shows no retries. A job that passed its request counts as retried with double.
-            return Evidence(peak, 0, 2 * peak, has_peak=True, is_doubtful=peak > NODE_PEAK_FACTOR * configured)
+            is_doubtful = not is_exact and used > NODE_PEAK_FACTOR * configured
+            return measured._replace(raise_bytes=2 * used, is_doubtful=is_doubtful)
         enough = configured
-    if enough and peak > NODE_PEAK_FACTOR * enough:
-        peak = 0
     if failed and not enough:
         return Evidence(need := max(failed, configured), need, failed)
-    if failed and peak <= failed:
-        return Evidence(enough, enough, enough, peak_missed_the_tool=0 < peak < enough / 4)
-    if not peak:
+
+    most, rescued_by = max(enough, configured), enough if failed else 0
+    if not is_exact and enough and used > NODE_PEAK_FACTOR * most:
+        used = 0
+    if job.thrashed and enough:
+        return Evidence(need := min(2 * enough, most), need, rescued_by, floor_bytes=need)
+    if is_exact and failed / 2 < used <= failed:
+        return Evidence(need := min(2 * failed, enough), need, rescued_by, floor_bytes=need)
+    if failed and used <= failed:
+        return Evidence(enough, enough, rescued_by, missed_the_tool=0 < used < enough / 4)
+    if not used:
         need = min(enough, configured or enough)
-        return Evidence(need, need, weight=_UNPROVEN_WEIGHT if enough > need else 1)
-    if peak > enough * KERNEL_SLACK:
-        # The limit is unknown or not enforced. A site that enforced it would have retried with double.
-        return Evidence(peak, 0, 2 * peak, has_peak=True, is_doubtful=not (enough or failed))
-    limit = int(enough * KERNEL_SLACK) if peak >= enough * _AT_THE_LIMIT else 0
-    return Evidence(peak, limit, enough if failed else 0, has_peak=True)
+        return Evidence(need, need, weight=_UNPROVEN_WEIGHT if enough > need else 1, is_upper_bound=True)
+    if enough and used > most * KERNEL_SLACK:
+        used = most  # The limit is loose or absent. The job succeeded, so this was no shortage.
+    limit = int(enough * KERNEL_SLACK) if used >= enough * _AT_THE_LIMIT else 0
+    return measured._replace(need_bytes=used, limit_bytes=limit, raise_bytes=rescued_by)
 
 
 def shared_raise_bytes(shortages: Iterable[tuple[float, object]]) -> float:

@@ -44,7 +44,7 @@ class Submission:
 
 @dataclass(frozen=True, slots=True)
 class Observation:
-    """One job. Until it has ended, it has no peak, no run time and no size that was enough."""
+    """One job. Until it has ended, it has no peak, no need, no run time and no size that was enough."""
 
     tool: str
     input_bytes: int | None = None
@@ -62,6 +62,10 @@ class Observation:
     """What its first attempt had instead, if the learner chose that."""
     submission: Submission = field(default_factory=Submission)
     id: int | None = field(default=None, compare=False)
+    need_bytes: int | None = None
+    """The most memory that it held and could not have given back. The peak also counts the page cache."""
+    thrashed: bool = False
+    """It succeeded, but spent much of its time waiting for memory at its limit."""
     workflow: str | None = None
     """Set only for a job of a trace. Each workflow's tools are learned apart."""
 
@@ -69,6 +73,11 @@ class Observation:
     def key(self) -> str:
         """The name under which it is learned. In a trace, a tool's versions stay apart."""
         return f"{self.workflow}\0{self.tool}" if self.is_from_trace else tool_key(self.tool)
+
+    @property
+    def used_bytes(self) -> int | None:
+        """Its need or, failing that, its peak."""
+        return self.need_bytes or self.peak_bytes
 
     @property
     def is_from_trace(self) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,12 +11,12 @@ import numpy as np
 from tpv_oom.core.advice import Advice
 from tpv_oom.core.sizes import BYTES_PER_GB, format_gb
 from tpv_oom.learning.control import Control
-from tpv_oom.learning.evidence import KERNEL_SLACK, shared_raise_bytes, weigh
+from tpv_oom.learning.evidence import KERNEL_SLACK, Evidence, shared_raise_bytes, weigh
 from tpv_oom.learning.jobs import Observation
 from tpv_oom.learning.likeness import MAX_COLUMNS, Array, Likeness, Traits, traits_of
 
 RECENT_JOBS = 512
-MIN_PEAKS = 3
+_MIN_MEASURED = 3
 _RECENT_SHORTAGES = 32
 _MIB = 2**20
 # All jobs together count this much besides, so that a job like none of them is sized from all.
@@ -34,11 +35,15 @@ _RETRY_COST = 3
 _MARGIN = 0.07
 # A few needs can agree by chance, so their spread counts as this much wider, divided by their number.
 _DOUBT = 0.3
+# A fixed size cannot adapt, so it is more cautious than a prediction.
+_FIXED_FAILURE_RATE = 0.02
+_FIXED_MARGIN = 0.1
 
 _FACTS = np.dtype(
-    [(name, "f8") for name in ("input", "need", "limit", "raise", "number")]
-    + [("weight", "f4"), ("has_peak", "?"), ("missed", "?"), ("is_doubtful", "?")]
+    [("input_bytes", "f8"), ("number", "f8")]
+    + [(name, "f8" if name.endswith("_bytes") else "f4" if name == "weight" else "?") for name in Evidence._fields]
 )
+"""A remembered job: its input size, its place in the order, and its `Evidence`."""
 
 
 class _Shortage(NamedTuple):
@@ -86,27 +91,25 @@ class ToolModel:
             needs = self._needs_at(job.input_bytes, likeness)
             first_bytes = job.learned_bytes or self._request_bytes(job, traits, likeness, needs)
             self._control.count_end(need_bytes > first_bytes * KERNEL_SLACK or (job.failed_bytes or 0) >= first_bytes)
-            if job.configured_bytes and (evidence.has_peak or job.failed_bytes):
+            if job.configured_bytes and (evidence.is_measured or job.failed_bytes or job.thrashed):
                 self._control.compare(first_bytes, job.configured_bytes, need_bytes)
             self._likeness.learn(likeness, differences, evidence.weight * _credit(likeness, needs, need_bytes))
             self._usual_likeness *= (likeness.max() / self._usual_likeness) ** 0.05
 
-        if self._jobs < RECENT_JOBS:
-            self._rows = np.concatenate([self._rows, np.zeros((1, self._rows.shape[1]), np.float32)])
-            self._facts = np.concatenate([self._facts, np.zeros(1, _FACTS)])
-        place = self._jobs % RECENT_JOBS
-        self._rows[place] = self._likeness.row(traits)
-        self._facts[place] = (
-            *(-1 if job.input_bytes is None else job.input_bytes, need_bytes, evidence.limit_bytes),
-            *(evidence.raise_bytes, self._jobs, evidence.weight),
-            *(evidence.has_peak, evidence.peak_missed_the_tool, evidence.is_doubtful),
-        )
-        self._jobs += 1
-        has_peaks = np.count_nonzero(self._facts["has_peak"]) >= MIN_PEAKS and not self._facts["missed"].any()
-        self._can_lower = bool(self._may_lower and has_peaks)
-        self.can_resize = self._can_lower or bool(self._facts["raise"].any())
+        self._remember(job, traits, evidence)
         if job.failed_bytes:
             self._note_shortage(job, traits, need_bytes)
+
+    @classmethod
+    def fixed_size(cls, jobs: Sequence[Observation], new: Observation) -> int:
+        """Return one request for all jobs: that for `new`, if each of `jobs` is equally like it."""
+        model = cls(new, _FIXED_FAILURE_RATE, may_lower=True)
+        model._add_columns(traits_of(new))  # The user's, which a raise depends on. No other trait counts.
+        for job in jobs:
+            if (evidence := weigh(job)).need_bytes:
+                model._remember(job, traits_of(job), evidence)
+        likeness = model._preferring_needs(np.ones(len(model._facts)))
+        return model._request_bytes(new, traits_of(new), likeness, model._facts["need_bytes"], _FIXED_MARGIN)
 
     def after_failure(self, job: Observation) -> Advice | None:
         """Return the median need of the user's similar jobs that also ran out of `failed_bytes`, if that is more."""
@@ -123,6 +126,18 @@ class ToolModel:
         needs = sorted(each.need_bytes + _MIB * (not each.is_rescued) for each in similar)
         return Advice(needs[(len(needs) - 1) // 2] / BYTES_PER_GB, "similar jobs ran out of memory with less")
 
+    def _remember(self, job: Observation, traits: Traits, evidence: Evidence) -> None:
+        if self._jobs < RECENT_JOBS:
+            self._rows = np.concatenate([self._rows, np.zeros((1, self._rows.shape[1]), np.float32)])
+            self._facts = np.concatenate([self._facts, np.zeros(1, _FACTS)])
+        place = self._jobs % RECENT_JOBS
+        self._rows[place] = self._likeness.row(traits)
+        self._facts[place] = (-1 if job.input_bytes is None else job.input_bytes, self._jobs, *evidence)
+        self._jobs += 1
+        is_measured = np.count_nonzero(self._facts["is_measured"]) >= _MIN_MEASURED
+        self._can_lower = bool(self._may_lower and is_measured and not self._facts["missed_the_tool"].any())
+        self.can_resize = self._can_lower or bool(self._facts["raise_bytes"].any())
+
     def _note_shortage(self, job: Observation, traits: Traits, need_bytes: int) -> None:
         row = self._likeness.row(traits)
         shortage = _Shortage(np.pad(row, (0, MAX_COLUMNS - len(row))), job.user, need_bytes, bool(job.enough_bytes))
@@ -136,23 +151,30 @@ class ToolModel:
             self._rows = np.pad(self._rows, ((0, 0), (0, added)))
 
     def _compare(self, traits: Traits) -> tuple[Array, Array]:
-        return self._likeness.compare(traits, self._rows, self._jobs - self._facts["number"])
+        likeness, differences = self._likeness.compare(traits, self._rows, self._jobs - self._facts["number"])
+        return self._preferring_needs(likeness), differences
+
+    def _preferring_needs(self, likeness: Array) -> Array:
+        """Leave out the jobs with only a peak or a size that sufficed, once a few similar ones have a recorded need."""
+        if np.count_nonzero(self._facts["is_exact"] & self._is_similar(likeness)) < _MIN_MEASURED:
+            return likeness
+        return np.where(self._facts["is_upper_bound"], 0, likeness)
 
     def _is_similar(self, likeness: Array) -> np.typing.NDArray[np.bool_]:
         return likeness >= max(_SIMILAR * self._usual_likeness, _NEAR * float(likeness.max(initial=0)))
 
     def _needs_at(self, input_bytes: int | None, likeness: Array) -> Array:
         """Return each job's need, scaled to this input along the line that the like jobs follow, if there is one."""
-        needs: Array = self._facts["need"]
+        needs: Array = self._facts["need_bytes"]
         if input_bytes is None:
             return needs
         # A size that merely sufficed lies on no line.
-        shares = likeness * (self._facts["has_peak"] & (self._facts["input"] >= 0))
+        shares = likeness * (self._facts["is_measured"] & (self._facts["input_bytes"] >= 0))
         if not (total := shares.sum()):
             return needs
         shares /= total
-        mean_input, mean_need = shares @ self._facts["input"], shares @ needs
-        x, y = self._facts["input"] - mean_input, needs - mean_need
+        mean_input, mean_need = shares @ self._facts["input_bytes"], shares @ needs
+        x, y = self._facts["input_bytes"] - mean_input, needs - mean_need
         xx, xy, yy = shares @ (x * x), shares @ (x * y), shares @ (y * y)
         if min(xx, xy, yy) <= 1 or xy * xy < _MIN_TREND * xx * yy:
             return needs
@@ -160,34 +182,38 @@ class ToolModel:
         scales = max(mean_need + slope * (input_bytes - mean_input), least) / np.maximum(mean_need + slope * x, least)
         return np.where(shares > 0, needs * scales, needs)
 
-    def _request_bytes(self, job: Observation, traits: Traits, likeness: Array, needs: Array) -> int:
+    def _request_bytes(
+        self, job: Observation, traits: Traits, likeness: Array, needs: Array, least_margin: float = 0
+    ) -> int:
         configured_bytes = job.configured_bytes or 0
         if not self.can_resize:
             return configured_bytes
         weights = (likeness + _BACKGROUND / len(likeness)) * self._facts["weight"]
         place, request = _cheapest(needs, weights / weights.sum(), self._control.caution)
-        request = math.ceil(request * self._control.headroom / _MIB) * _MIB
+        request = max(request * self._control.headroom, needs[place] * (1 + least_margin))
+        request = math.ceil(request / _MIB) * _MIB
         # Page cache would fill a margin too. A lowered size is filled by design, and keeps its margin.
-        if (limit := self._facts["limit"][place]) and limit >= configured_bytes:
-            request = min(request, limit * (needs[place] / self._facts["need"][place]))
+        if (limit := self._facts["limit_bytes"][place]) and limit >= configured_bytes:
+            request = min(request, limit * (needs[place] / self._facts["need_bytes"][place]))
         if request > configured_bytes:
-            slack = KERNEL_SLACK if self._facts["has_peak"][place] else 1
+            slack = KERNEL_SLACK if self._facts["is_measured"][place] else 1
             request = min(request, max(configured_bytes * slack, self._justified_bytes(traits, likeness)))
         # Small inputs say little of a far larger one, which is lowered less in proportion.
-        beyond = (job.input_bytes or 0) / (_FAR_INPUT_FACTOR * (self._facts["input"].max() + _MIB))
-        least = min(request * beyond, configured_bytes) if self._can_lower else configured_bytes
+        beyond = (job.input_bytes or 0) / (_FAR_INPUT_FACTOR * (self._facts["input_bytes"].max() + _MIB))
+        floor = self._facts["floor_bytes"][self._is_similar(likeness)].max(initial=0)
+        least = min(max(request * beyond, floor), configured_bytes) if self._can_lower else configured_bytes
         return round(max(request, least))
 
     def _justified_bytes(self, traits: Traits, likeness: Array) -> float:
         """Return the largest raise that similar jobs justify: any of the user's own, or several of other users'."""
-        places = np.flatnonzero(self._is_similar(likeness) & (self._facts["raise"] > 0))
-        raises = self._facts["raise"][places]
+        places = np.flatnonzero(self._is_similar(likeness) & (self._facts["raise_bytes"] > 0))
+        raises = self._facts["raise_bytes"][places]
         users = np.where(self._facts["is_doubtful"][places], np.nan, self._rows[places, 1])
         own_bytes = raises[users == self._likeness.row(traits)[1]].max(initial=0)
         return max(float(own_bytes), shared_raise_bytes(zip(raises.tolist(), users.tolist(), strict=True)))
 
     def _reason(self, likeness: Array, is_raise: bool) -> str:
-        needs = self._facts["need"][likeness >= _NEAR * likeness.max()] / BYTES_PER_GB
+        needs = self._facts["need_bytes"][likeness >= _NEAR * likeness.max()] / BYTES_PER_GB
         span = " to ".join(dict.fromkeys(format_gb(float(size)) for size in (needs.min(), needs.max())))
         jobs = "the most similar job" if len(needs) == 1 else f"the {len(needs)} most similar jobs"
         traits = " and ".join(name[:60] for name in self._likeness.main_traits())
