@@ -1,5 +1,7 @@
 """Attempts sized from history, on a real server and across a restart."""
 
+import json
+
 import pytest
 from support.galaxy import SAMPLES, record_of
 
@@ -16,6 +18,11 @@ def galaxy(start_galaxy):
     )
 
 
+def handler_modes(galaxy, capsys):
+    assert main(["status", "--galaxy-config", str(galaxy.folder / "galaxy.yml"), "--json"]) == 0
+    return [each["mode"] for each in json.loads(capsys.readouterr().out)["modes"]]
+
+
 def test_retries_learn_at_once_and_each_value_of_a_parameter_starts_at_its_size_after_a_restart(galaxy, capsys):
     ladders = {2: [8], 12: [8, 16], 30: [8, 16, 32], 300: [8, 16, 32, 64]}
     other = galaxy.submit("not_chosen", need_gb=18)
@@ -28,7 +35,9 @@ def test_retries_learn_at_once_and_each_value_of_a_parameter_starts_at_its_size_
     assert "too small for similar jobs" in record_of(galaxy, skipping).current.sized_by
     assert galaxy.run("picard", need_gb=300).sizes_gb == [64]
 
+    assert handler_modes(galaxy, capsys) == ["active"]
     galaxy.kill()
+    assert handler_modes(galaxy, capsys) == ["stopped"]
     galaxy.start()
     wait_for(lambda: galaxy.log.count("tpv-oom has read the history") == 2, "the history to be read again", 60)
     jobs = {need: galaxy.submit("picard", need_gb=need) for need in ladders}

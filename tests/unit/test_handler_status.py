@@ -15,6 +15,8 @@ def test_the_file_has_the_documented_place_and_format(tmp_path):
     [path] = (tmp_path / "tpv_oom_status").iterdir()
     assert path.name == "main.1.json"
     assert json.loads(path.read_text()) == {
+        **dict.fromkeys(("reason", "written_at", "host", "pid")),
+        "mode": "unknown",
         "version": 1,
         "handler": "main.1",
         "breakers": [{"tool": "bwa", "user_id": None, "open_until": 12.5}],

@@ -2,6 +2,7 @@
 import json
 import shutil
 import subprocess
+import sys
 import time
 from pathlib import Path
 from urllib.parse import urlencode
@@ -13,7 +14,9 @@ from support.history import Job, any_history, failure, history, ladder, postgres
 
 from tpv_oom.core.record import PARAMETER, Attempt, Plan, Record, Stop, with_record
 from tpv_oom.core.sizes import Ceiling
-from tpv_oom.history.handler_status import HandlerStatus, OpenBreaker
+from tpv_oom.handler import status_file
+from tpv_oom.harness.api import wait_for
+from tpv_oom.history.handler_status import HandlerStatus, OpenBreaker, read_status
 
 FAR_OFF = 4_102_444_800
 NAMES = ['a"b} 1\ntpv_oom_stop_switch 1', "a b,c=d", "größe#", r"C:\tools", "ends\\", r"a\,b\ c\\d", "ends/", ""]
@@ -88,6 +91,51 @@ def test_each_handler_tells_the_holds_of_its_own_jobs(status, history):
     assert holds(status(history, "--json")) == ["stop_switch"] * 3 + ["delay", "stop_switch"]
 
 
+def modes(outcome):
+    return {each["handler"]: each["mode"] for each in outcome.json["modes"]}
+
+
+def test_a_handler_that_stays_out_says_why_until_it_is_killed(status, history):
+    code = "from tpv_oom.handler.status_file import *; staying_out('var/stop', 'one', 'no \\udcff put'); input()"
+    with subprocess.Popen([sys.executable, "-c", code], stdin=subprocess.PIPE) as handler:
+        wait_for(Path("var/tpv_oom_status/one.json").exists, "its file")
+        assert "STAYING OUT: no ? put" in status(history).out
+        assert 'tpv_oom_handlers{handler="one",mode="staying_out"} 1' in status(history, "--prometheus").out
+        handler.kill()
+    assert modes(status(history, "--json")) == {"one": "stopped"}
+
+
+def test_a_quiet_handler_keeps_its_file_fresh(tmp_path, monkeypatch):
+    monkeypatch.setattr(status_file, "HEARTBEAT_SECONDS", 0)
+    stop, path = status_file.staying_out(str(tmp_path / "stop"), "one", "why"), tmp_path / "tpv_oom_status/one.json"
+    try:
+        first = wait_for(lambda: path.exists() and read_status(path), "its file")
+        assert wait_for(lambda: read_status(path).written_at > first.written_at, "a heartbeat")
+    finally:
+        stop()
+
+
+def test_a_stale_file_from_another_host_is_a_stopped_handler_with_no_breakers(status, history):
+    history.add(waiting(), waiting(handler="two"))
+    for name, age in (("one", 600), ("two", 0)):
+        file = {"written_at": time.time() - age, "host": "far", "pid": 2**30, "holds": {1: "rule", 2: "rule"}}
+        handler_writes(name, mode="observing", breakers=[breaker()], **file)
+    outcome = status(history, "--json")
+    assert (modes(outcome), holds(outcome)) == ({"one": "stopped", "two": "observing"}, ["handler", "rule"])
+    assert [each["handler"] for each in outcome.json["breakers"]] == ["two"]
+
+
+def test_a_file_of_the_first_release_opens_whole_and_is_not_called_active(status, history):
+    history.add(waiting())
+    handler_writes()
+    Path("var/tpv_oom_status/one.json").write_text(
+        '{"version":1,"handler":"one","breakers":[{"tool":"a","user_id":7,"open_until":4102444800.0}],'
+        '"holds":{"1":"breaker"}}'
+    )
+    outcome = status(history, "--json")
+    assert (modes(outcome), holds(outcome), len(outcome.json["breakers"])) == ({"one": "unknown"}, ["breaker"], 1)
+
+
 def test_the_size_respects_the_rules_ceiling(status, history):
     history.add(*(waiting(plan=Plan(mem_gb=64, max_mem=most)) for most in (Ceiling(40), Ceiling(50, True))))
     history.add(waiting(plan=Plan(mem_gb=64, expected_gb=60)))
@@ -96,9 +144,13 @@ def test_the_size_respects_the_rules_ceiling(status, history):
 
 def test_the_text_has_a_table_for_each_part(status, history):
     history.add(waiting(FAR_OFF, tool="\x1b[2Jsort"), running())
-    handler_writes(breakers=[breaker()])
+    handler_writes(breakers=[breaker()], mode="active", written_at=FAR_OFF)
     assert status(history).out.splitlines() == [
         "Stop switch: off (var/stop)",
+        "",
+        "Handlers: 1",
+        "handler  last seen (UTC)      mode",
+        "one      2100-01-01 00:00:00  active",
         "",
         "Waiting retries: 1",
         "job  attempt  memory  due (UTC)            held by  handler  tool",

@@ -1,4 +1,4 @@
-"""Show what tpv-oom is doing now: waiting and running retries, open breakers and the stop switch.
+"""Show what tpv-oom is doing now: each handler's mode, the retries, open breakers and the stop switch.
 
 It reads Galaxy's database, the stop file, and the file that each handler keeps beside that. It changes nothing.
 
@@ -25,7 +25,15 @@ from tpv_oom.core.errors import InputError
 from tpv_oom.core.sizes import format_gb
 from tpv_oom.history.galaxy_config import GalaxyConfig
 from tpv_oom.history.handler_status import status_folder
-from tpv_oom.history.snapshot import Snapshot, take_snapshot
+from tpv_oom.history.snapshot import STOPPED, HandlerMode, Snapshot, take_snapshot
+
+_MODES = {
+    "active": "active",
+    "observing": "only observing",
+    "staying_out": "STAYING OUT",
+    STOPPED: "NOT RUNNING",
+    "unknown": "unknown: restart it on this version of tpv-oom",
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -63,7 +71,9 @@ def _stop_file(args: argparse.Namespace, cannot_see: list[str]) -> Path | None:
     try:
         return _configured_stop_file(galaxy_config_file(args))
     except (InputError, OSError) as error:
-        cannot_see.append(f"The stop switch, breakers and holds are unknown. {error} Give --stop-file PATH.")
+        cannot_see.append(
+            f"The stop switch and the handlers' modes, breakers and holds are unknown. {error} Give --stop-file PATH."
+        )
         return None
 
 
@@ -81,6 +91,14 @@ def _configured_stop_file(config_file: Path | None) -> Path:
 def _print_text(snapshot: Snapshot) -> None:
     switch = {None: "unknown", False: "off", True: "ON, so nothing is retried"}[snapshot.stop_switch]
     print(printable(f"Stop switch: {switch}" + (f" ({snapshot.stop_file})" if snapshot.stop_file else "")))
+    if snapshot.modes:
+        _print_section(
+            "Handlers",
+            ("handler", "last seen (UTC)", "mode"),
+            [(each.handler, each.seen_at and _utc(each.seen_at), _mode(each)) for each in snapshot.modes],
+        )
+    else:
+        print("\nHandlers: unknown")
     _print_section(
         "Waiting retries",
         ("job", "attempt", "memory", "due (UTC)", "held by", "handler", "tool"),
@@ -116,6 +134,10 @@ def _print_section(title: str, header: Sequence[str], rows: Sequence[Sequence[ob
     print(f"\n{title}: {len(rows):,}")
     if rows:
         print_table(header, [["-" if cell is None else cell for cell in row] for row in rows])
+
+
+def _mode(handler: HandlerMode) -> str:
+    return _MODES[handler.mode] + (f": {handler.reason}" if handler.reason else "")
 
 
 def _size(mem_gb: float | None) -> str | None:

@@ -16,6 +16,7 @@ _AMBIGUOUS_BACKSLASH = re.compile(r"\\(?=[\\,= ]|\Z)")
 
 
 _HELP = {
+    "tpv_oom_handlers": "1 for each handler, with its mode.",
     "tpv_oom_retries": "All retries that wait or run.",
     "tpv_oom_waiting_retries": "Retries that wait, by what holds them.",
     "tpv_oom_running_retries": "Retries that a runner has.",
@@ -59,6 +60,7 @@ def _series(snapshot: Snapshot, write: Callable[[_Labels], str]) -> dict[str, Co
 
 
 def _samples(now: Snapshot) -> Iterator[tuple[str, _Labels, int]]:
+    yield from (("tpv_oom_handlers", {"handler": each.handler, "mode": each.mode}, 1) for each in now.modes)
     yield "tpv_oom_retries", {"state": "waiting"}, len(now.waiting)
     yield "tpv_oom_retries", {"state": "running"}, len(now.running)
     yield from (("tpv_oom_waiting_retries", {"held_by": each.held_by, "tool": each.tool}, 1) for each in now.waiting)

@@ -6,16 +6,23 @@ docs/status.md describes the format. A new field needs a default; any other chan
 from __future__ import annotations
 
 import os
+import socket
+import time
 from pathlib import Path
 from typing import Literal
 from urllib.parse import quote
 
-from pydantic import BaseModel, FiniteFloat, ValidationError
+import psutil
+from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 
 from tpv_oom.core.errors import InputError
 
 Hold = Literal["breaker", "rule", "galaxy_limit", "database"]
 """What keeps a retry that is due from starting."""
+Mode = Literal["active", "observing", "staying_out", "unknown"]
+
+HEARTBEAT_SECONDS = 10
+_STALE_SECONDS = 60
 
 
 class OpenBreaker(BaseModel, frozen=True):
@@ -32,6 +39,22 @@ class HandlerStatus(BaseModel, frozen=True):
     breakers: tuple[OpenBreaker, ...] = ()
     holds: dict[int, Hold] = {}
     """By job id."""
+    mode: Mode = "unknown"
+    reason: str | None = None
+    """Why it stays out."""
+    written_at: FiniteFloat | None = Field(default=None, ge=0, lt=2**37)
+    """Unix time."""
+    host: str | None = None
+    pid: int | None = Field(default=None, gt=0, lt=2**31)
+
+    def stamped(self) -> HandlerStatus:
+        return self.model_copy(update={"written_at": time.time(), "host": _this_host(), "pid": os.getpid()})
+
+    def has_stopped(self, now: float) -> bool:
+        """Return whether the handler is known to be gone. On its own host, that shows at once."""
+        if self.pid and self.host == _this_host() and not psutil.pid_exists(self.pid):
+            return True
+        return self.written_at is not None and now - self.written_at > _STALE_SECONDS
 
     def write(self, folder: Path) -> None:
         """Replace this handler's file in one step. Raises OSError. Call it from one thread at a time."""
@@ -40,6 +63,11 @@ class HandlerStatus(BaseModel, frozen=True):
         folder.mkdir(parents=True, exist_ok=True)
         draft.write_text(self.model_dump_json(), encoding="utf-8")
         draft.replace(path)
+
+
+def _this_host() -> str:
+    """Return the host's name and its namespace of process ids, as a container may share the name."""
+    return f"{socket.gethostname()} {os.path.basename(os.path.realpath('/proc/self/ns/pid'))}"
 
 
 def status_folder(stop_file: str | os.PathLike[str]) -> Path:

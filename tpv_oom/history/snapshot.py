@@ -15,8 +15,10 @@ from tpv_oom.history.handler_status import HandlerStatus, read_status, status_fo
 from tpv_oom.history.reader import read_params, read_rows
 from tpv_oom.history.tables import job
 
-DELAY, STOP_SWITCH, NOTHING, UNKNOWN = "delay", "stop_switch", "nothing", "unknown"
+DELAY, STOP_SWITCH, HANDLER, NOTHING, UNKNOWN = "delay", "stop_switch", "handler", "nothing", "unknown"
 """What holds a retry, beside the holds that a handler tells."""
+STOPPED = "stopped"
+"""The mode of a handler that no longer writes its file."""
 
 # Only a record with a failure has this key. It spares us the parameters of all the jobs on their first attempt.
 _MARK = b"cause"
@@ -55,6 +57,15 @@ class HandlerBreaker:
     """Unix time."""
 
 
+@dataclass(frozen=True, slots=True)
+class HandlerMode:
+    handler: str
+    mode: str
+    reason: str | None
+    seen_at: float | None
+    """Unix time."""
+
+
 @dataclass
 class Snapshot:
     time: float
@@ -67,6 +78,7 @@ class Snapshot:
     stop_file: str | None = None
     handlers: list[str] = field(default_factory=list)
     """Those whose files were read."""
+    modes: list[HandlerMode] = field(default_factory=list)
     cannot_see: list[str] = field(default_factory=list)
 
 
@@ -77,20 +89,24 @@ def take_snapshot(engine: Engine, stop_file: Path | None, now: float) -> Snapsho
     if stop_file:
         snapshot.stop_file, snapshot.stop_switch = str(stop_file), _stop_switch(stop_file, snapshot.cannot_see)
         statuses = _statuses(status_folder(stop_file), handlers, snapshot.cannot_see)
+    snapshot.handlers = list(statuses)
+    for handler, status in statuses.items():
+        mode, reason = (STOPPED, None) if status.has_stopped(now) else (status.mode, status.reason)
+        snapshot.modes.append(HandlerMode(handler, mode, reason, status.written_at))
+    stopped = {each.handler for each in snapshot.modes if each.mode == STOPPED}
     if statuses:
-        snapshot.handlers = list(statuses)
         snapshot.breakers = [
             HandlerBreaker(breaker.tool, breaker.user_id, handler, breaker.open_until)
             for handler, status in statuses.items()
             for breaker in status.breakers
-            if breaker.open_until > now
+            if breaker.open_until > now and handler not in stopped
         ]
     for row, record in retries:
         which = row.id, row.tool_id or "", row.user_id, row.handler, len(record.failures) + 1
         # A retry that was mapped, but that a restart kept from its runner, is new again.
         if record.is_waiting or row.state == "new":
             plan = record.plan or Plan()
-            held_by = DELAY if now < plan.not_before else _hold(row, snapshot.stop_switch, statuses)
+            held_by = DELAY if now < plan.not_before else _hold(row, snapshot.stop_switch, statuses, stopped)
             snapshot.waiting.append(WaitingRetry(*which, _planned_gb(plan), plan.not_before, held_by))
         else:
             given = record.current or Attempt()
@@ -136,7 +152,8 @@ def _statuses(folder: Path, handlers: set[str], cannot_see: list[str]) -> dict[s
         paths, reason = [], str(error.strerror)
     if not paths:
         cannot_see.append(
-            f"Breakers and holds are unknown. {folder}: {reason}. Each handler writes a file there when it starts."
+            f"The handlers' modes, breakers and holds are unknown. {folder}: {reason}. "
+            "Each handler writes a file there when it starts."
         )
     statuses = {}
     for path in paths:
@@ -144,17 +161,19 @@ def _statuses(folder: Path, handlers: set[str], cannot_see: list[str]) -> dict[s
             status = read_status(path)
             statuses[status.handler] = status
         except InputError as error:
-            cannot_see.append(f"One handler's breakers and holds are unknown. {error}")
+            cannot_see.append(f"One handler's mode, breakers and holds are unknown. {error}")
     if paths and (missing := handlers - statuses.keys()):
         names = ", ".join(sorted(missing))
         cannot_see.append(f"The breakers and holds of {names} are unknown: no file in {folder} tells them.")
     return statuses
 
 
-def _hold(row: Row[Any], stop_switch: bool | None, statuses: Mapping[str, HandlerStatus]) -> str:
+def _hold(row: Row[Any], stop_switch: bool | None, statuses: Mapping[str, HandlerStatus], stopped: set[str]) -> str:
     """Return what holds a retry that is due. Only its own handler knows: another's file may be out of date."""
     if stop_switch:
         return STOP_SWITCH
+    if row.handler in stopped:
+        return HANDLER
     status = statuses.get(row.handler)
     if status and row.id in status.holds:
         return status.holds[row.id]
