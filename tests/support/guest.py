@@ -1,6 +1,7 @@
 """A throwaway Linux under QEMU's software emulation, with no network, in which cgroups really kill."""
 
 import os
+import shutil
 import subprocess
 import tempfile
 from contextlib import ExitStack, contextmanager
@@ -46,8 +47,7 @@ class Guest:
             self.share = self.share or stack.enter_context(shared_folder())
             self._spool = Path(tempfile.mkdtemp(prefix="spool-", dir=self.share))
             self._spool.chmod(0o777)
-            self.runner = self._spool / "run"
-            self.runner.symlink_to(FILES / "run")
+            self.runner = Path(shutil.copy(FILES / "run", self._spool))
             ready, console = self._spool / "ready", self._spool / "console.log"
             with console.open("w") as log:
                 qemu = subprocess.Popen(self._command(), stdin=subprocess.DEVNULL, stdout=log, stderr=log)

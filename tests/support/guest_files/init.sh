@@ -14,8 +14,8 @@ ln -s fd/1 /dev/stdout
 ln -s fd/2 /dev/stderr
 mount -t 9p -o trans=virtio,version=9p2000.L,msize=512000 share "$share"
 
-hostname guest
-echo '127.0.0.1 localhost guest' >/etc/hosts
+hostname emulated
+echo '127.0.0.1 localhost emulated' >/etc/hosts
 ip link set lo up
 ip addr add 127.0.0.2/8 dev lo # Slurm needs a second address.
 
