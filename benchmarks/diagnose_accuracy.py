@@ -1,6 +1,6 @@
 """Score the diagnosis on labelled failures.
 
-Each line of CASES is a JSON object with `cause`, `stderr` and, if known, `exit_code`.
+Each line of CASES is a JSON object with `cause`, `stderr` and, if known, `stdout` and `exit_code`.
 
 example:
   python benchmarks/diagnose_accuracy.py --misses failures.jsonl
@@ -26,7 +26,8 @@ def score(path: Path, show_misses: bool) -> None:
             continue
         case = json.loads(line)
         label = Cause(case["cause"])
-        diagnosis = diagnose(Failure(exit_code=case.get("exit_code"), tool_streams=(case["stderr"],)))
+        streams = (case["stderr"], case.get("stdout", ""))
+        diagnosis = diagnose(Failure(exit_code=case.get("exit_code"), tool_streams=streams))
         outcomes[label, diagnosis.cause] += 1
         if show_misses and diagnosis.cause is not label:
             print(f"{path}:{number}: {label.value} called {diagnosis.cause.value}: {diagnosis.evidence}")

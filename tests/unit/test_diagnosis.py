@@ -24,6 +24,12 @@ NO_THREAD = "java.lang.OutOfMemoryError: unable to create native thread: possibl
 MEMORY = {
     "c": "sorter: malloc failed: Cannot allocate memory",
     "c++": "terminate called after throwing an instance of 'std::bad_alloc'\n  what():  std::bad_alloc",
+    "own allocator": "bigalloc32(8, 1e+09) failed",
+    "after a progress meter": "merging 3 / 9 (worker 2) Allocation error( 900 x 900 )",
+    "a thread's stack": "Could not start worker thread: Cannot allocate memory",
+    "go thread": "runtime: failed to create new OS thread (have 2 already; errno=12)",
+    "a wrapper that hides a kill": "An error was encountered while running pplacer.",
+    "long after a refused command line": "tool: error: unrecognized arguments: -x\na\nb\nc\nstd::bad_alloc",
     "jvm heap": HEAP,
     "jvm frame named like a look-alike": f"{HEAP}\n\tat org.lab.StackOverflowGuard.run(StackOverflowGuard.java:7)",
     "jvm native": "# Native memory allocation (mmap) failed to map 4096000 bytes for committing reserved memory.\n"
@@ -138,6 +144,10 @@ OTHER = {
     "request refused": "sbatch: error: memory limit of this partition exceeded",
     "plain error": "ValueError: column 3 is not a number",
     "threads": NO_THREAD,
+    "slurm's salloc": "salloc failed",
+    "disk space": "posix_fallocate(3, 0, 4096) failed",
+    "resources": "Resource allocation failed",
+    "a refused command line": "Command line argument error: no such database\nThe search ran out of memory",
     "openmp threads": "OMP: Error #34: System unable to allocate necessary resources for OMP thread:",
     "processes": "bash: fork: retry: Resource temporarily unavailable",
     "stack": "Error: C stack usage  7971092 is too close to the limit",
@@ -420,3 +430,12 @@ def test_the_reference_failures_meet_the_accuracy_goal(reference_data):
     for cause in shortages:
         assert pairs[cause, cause] >= 0.85 * labels[cause] > 0
     assert sum(pairs[label, cause] for label in rest for cause in shortages) <= 0.1 * sum(map(labels.get, rest))
+
+
+def test_real_programs_raise_no_false_alarm_and_a_shortage_that_is_told_is_found(reference_data):
+    cases = [json.loads(line) for line in (reference_data / "made-failures.jsonl").read_text().splitlines()]
+    for case in cases:
+        failure = Failure(exit_code=case["exit_code"], tool_streams=(case["stderr"], case["stdout"]))
+        is_told = case["how"] in ("sigkill; plain", "sigkill; 2>&1", "-Xmx; plain", "-Xmx; 2>&1")
+        if case["cause"] == "other" or is_told:
+            assert diagnose(failure).cause.value == case["cause"], case["command"]

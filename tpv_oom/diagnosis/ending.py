@@ -40,6 +40,9 @@ def _explained_away(sighting: Sighting, sightings: list[Sighting], stream: Marke
         return False
     if around(MESSAGE_LINES, rest, SignKind.LOOKALIKE):
         return True
+    message = range(max(0, sighting.line_number - MESSAGE_LINES), sighting.line_number)
+    if any(stream.shows(SignKind.USAGE, number) for number in message):
+        return True
     on_gpu = sighting.kind is SignKind.GPU_MEMORY
     if sighting.tentative:
         if around(ENDING_LINES, rest, *_FAULTS, SignKind.UNRELATED):

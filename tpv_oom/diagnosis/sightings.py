@@ -23,7 +23,7 @@ ENDING_LINES = 10
 _MOST_HITS = 25
 
 SHORTAGES = (SignKind.HOST_MEMORY, SignKind.GPU_MEMORY, SignKind.MEMORY)
-_MODIFIERS = (SignKind.IGNORE, SignKind.ON_GPU, SignKind.WARNING, SignKind.RECOVERY, SignKind.PROGRESS)
+_MODIFIERS = (SignKind.IGNORE, SignKind.ON_GPU, SignKind.WARNING, SignKind.RECOVERY, SignKind.USAGE, SignKind.PROGRESS)
 
 
 @dataclass(frozen=True)

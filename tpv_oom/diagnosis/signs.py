@@ -42,6 +42,7 @@ class SignKind(str, Enum):
     ON_GPU = "on_gpu"
     WARNING = "warning"
     RECOVERY = "recovery"
+    USAGE = "usage"
     PROGRESS = "progress"
 
 

@@ -17,12 +17,13 @@
 #   unrelated     an error with a cause of its own, such as bad input; cancels a shortage that the job outlived
 #   error         any other error; cancels an earlier warning
 #
-# Five more kinds qualify those:
+# Six more kinds qualify those:
 #
 #   ignore        a sign that ends inside this text does not count: advice, source code, names of files and options
 #   on_gpu        the failure is in GPU code: a `memory` sign within three lines counts as `gpu_memory`
 #   warning       a memory sign on this line is a warning or a guess, and counts only if the job then just died
 #   recovery      the program went another way: a memory sign here or up to three lines before is a warning
+#   usage         the program refused its command line: a memory sign in the three lines after it is not the cause
 #   progress      the job was at work, and so had outlived any shortage before this line
 #
 # In this file, give each pattern, or each branch of one group, some plain text: only lines that hold it are then searched.
@@ -41,12 +42,13 @@ Any program:
     - '(?:not enough|insuf\w{3,7}) (?:java )?heap'
     - '\binsuf\w{3,7} (?:memory|ram)\b'
     - '\bno (?:free )?memory(?: (?:left|available|for|to)\b|[.!]*$)'
-    - '(?:can.?not|can.t|could ?not|couldn.t|unable to|not able to|fail(?:ed|ure|s)?(?: attempt)? to|error(?: while| in| when)?:?|failed(?: while| when| in)?|problems?) (?:re-?|pre-?|m|c)?alloc(?:ated?|ating)?\b'
+    - '(?:can.?not|can.t|could ?not|couldn.t|unable to|not able to|fail(?:ed|ure|s)?(?: attempt)? to|error(?: while| in| when)?:?|failed(?: while| when| in)?|problems?) (?:re-?|\(re\)|pre-?|m|c)?alloc(?:ated?|ating)?\b'
     - '(?:can.?not|can.t|could ?not|couldn.t|unable to|failed to) (?:get|obtain|acquire|reserve|commit|grow|secure) (?:[\w.]+ ){0,4}memory(?! (?:info|usage|stat|size|limit|prop))'
     - '(?:memory|mem|heap|buffer|array|matrix|vector|storage|space|workspace)[ _-]?(?:re-?)?alloc(?:ation)?[ _]?(?:has |request )?(?:fail|error|problem|exception|unsuccessful)'
     - '(?:fail(?:ed|ure)|error)(?: in| during| on| with| of)? (?:dynamic )?memory (?:re-?)?alloc'
     - 'allocation (?:of|for) .{1,80}\bfail'
-    - '(?:^|[:\]] ?)(?:re-?)?allocation (?:failed|failure|error)\b'
+    # After a prefix, or after a progress meter on the same line.
+    - '(?:^|[:\])%.\d] {0,9})(?:re-?)?allocation (?:failed|failure|error)\b'
     - '(?:memory|bytes|buffer|array)\b.{0,30} (?:could not|cannot|can.t) be (?:re)?allocated'
     - 'memory (?:is |was |has been )?(?:exhausted|exhaustion|insufficient|shortage|not (?:enough|sufficient))'
     - '\bram (?:is |was )?(?:exhausted|insufficient|not (?:enough|sufficient))'
@@ -181,6 +183,9 @@ Any program:
     - '\bassert'
     - '(?:can.?not|can.t|could ?not|couldn.t|unable to|failed to) (?:open|find|parse|connect)'
     - '^usage:'
+  usage:
+    - 'command.line (?:argument|option|parsing) error'
+    - 'error:? (?:unrecogni[sz]ed (?:argument|option)|the following arguments are required)'
   recovery:
     - '^(?!.*\b(?:try|consider|please|you|if|no|not|without)\b).{0,200}\b(?:fall(?:ing|s)|fell) ?back (?:to|on)\b'
     - '^(?!.*\b(?:try|consider|please|you|if)\b).{0,200}\b(?:switch|revert)(?:ing|ed) to\b'
@@ -214,9 +219,10 @@ Limits other than memory:
     - '\bdisk (?:is )?full\b'
     - 'file size limit exceeded'
     - 'too many open files'
-    - '(?:can.?not|can.t|could ?not|couldn.t|unable to|failed to) (?:create|start|spawn) (?:an? )?(?:(?:new|native|worker|gc|vm|os) ){0,3}thread'
-    - 'thread creation failed'
-    - 'pthread_create.{0,60}(?:fail|EAGAIN|temporarily)'
+    # A limit on threads, unless the system says that there was no memory for the thread's stack.
+    - '(?:can.?not|can.t|could ?not|couldn.t|unable to|failed to) (?:create|start|spawn) (?:an? )?(?:(?:new|native|worker|gc|vm|os) ){0,3}thread(?!.{0,60}(?:cannot allocate memory|\bENOMEM|errno=12\b))'
+    - 'thread creation failed(?!.{0,60}(?:cannot allocate memory|\bENOMEM))'
+    - 'pthread_create(?!.{0,80}(?:cannot allocate memory|\bENOMEM)).{0,60}(?:fail|EAGAIN|temporarily)'
     - '(?:fork|thread|spawn|what\(\)|errno 11).{0,60}resource temporarily unavailable'
     - 'RLIMIT_NPROC'
     - '(?:exceed|reach|fail|error).{0,120}max_map_count'
@@ -251,6 +257,8 @@ C and the system allocators:
     - '\b(?:errno|os error)[ =:]*12\b'
     - '(?:(?<![a-z])x?(?:m|c|re)|_)alloc(?:_\w+)?(?:\([^)]{0,60}\))?:? (?:of .{1,40} |call |has |memory )?(?:fail|error|returned (?:null|0))'
     - '(?:fail(?:ed|ure)|error)(?: in| on| during| to)?:? \w{0,12}(?:m|c|re)alloc\b'
+    # A program's own allocator, such as myalloc64. Slurm's salloc is none.
+    - '(?<!\bs)(?<!de)(?<!\bf)alloc\d{0,2}(?:\([^)]{0,60}\))?:? (?:failed|returned null)'
     - 'memalign.{0,40}fail'
     - 'mmap.{0,40}failed.{0,20}error code=12'
     - 'can.t allocate region'
@@ -826,3 +834,6 @@ Classifiers, phylogenetics, imaging and variant tools:
     # RELION's and Xmipp's arrays.
     - 'allocate: no space left(?! on)'
     - 'error in askMemory$'
+  sigkill:
+    # GTDB-Tk does not say how pplacer ended, which holds the whole reference tree and is most often killed.
+    - 'error was encountered while running pplacer'

@@ -20,7 +20,7 @@ _SIGXCPU_CODES = (-24, 128 + 24)
 
 _TOOL_STREAMS = ("tool_stderr", "tool_stdout")
 _JOB_STREAMS = ("job_stderr", "job_stdout")
-_METADATA_STEP = re.compile(r"\bmetadata/set(?:_metadata)?\.py")
+_METADATA_STEP = re.compile(r"\bmetadata/set(?:_metadata)?\.py|\bgalaxy-set-metadata\b")
 
 
 @dataclass(frozen=True)
