@@ -41,6 +41,9 @@ PATTERNS = {
     "in a condition": ("(x)(?(1)y|((a{1000}){1000}){1000})", "50,000 parts"),
     "spaced out": ("(?x)( ( a {1 000} ) #)\n {1 000} ) {1 000}", "50,000 parts"),
     "among false brackets": (r"((a{1000}[)]\)(?#()){1000}){1000}", "50,000 parts"),
+    "comments in counts": ("(?x)((a{1#,\n000}){1#}\n000})#\n{1#\n000}", "50,000 parts"),
+    "a count of many digits": ("a{" + "9" * 9000 + "}", "50,000 parts"),
+    "a large set": (f"[{''.join(map(chr, range(256, 8256, 2)))}]{{40000}}", "50,000 parts"),
     "folded sets": (r"(?V1)[\x00-\U0010ffff]{40000}", "50,000 parts"),
     "long": ("a|" * 10**6 + "a", "10,000 characters"),
     "deep groups": ("(" * 4000 + "a" + ")" * 4000, "limit on nesting"),
@@ -89,6 +92,7 @@ def test_an_endless_signs_file_is_not_read_to_its_end(refusals):
     ("pattern", "text"),
     [
         (r"(\d{1,3}\.){3}\d{1,3} \d{4}(-\d{2}){2} full", "10.0.0.1 2025-01-02 full"),
+        (r"\d{4}-\d{2}-\d{2} \d{2}:\d{2}:\d{2}\.\d{6} (\w+ )+full", "2025-01-02 03:04:05.000006 table is full"),
         ("table.{0,1000000}full", "table is full"),
         ("[ACGT]{1000}", "ACGT" * 250),
         (r"(?V1)\p{L}+ (?:full){e<=1}", "größe fall"),

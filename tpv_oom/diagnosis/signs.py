@@ -70,10 +70,10 @@ def load_signs(extra_files: Sequence[str | Path] = ()) -> Signs:
     """Return the bundled table, with the rows of `extra_files` added. Raises InputError."""
     site: dict[SignKind, list[MemoryPattern]] = {kind: [] for kind in SignKind}
     for path in extra_files:
-        parts = 0
+        parts = 0.0
         for count, (place, kind, pattern) in enumerate(_cells(Path(path)), start=1):
             site[kind].append(compile_site_pattern(pattern, place))
-            parts += max(site[kind][-1].parts, len(pattern))
+            parts += site[kind][-1].parts
             if count > MAX_FILE_PATTERNS or parts > MAX_FILE_PARTS:
                 raise InputError(
                     f"{place}: the file is past the limit of {MAX_FILE_PATTERNS:,} patterns, or of {MAX_FILE_PARTS:,} "
