@@ -37,6 +37,14 @@ block = bytearray(80 << 20)
 for _ in range(500): block[::4096] = bytes(80 << 8)
 print("done")
 """
+# Uses what malloc returns without a look at it.
+UNCHECKED = """
+import ctypes
+malloc = ctypes.CDLL(None).malloc
+malloc.restype = ctypes.c_void_p
+ctypes.memset(malloc(80 << 20), 1, 1)
+print("done")
+"""
 
 
 def assert_rescued(job, output=None):
@@ -149,3 +157,14 @@ def test_a_neighbours_kill_in_a_shared_cgroup_is_ignored(job):
 @runs(f"in-cgroup $GALAXY_MEMORY_MB {PIPE}", on=["no_limit"])
 def test_a_killed_stage_is_enough_where_the_job_has_no_cgroup(job):
     assert_rescued(job)
+
+
+@runs(f"ulimit -v $((GALAXY_MEMORY_MB * 1024)); {python(UNCHECKED)} > $OUTPUT", on=["slurm_v2"], tool="segfault_rule")
+def test_the_manuals_rule_rescues_a_segfault_under_a_limit_on_address_space(job):
+    assert (job.state, job.journal, job.output) == ("ok", [64, 128], "done\n")
+    assert [(failure.cause, failure.exit_code) for failure in job.failures] == [(Cause.OTHER, 139)]
+
+
+@runs("sh -c 'kill -SEGV $$'", on=["slurm_v2"], tool="segfault_rule")
+def test_and_gives_a_real_bug_one_more_attempt(job):
+    assert (job.state, job.journal) == ("error", [64, 128])

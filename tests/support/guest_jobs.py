@@ -1,6 +1,7 @@
 """The sites of the tests on a real kernel, and the jobs that a test orders from them."""
 
 import os
+import re
 import shlex
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -25,7 +26,7 @@ from .guest_site import (
 from .pulsar import FrontDoor, Pulsar
 
 KERNEL_TESTS = ROOT / "tests" / "kernel"
-TOOL_IDS = ("plain", "one_attempt", "one_minute", "large")
+TOOL_IDS = ("plain", "one_attempt", "one_minute", "large", "segfault_rule")
 MB = 1024**2
 
 # Their image, their version of cgroups, and what root does first. Galaxy needs the Slurms' job ids to differ.
@@ -149,7 +150,10 @@ class Sites(ExitStack):
             users[f"{name}@.*"] = only_here
             destinations[name] = make(self, guest) | only_here
             destinations[name]["env"] += variables(RUN_IN_GUEST=str(guest.runner))
-        return {"users": users, "destinations": destinations}
+        # The rule that the manual gives to sites that limit address space.
+        rule = re.search(r"```yaml\n(after_a_segfault:.*?)```", (ROOT / "docs" / "diagnosis.md").read_text(), re.DOTALL)
+        tools = {"segfault_rule": {"resubmit": yaml.safe_load(rule[1])}}
+        return {"tools": tools, "users": users, "destinations": destinations}
 
     def _tool(self, name):
         path = self.share / f"{name}.xml"
