@@ -86,6 +86,7 @@ def test_an_old_slurms_verdict_on_a_job_that_succeeded_yields_to_the_kernels_cou
     [
         {"job": METADATA_SHORT},
         {"job": METADATA_KILLED},
+        {"job": f"Killed\n{SLURM_KILL}", "oom_kills": 0, "metadata_was_killed": True},
         {"job": METADATA_KILLED, "oom_kills": 1},
         {"job": f"{METADATA_KILLED}\n{SLURM_KILL}", "oom_kills": 1, "scheduler_verdict": Cause.MEMORY},
     ],
@@ -99,6 +100,7 @@ def test_a_tool_that_failed_is_not_blamed_for_the_metadata_steps_shortage(tool, 
     [
         {"exit_code": 0, "job": METADATA_SHORT},
         {"exit_code": 0, "job": METADATA_KILLED, "oom_kills": 1},
+        {"exit_code": 1, "job": METADATA_KILLED, "oom_kills": 1, "metadata_was_killed": True},
         {"exit_code": 137, "job": METADATA_KILLED, "oom_kills": 1},
         {"exit_code": 1, "job": METADATA_KILLED, "oom_kills": 2, "tool": "a worker is gone"},
         {"exit_code": 1, "job": METADATA_SHORT, "tool": "std::bad_alloc"},

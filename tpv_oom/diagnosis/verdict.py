@@ -40,6 +40,8 @@ class Failure:
     """Stderr, then stdout."""
     oom_kills: int | None = None
     """Kills for memory in a cgroup that held the tool and no other job. None if unknown; 0 acquits a bare SIGKILL."""
+    metadata_was_killed: bool = False
+    """That cgroup counted a kill in Galaxy's metadata step, which `oom_kills` leaves out."""
     was_sigkilled: bool = False
     """A stage of a pipe, or the job script, died of SIGKILL."""
     thrashed: bool = False
@@ -70,7 +72,7 @@ def diagnose(failure: Failure, signs: Signs | None = None, memory_patterns: Sequ
     texts = {name: clean_ends(stream) for name, stream in streams if stream}
     # The first stream first and, in each, the last line first: the order in which evidence is preferred.
     sightings = [replace(each, stream=name) for name, text in texts.items() for each in standing_sightings(text, signs)]
-    if _tool_failed_before_metadata(failure, texts, sightings):
+    if failure.metadata_was_killed or _tool_failed_before_metadata(failure, texts, sightings):
         failure, sightings = _without_metadata_step(failure, sightings)
         texts = {name: text for name, text in texts.items() if name not in _JOB_STREAMS}
     firm = [sighting for sighting in sightings if not sighting.tentative]
@@ -105,12 +107,15 @@ def _tool_failed_before_metadata(failure: Failure, texts: Mapping[str, str], sig
 def _without_metadata_step(failure: Failure, sightings: list[Sighting]) -> tuple[Failure, list[Sighting]]:
     """Drop the shortages of Galaxy's metadata step, and its kill, which the scheduler reports as the job's."""
     dropped = [*SHORTAGES, SignKind.SIGKILL]
-    was_killed = any(each.kind is SignKind.SIGKILL and _METADATA_STEP.search(each.evidence) for each in sightings)
-    only_kill = was_killed and (failure.oom_kills or 0) <= 1
+    if failure.metadata_was_killed:
+        only_kill = not failure.oom_kills
+    else:  # The shell may tell of it, and a count for the whole job then includes it.
+        kills = (each.evidence for each in sightings if each.kind is SignKind.SIGKILL)
+        only_kill = any(map(_METADATA_STEP.search, kills)) and (failure.oom_kills or 0) <= 1
     if only_kill:
         dropped.append(SignKind.MEMORY_KILL)
         verdict = None if failure.scheduler_verdict is Cause.MEMORY else failure.scheduler_verdict
-        failure = replace(failure, oom_kills=None, scheduler_verdict=verdict)
+        failure = replace(failure, oom_kills=0 if failure.oom_kills == 0 else None, scheduler_verdict=verdict)
     outside = (*_JOB_STREAMS, "runner_message") if only_kill else _JOB_STREAMS
     return failure, [each for each in sightings if each.stream not in outside or each.kind not in dropped]
 
