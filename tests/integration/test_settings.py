@@ -13,11 +13,8 @@ from support.galaxy import (
     log_lines_of,
     record_of,
     states_of,
-    status_of,
     trap,
-    wait_for_attempt,
     wait_for_retry,
-    while_present,
 )
 
 from tpv_oom.core.record import Stop
@@ -56,8 +53,8 @@ def received(server):
 def galaxy(start_galaxy, statsd):
     return start_galaxy(
         TPV_FILES,
-        tools=["hog", "gated", "delayed", "broken", "held_by_the_breaker", "odd,tool:1", "static", "by_default"],
-        handler={"diagnose": False, "max_attempts": 3, "max_wait_seconds": 8, "breaker_jobs": 3},
+        tools=["hog", "gated", "delayed", "odd,tool:1", "static", "by_default"],
+        handler={"diagnose": False, "max_attempts": 3, "max_wait_seconds": 8},
         job_config={
             "runners": SABOTEUR,
             "execution": STATIC,
@@ -90,35 +87,6 @@ def test_a_retry_that_waits_too_long_fails_with_a_message(galaxy):
         job.wait()
     assert (job.state, job.sizes_gb) == ("error", [5])
     assert "The retry waited more than 8 seconds" in job.info
-
-
-def test_a_broken_tool_does_not_climb_the_ladder_once_for_each_job(galaxy):
-    jobs = [galaxy.submit("broken", script="exit 42") for _ in range(24)]
-    assert {job.wait().state for job in jobs} == {"error"}
-    assert sum(len(job.attempts) == 4 for job in jobs) <= 6
-    assert galaxy.log.count("the breaker is open for the tool broken") == 1
-    [breaker] = wait_for(lambda: status_of(galaxy).breakers, "the status file", 30)
-    assert breaker.tool == "broken"
-    latecomer = galaxy.run("broken", script="exit 42")
-    assert latecomer.sizes_gb == [5]
-    assert "Retries are paused for your jobs with this tool" in latecomer.info
-    assert galaxy.run("broken", need_gb=10, user="other@example.org").sizes_gb == [5, 10]
-    assert galaxy.run("hog", need_gb=10).sizes_gb == [5, 10]
-
-
-def test_others_take_the_place_of_cancelled_jobs_that_the_breaker_let_through(galaxy):
-    def held():
-        return [job for job in jobs if status_of(galaxy).holds.get(job.id) == "breaker"]
-
-    with file_present(galaxy.folder / "hold") as hold:
-        script = f"[ $ATTEMPT != 3 ] || {while_present(hold)}"
-        jobs = [galaxy.submit("held_by_the_breaker", need_gb=20, script=script) for _ in range(4)]
-        [waiting] = wait_for(held, "the breaker to hold a job", 60)
-        for job in jobs:
-            if job is not waiting:
-                job.cancel()
-        wait_for_attempt(waiting, 3)
-    assert (waiting.wait().state, waiting.sizes_gb) == ("ok", [5, 10, 20])
 
 
 def test_counters_reach_statsd(galaxy, statsd):

@@ -45,7 +45,11 @@ def tpv_config(default=None, tools=None, destinations=None, context=None, **sect
     config = {
         "global": {"default_inherits": "default", "context": context or {}},
         "tools": {"default": {"cores": 1, "mem": 5, "resubmit": {"more": rule()}, **(default or {})}, **(tools or {})},
-        "destinations": {name: {"runner": "local", **keys} for name, keys in destinations.items()},
+        # The local runner reads no parameters. One of an unknown kind may read those of any scheduler.
+        "destinations": {
+            name: {"runner": "cluster" if keys.get("params") else "local", **keys}
+            for name, keys in destinations.items()
+        },
     }
     return copy.deepcopy({**config, **sections})
 

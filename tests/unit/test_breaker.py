@@ -21,6 +21,15 @@ def test_it_closes_after_a_quiet_time_or_a_rescue():
     assert not breaker.is_open(KEY, 2)
 
 
+def test_while_it_is_open_retries_trickle_and_a_rescue_frees_them_all():
+    breaker = opened()
+    assert [job_id for job_id in range(10, 20) if breaker.lets_through(KEY, job_id, 1)] == [10, 11]
+    breaker.ladder_lost(KEY, 10, 2)
+    assert [job_id for job_id in range(11, 20) if breaker.lets_through(KEY, job_id, 3)] == [11, 12]
+    breaker.rescued(KEY, 4)
+    assert all(breaker.lets_through(KEY, job_id, 5) for job_id in range(12, 20))
+
+
 def test_a_few_jobs_go_ahead_and_the_rest_wait_for_their_result():
     breaker = Breaker(jobs=3, seconds=100)
     for job_id in range(5):

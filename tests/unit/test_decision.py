@@ -151,3 +151,51 @@ def test_any_ladder_ends_and_never_shrinks(seed):
     assert record.ending
     assert len(record.failures) <= HIGHEST_BOUND + 1
     assert sizes(record) == sorted(sizes(record))
+
+
+@pytest.mark.parametrize(
+    ("condition", "holds"),
+    [
+        ("(exit_code > 128 or memory_limit_reached) and attempt <= 3", True),
+        ("any([exit_code - 128 == 9, memory_limit_reached])", True),
+        ("not 1 < exit_code <= 128", True),
+        ("exit_code > 128 or exit_code is None", True),
+        ("exit_code > 128 and memory_limit_reached", False),
+        ("exit_code < 128 or exit_code == 137", False),
+    ],
+)
+def test_only_the_comparison_with_an_unknown_exit_code_is_false(condition, holds):
+    decision = fail(started({**DOUBLE, "condition": condition, "delay": "5 + 10 * (exit_code > 1)"}))
+    assert (decision.record.is_waiting, decision.problems) == (holds, ())
+    assert not holds or decision.record.plan.not_before == 1005
+
+
+@pytest.mark.parametrize(("galaxy_says_memory", "target"), [(False, "elsewhere"), (True, None)])
+def test_our_diagnosis_never_costs_a_job_the_rule_that_galaxy_would_take(galaxy_says_memory, target):
+    def mapping(record):
+        if record.plan.must_grow:
+            raise CannotRetry(Stop.CEILING, "No more.")
+        return record.failures[-1].given
+
+    record = started(DOUBLE, {"condition": "any_failure and attempt <= 2", "environment": "elsewhere"})
+    failure, facts = FailedAttempt(record.current, Cause.MEMORY), Facts(1, tool_detected_failure=not galaxy_says_memory)
+    plan = decide(record, failure, facts, {}, Settings(), safe_eval, mapping).record.plan
+    assert (plan and plan.target) == target
+
+
+def test_a_chain_goes_on_past_a_smaller_step_but_not_round_in_a_circle():
+    narrow, wide = (
+        Attempt(name, gb, request=name, fingerprint=name, is_in_a_chain=True) for name, gb in [("n", 8), ("w", 4)]
+    )
+    record = Record(current=narrow, rules=({"condition": "memory_limit_reached"},))
+    record = climb(record, [Cause.MEMORY] * 9, mapping=lambda each: wide if len(each.failures) % 2 else narrow)
+    assert (sizes(record), record.ending.stop) == ([8, 4], Stop.NO_MORE_MEMORY)
+
+
+@pytest.mark.parametrize("killed_at_limit", [True, False])
+def test_reserving_more_under_the_same_limit_helps_unless_the_pod_was_killed_at_it(killed_at_limit):
+    first, second = (
+        Attempt("k8s", 8, request="limits_memory=8Gi", fingerprint=str(gb), reserved_gb=gb) for gb in (2, 4)
+    )
+    record = Record(current=first, rules=({"condition": "memory_limit_reached"},))
+    assert fail(record, mapping=lambda _: second, killed_at_limit=killed_at_limit).record.is_waiting != killed_at_limit

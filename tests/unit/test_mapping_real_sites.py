@@ -50,9 +50,39 @@ def test_a_margin_in_the_request_is_told_and_does_not_grow():
 
 @pytest.mark.parametrize("params", [slurm("--mem={mem}G"), {}])
 def test_a_rule_that_scales_nothing_does_not_repeat_a_size_that_ran_out(params):
-    config = site(params, condition="attempt <= 3", scale_mem=None)
+    config = site(params, condition="(memory_limit_reached or walltime_reached) and attempt <= 3", scale_mem=None)
     assert (sizes(climb(config)), climb(config).stop) == ([5], "no_more_memory")
-    assert sizes(climb(config, failures=("other", "walltime"))) == [5, 5, 5]
+    assert sizes(climb(config, failures=("walltime", "walltime"))) == [5, 5, 5]
+
+
+@pytest.mark.parametrize("condition", ["any_failure and attempt <= 2", "attempt <= 2"])
+def test_a_rule_for_any_failure_needs_no_more_memory(condition):
+    assert sizes(climb(site(slurm("--mem={mem}G"), condition=condition, scale_mem=None))) == [5, 5, 5]
+
+
+@pytest.mark.parametrize(
+    ("template", "ceiling", "expected"),
+    [
+        ("{int(mem * 1024) * retry.attempt}", 64, [8, 32, 64]),
+        ("{mem * retry.attempt}G", 64, [8, 32, 63]),
+        ("{mem + 2}G", 40, [10, 18, 34, 40]),
+        ("{int(mem * 1.25 * 1024)}", 50, [10, 20, 40, 50]),
+        ("{(mem // 16 + 1) * 16}G", 40, [16, 32]),
+        ("{8 if mem <= 8 else 128}G", 64, [8]),
+    ],
+)
+@pytest.mark.parametrize("holder", ["rule", "tool"])
+def test_the_ceiling_bounds_the_request(template, ceiling, expected, holder):
+    on_the_rule, on_the_tool = ({"max_mem": ceiling} if holder == each else {} for each in ("rule", "tool"))
+    config = site(slurm(f"--mem={template}"), {"mem": 8, **on_the_tool}, condition="attempt < 9", **on_the_rule)
+    ladder = climb(config)
+    assert (sizes(ladder), ladder.stop) == (pytest.approx(expected, abs=0.01), "ceiling")
+    assert max(sizes(ladder)) <= ceiling
+
+
+def test_a_pod_reserves_more_up_to_its_fixed_limit():
+    ladder = climb(site({"requests_memory": "{mem}Gi", "limits_memory": "16Gi"}))
+    assert values(ladder, "requests_memory") == ["5Gi", "10Gi", "16Gi"]
 
 
 def test_another_queue_may_be_what_brings_more_memory():

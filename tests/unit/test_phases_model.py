@@ -11,7 +11,7 @@ from tpv_oom.core.record import Stop, read_record
 from tpv_oom.handler import failure, outages, phases, pickup
 
 SEEDS = range(400)
-CUT_SHORT = (Stop.DISK_ERROR, Stop.SWITCHED_OFF, Stop.BREAKER, Stop.MAX_WAIT)
+CUT_SHORT = (Stop.DISK_ERROR, Stop.SWITCHED_OFF, Stop.MAX_WAIT)
 
 
 @pytest.fixture(autouse=True)

@@ -1,4 +1,4 @@
-"""Keep a broken tool from climbing the ladder once for each element of a collection.
+"""Slow the retries of a tool that keeps failing them, so that they do not fill the cluster. It never ends a job.
 
 The jobs of a collection fail side by side, so counting lost ladders alone would act when all had climbed. Once enough
 jobs have failed a retry, those are let through and the rest wait for their result.
@@ -12,6 +12,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+TRICKLE_JOBS = 2
+"""How many jobs may climb at once while the breaker is open."""
 _MOST_KEYS = 10_000
 
 
@@ -57,7 +59,9 @@ class Breaker:
         """Tell whether a retry may start. While others are held, it takes a free place or waits too."""
         with self._lock:
             streak = self._recent(key, now)
-            return streak is None or streak.follows_a_rescue or not streak.is_holding or self._admit(streak, job_id)
+            if streak is None or not streak.is_holding or (streak.follows_a_rescue and streak.lost < self._jobs):
+                return True
+            return self._admit(streak, job_id)
 
     def jobs_let_through(self, key: BreakerKey, now: float) -> set[int]:
         with self._lock:
@@ -89,7 +93,8 @@ class Breaker:
             self._store(key, _Streak(now, follows_a_rescue=True), now)
 
     def _admit(self, streak: _Streak, job_id: int) -> bool:
-        if streak.lost + len(streak.let_through) < self._jobs:
+        places = self._jobs - streak.lost if streak.lost < self._jobs else min(TRICKLE_JOBS, self._jobs)
+        if len(streak.let_through) < places:
             streak.let_through.add(job_id)
         return job_id in streak.let_through
 

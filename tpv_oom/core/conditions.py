@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -55,13 +56,37 @@ def is_unbounded(condition: str | None, now: Variables, evaluate: Evaluate) -> b
 
 
 def holds(condition: str | None, now: Variables, evaluate: Evaluate) -> bool:
-    """Return whether the condition is true. One that orders an unknown exit code, as in `exit_code > 128`, is not."""
+    return condition is None or bool(value_of(condition, now, evaluate))
+
+
+def value_of(expression: str, now: Variables, evaluate: Evaluate) -> object:
+    """Evaluate a condition or a delay. A comparison that orders an unknown exit code is false."""
     try:
-        return condition is None or bool(evaluate(condition, dict(now)))
-    except TypeError as error:
-        if now["exit_code"] is None and "exit_code" in names_in(condition or "") and "NoneType" in str(error):
-            return False
-        raise
+        return evaluate(expression, dict(now))
+    except TypeError:
+        if now["exit_code"] is not None:
+            raise
+    tree = _WithoutUnknownExitCode(now, evaluate).visit(ast.parse(expression))
+    return evaluate(ast.unparse(tree), dict(now))
+
+
+@dataclass
+class _WithoutUnknownExitCode(ast.NodeTransformer):
+    """Replaces each comparison that cannot be made without the exit code by False."""
+
+    now: Variables
+    evaluate: Evaluate
+
+    def visit_Compare(self, node: ast.Compare) -> ast.AST:
+        text = ast.unparse(self.generic_visit(node))
+        try:
+            self.evaluate(text, dict(self.now))
+        except TypeError as error:
+            if "exit_code" in names_in(text) and "NoneType" in str(error):
+                return ast.Constant(False)
+        except ArithmeticError:
+            pass  # It counts only if the whole expression reaches it.
+        return node
 
 
 def names_in(expression: str) -> set[str]:

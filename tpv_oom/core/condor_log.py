@@ -27,7 +27,8 @@ class _Event(IntEnum):
 OUT_OF_RESOURCES, POOL_POLICY = 34, 26
 _JOB_POLICY, _NODE_POLICY = 3, 21
 _TIME_LIMITS = (46, 47)
-_BY_SUBCODE = {101: Cause.OTHER, 102: Cause.MEMORY, 103: Cause.OTHER, 104: Cause.OTHER}
+# HTCondor's own subcodes, for a lack of resources and in the node policies that it ships. A pool's are its own.
+_BY_SUBCODE = {101: Cause.OTHER, 102: Cause.MEMORY, 103: Cause.WALLTIME, 104: Cause.OTHER}
 
 # An event counts only once its closing line is written.
 _END_OF_EVENT = re.compile(r"^\.\.\.\n", re.MULTILINE)
@@ -68,10 +69,13 @@ class CondorJob:
         is_removed_by_policy = self.is_removed and self.hold_code is None and "(by user " not in self.reason
         if not (is_removed_by_policy or self.hold_code in (OUT_OF_RESOURCES, POOL_POLICY, _JOB_POLICY, _NODE_POLICY)):
             return Cause.OTHER
-        if self.hold_subcode in _BY_SUBCODE:
-            return _BY_SUBCODE[self.hold_subcode]
         words = _words(self.reason)
         memory, time, other = (bool(each.search(words)) for each in (_MEMORY, _TIME, _SOMETHING_ELSE))
+        subcode_decides = self.hold_code == OUT_OF_RESOURCES or (
+            self.hold_code == _NODE_POLICY and not (memory or time or other)
+        )
+        if subcode_decides and self.hold_subcode in _BY_SUBCODE:
+            return _BY_SUBCODE[self.hold_subcode]
         if self.hold_code == OUT_OF_RESOURCES:  # It had no subcodes while memory was its only use.
             return Cause.MEMORY if memory or not other else Cause.OTHER
         if not self.has_started:

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 from tpv_oom.core.advice import Advice
 from tpv_oom.core.causes import Cause
-from tpv_oom.core.conditions import HIGHEST_BOUND, Evaluate, Facts, Variables, holds, is_unbounded, variables
+from tpv_oom.core.conditions import HIGHEST_BOUND, Evaluate, Facts, Variables, holds, is_unbounded, value_of, variables
 from tpv_oom.core.errors import InputError
 from tpv_oom.core.record import Attempt, Ending, FailedAttempt, Plan, Record, Stop
+from tpv_oom.core.request import as_it_will_run
 from tpv_oom.core.rules import Rule, parse_rule
 from tpv_oom.core.settings import Settings
-from tpv_oom.core.sizes import as_number, denoised, exceeds, format_gb
+from tpv_oom.core.sizes import as_number, denoised, exceeds
 
 # Past this, a delay is a mistake in its expression, and the job would in effect be lost.
 LONGEST_DELAY_SECONDS = 30 * 24 * 3600
@@ -58,52 +59,50 @@ def decide(
 ) -> Decision:
     """Return what follows the failure. With `advice`, a step of `scale_mem` passes over the sizes below it."""
     record = replace(record, failures=(*record.failures, failure), current=None, ending=None)
-    known = variables(replace(facts, exit_code=failure.exit_code), record.causes)
-    problems: list[str] = []
-    rule = _first_matching_rule(record, known, evaluate, problems)
-    delay_seconds = _delay_seconds(rule, known, evaluate, problems) if rule else 0
-    decision = Decision(record, rule, problems=tuple(problems))
-    if rule is None:
-        return decision.stopped(Stop.NO_RULE)
-    limit = settings.max_attempts if is_unbounded(rule.condition, known, evaluate) else HIGHEST_BOUND + 1
-    if max(facts.attempt, len(record.failures)) >= limit:
-        return decision.stopped(Stop.MAX_ATTEMPTS, f"This server stops after {limit} attempts.")
+    facts, problems = replace(facts, exit_code=failure.exit_code), list[str]()
+    known = variables(facts, record.causes)
 
-    plan = following_advice(record, _plan(record, rule, settings), advice, settings)
-    plan = replace(plan, not_before=failure.ended_at + delay_seconds, failed_params=failed_params)
-    record = replace(record, plan=plan)
-    try:
-        expected = try_mapping(record)
-        if expected:
-            require_growth(record, expected)
-            record = replace(record, plan=replace(plan, expected_gb=expected.mem_gb))
-    except CannotRetry as refusal:
-        return decision.stopped(refusal.ending.stop, refusal.ending.detail)
-    return replace(decision, record=record, expected=expected)
+    def follow(rule: Rule, is_for_memory: bool) -> Decision:
+        not_before = failure.ended_at + _delay_seconds(rule, known, evaluate, problems)
+        limit = settings.max_attempts if is_unbounded(rule.condition, known, evaluate) else HIGHEST_BOUND + 1
+        if max(facts.attempt, len(record.failures)) >= limit:
+            return Decision(record, rule).stopped(Stop.MAX_ATTEMPTS, f"This server stops after {limit} attempts.")
+        plan = following_advice(record, _plan(record, rule, settings), advice, settings)
+        plan = replace(plan, not_before=not_before, failed_params=failed_params, is_for_memory=is_for_memory)
+        return _tried(Decision(replace(record, plan=plan), rule), plan, try_mapping)
+
+    matches = _matching_rules(record, facts, evaluate, problems)
+    first = next(matches, None)
+    decision = follow(*first) if first else Decision(record).stopped(Stop.NO_RULE)
+    # Where only our diagnosis says memory, Galaxy alone would have taken the first rule that holds for any failure.
+    if decision.record.ending and first and first[1] and (facts.tool_detected_failure or facts.unknown_error):
+        others = (follow(rule, False) for rule, is_for_memory in matches if not is_for_memory)
+        if (other := next(others, None)) and not other.record.ending:
+            decision = other
+    return replace(decision, problems=tuple(problems))
 
 
 def require_growth(record: Record, attempt: Attempt) -> None:
     """Raise CannotRetry for a retry that needs more memory and would not get it."""
-    last, must_grow = record.failures[-1], record.plan is not None and record.plan.must_grow
+    last, plan, attempt = record.failures[-1], record.plan or Plan(), as_it_will_run(record, attempt)
     is_unchanged = attempt.fingerprint == last.given.fingerprint
-    if must_grow and is_unchanged:  # Its target ignored the step, as `tpv.rules` and static environments do.
+    if plan.must_grow and is_unchanged:  # Its target ignored the step, as `tpv.rules` and static environments do.
         raise CannotRetry(
             Stop.UNMAPPABLE,
             "The retry would get no more memory: scale_mem needs a mem: value and rules_module: tpv_oom.rules.",
         )
-    if not (must_grow or last.cause is Cause.MEMORY) or not attempt.mem_gb:
+    if not (plan.must_grow or plan.is_for_memory) or not attempt.mem_gb:
         return
+    if attempt.is_in_a_chain and all(attempt.destination != each.given.destination for each in record.failures):
+        return  # A later step of the chain may be the larger one.
     # Without a request to read, any change could be what brings more memory: another queue, for one.
     if (is_unchanged or (attempt.request and last.given.request)) and not asks_for_more(record, attempt):
-        raise CannotRetry(Stop.NO_MORE_MEMORY, f"A retry would ask for {format_gb(attempt.mem_gb)}, which is no more.")
+        raise CannotRetry(Stop.NO_MORE_MEMORY, "A retry would get no more memory.")
 
 
 def asks_for_more(record: Record, attempt: Attempt) -> bool:
     """Return whether `attempt` has more memory than the last attempt, and than any that ran out of it."""
-    return all(
-        exceeds(attempt.mem_gb or 0, each.mem_gb or 0) and not (attempt.request and attempt.request == each.request)
-        for each in _too_small(record)
-    )
+    return all(_has_more(attempt, failure) for failure in _too_small(record))
 
 
 def next_size_gb(failed_gb: float, factor: float, needed_gb: float | None, max_jump: float) -> float:
@@ -114,23 +113,56 @@ def next_size_gb(failed_gb: float, factor: float, needed_gb: float | None, max_j
     return denoised(size_gb)
 
 
-def _first_matching_rule(record: Record, known: Variables, evaluate: Evaluate, problems: list[str]) -> Rule | None:
+def _matching_rules(
+    record: Record, facts: Facts, evaluate: Evaluate, problems: list[str]
+) -> Iterator[tuple[Rule, bool]]:
+    """Yield each rule whose condition holds, and whether it holds only because memory ran out."""
+    *earlier, cause = record.causes
+    known, if_not_memory = variables(facts, record.causes), variables(facts, [*earlier, Cause.OTHER])
     for raw in record.rules:
         try:
             rule = parse_rule(raw)
             if holds(rule.condition, known, evaluate):
-                return rule
+                yield rule, cause is Cause.MEMORY and not _surely_holds(rule, if_not_memory, evaluate)
         except Exception as error:
             reason = error if isinstance(error, InputError) else f"its condition raised {error!r}."
             problems.append(f"The rule with the condition {raw.get('condition')!r} is skipped: {reason}")
-    return None
+
+
+def _surely_holds(rule: Rule, known: Variables, evaluate: Evaluate) -> bool:
+    try:
+        return holds(rule.condition, known, evaluate)
+    except Exception:
+        return False
+
+
+def _tried(decision: Decision, plan: Plan, try_mapping: TryMapping) -> Decision:
+    """Return the decision with what a trial mapping gives its plan, or stopped if that has nowhere to go."""
+    try:
+        if not (expected := try_mapping(decision.record)):
+            return decision
+        require_growth(decision.record, expected)
+    except CannotRetry as refusal:
+        return decision.stopped(refusal.ending.stop, refusal.ending.detail)
+    expected = as_it_will_run(decision.record, expected)
+    record = replace(decision.record, plan=replace(plan, expected_gb=expected.requested_gb))
+    return replace(decision, record=record, expected=expected)
+
+
+def _has_more(attempt: Attempt, failure: FailedAttempt) -> bool:
+    size_gb, given = attempt.mem_gb or 0, failure.given
+    if exceeds(size_gb, given.mem_gb or 0) and not (attempt.request and attempt.request == given.request):
+        return True
+    # Under the same limit, a pod that reserves more is safer from eviction, and Galaxy tells its tool of more.
+    reserves_more = exceeds(attempt.reserved_gb or 0, given.reserved_gb or size_gb)
+    return reserves_more and not failure.killed_at_limit and not exceeds(given.mem_gb or 0, size_gb)
 
 
 def _delay_seconds(rule: Rule, known: Variables, evaluate: Evaluate, problems: list[str]) -> float:
     if rule.delay is None:
         return 0
     try:
-        seconds = as_number(rule.delay) or as_number(evaluate(rule.delay, dict(known)))
+        seconds = as_number(rule.delay) or as_number(value_of(rule.delay, known, evaluate))
     except Exception:
         seconds = None
     if seconds is None:
@@ -178,8 +210,8 @@ def followed_advice(record: Record, plan: Plan) -> bool:
 
 def too_small_gb(record: Record) -> float:
     """Return the value of TPV's `mem` that a step of `scale_mem` must exceed."""
-    return max([0, *(each.base_gb or 0 for each in _too_small(record)), *record.base_sizes_gb[-1:]])
+    return max([0, *(each.given.base_gb or 0 for each in _too_small(record)), *record.base_sizes_gb[-1:]])
 
 
-def _too_small(record: Record) -> list[Attempt]:
-    return [each.given for each in record.failures if each.cause is Cause.MEMORY or each is record.failures[-1]]
+def _too_small(record: Record) -> list[FailedAttempt]:
+    return [each for each in record.failures if each.cause is Cause.MEMORY or each is record.failures[-1]]

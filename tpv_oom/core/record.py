@@ -43,10 +43,24 @@ class Stop(str, Enum):
     MAX_ATTEMPTS = "max_attempts"
     MAX_WAIT = "max_wait"
     BREAKER = "breaker"
+    """Only in the records of 0.1.0."""
     SWITCHED_OFF = "switched_off"
     OBSERVE_ONLY = "observe_only"
     DISK_ERROR = "disk_error"
     FAULT = "fault"
+
+
+@dataclass(frozen=True)
+class Request:
+    """The memory that a destination's parameters ask for."""
+
+    mem_gb: _Number
+    text: str
+    """The words that ask for it, such as `--mem=4096`."""
+    reserved_gb: _Number | None = None
+    """A pod's `requests_memory`, where `mem_gb` is its `limits_memory`."""
+    lacks_unit: bool = False
+    """It is a bare number for LSF, whose unit each cluster sets. `mem_gb` is then a guess."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +84,21 @@ class Attempt:
     """The words that asked for `mem_gb`, such as `--mem=4096`."""
     tpv_mem_gb: _Number | None = None
     """TPV's `mem`, as the int or float that the site's templates saw."""
+    reserved_gb: _Number | None = None
+    """A pod's `requests_memory`, where `mem_gb` is its `limits_memory`."""
+    docker_request: Request | None = None
+    """What it has if Docker runs it. Only where Docker is permitted and has a lower limit."""
+    plain_request: Request | None = None
+    """What it has otherwise, in that case."""
+    ran_in_docker: bool | None = None
+    """Which of the two applied, once that is known."""
+    is_in_a_chain: bool = False
+    """Its destination is a static environment with resubmit rules."""
+
+    @property
+    def requested_gb(self) -> float | None:
+        """The size to tell people. None if it is only TPV's `mem`, which no request is known to pass on."""
+        return None if self.tpv_mem_gb and not self.request else self.mem_gb
 
     @property
     def base_gb(self) -> float | None:
@@ -95,6 +124,8 @@ class FailedAttempt:
     """Unix time."""
     object_store_id: str | None = None
     """The store that holds its working directory."""
+    job_working_directory: str | None = None
+    """The folder under which its destination keeps working directories, if it has its own."""
     need_bytes: _Whole | None = None
     """The most memory that it held and could not have given back."""
     stream: str | None = None
@@ -103,6 +134,8 @@ class FailedAttempt:
     """It lost a process or never reached its end, although the tool's own rules saw no failure."""
     thrashed: bool = False
     """It spent much of its time waiting for memory at its limit."""
+    killed_at_limit: bool = False
+    """The kernel killed it at its own limit, as opposed to an eviction or a full heap."""
 
 
 @dataclass(frozen=True)
@@ -127,6 +160,8 @@ class Plan:
     min_step: _Number = 1
     expected_gb: _Number | None = None
     """What a trial mapping gave, with every ceiling applied. It is only shown."""
+    is_for_memory: bool = False
+    """The rule holds only because memory ran out, so the retry must have more."""
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
-from tpv_oom.core.record import Attempt
+from tpv_oom.core.record import Attempt, Record, Request
 from tpv_oom.core.sizes import BYTES_PER_GB, denoised, int_if_whole
 
 Params = Mapping[str, Any]
@@ -17,37 +17,82 @@ _MB = 1024**2
 _SIZE = re.compile(r"(\d{1,20}\.?\d*(?:e\d\d?)?|\.\d+)\s*([kmgtp]?)(i?b?)", re.IGNORECASE)
 _CLI_OPTIONS = {"ncpus": "-c", "memory": "-M", "Resource_List": "-l"}
 _PER_JOB = ("mem", "vmem", "h_vmem", "h_rss", "m_mem_free", "s_vmem", "h_data", "mem_free", "virtual_free", "vf")
+_LEAST_LSF_GB = 0.1
+"""No job of Galaxy's starts with less, so a smaller LSF limit is in a larger unit."""
 
 
-@dataclass(frozen=True)
-class Request:
-    mem_gb: float
-    text: str
-    """The words that ask for it, such as `--mem=4096`."""
-
-
-def read_request(params: Params, env: Iterable[Params] = (), runner: str = "") -> Request | None:
+def read_request(
+    params: Params, env: Iterable[Params] = (), runner: str = "", in_docker: bool | None = None
+) -> Request | None:
     """Return the scheduler's request or Docker's limit, whichever is less; or else GALAXY_MEMORY_MB.
 
     `runner` is the runner's `load`, or its name. Sites give all jobs parameters that only some runners read.
+    Unless `in_docker` tells, Docker is taken to run the job if no other kind of container is permitted.
     """
-    readers = next((each for word, each in _READERS_BY_RUNNER.items() if word in runner.lower()), _ALL_READERS)
+    readers = next((each for word, each in _READERS_BY_RUNNER.items() if re.search(word, runner)), _ALL_READERS)
     scheduled = next(filter(None, (read(params) for read in readers)), None)
-    limits = filter(None, (scheduled, _docker(params) if uses_docker(params, not scheduled) else None))
-    return min(limits, key=lambda each: each.mem_gb, default=None) or _told_to_the_tool(env)
+    if in_docker is None:
+        in_docker = not _is_on(params.get("singularity_enabled"))
+    is_permitted = _is_on(params.get("docker_enabled", not scheduled))
+    limit = _docker(params) if in_docker and is_permitted and runs_in_docker("docker", params, runner) else None
+    return min(filter(None, (scheduled, limit)), key=lambda each: each.mem_gb, default=None) or _told_to_the_tool(env)
 
 
-def uses_docker(params: Params, by_default: bool = False) -> bool:
-    return str(params.get("docker_enabled", by_default)).lower() in ("true", "yes", "on", "1")
+def runs_in_docker(container_type: str | None, params: Params, runner: str = "") -> bool:
+    """Return whether a job with this container runs its tool under Docker's daemon, outside the job's own cgroup.
+
+    Galaxy also records `docker` for a pod and for HTCondor's docker universe, where the whole script is inside.
+    """
+    is_pod = re.search("kubernetes|k8s", runner, re.IGNORECASE) or _is_on(params.get("k8s_enabled"))
+    is_pod = is_pod or (not runner.startswith("galaxy.jobs.runners.") and _kubernetes(params))
+    return container_type == "docker" and not is_pod and str(params.get("universe")).lower() != "docker"
+
+
+def uses_docker(params: Params) -> bool:
+    return _is_on(params.get("docker_enabled"))
+
+
+def with_requests(attempt: Attempt, params: Params, env: Sequence[Params], runner: str) -> Attempt:
+    """Return the attempt with its request. Where that depends on Docker, both are kept for `ran_in`."""
+    docker, plain = (read_request(params, env, runner, in_docker) for in_docker in (True, False))
+    if docker != plain:
+        attempt = replace(attempt, docker_request=docker, plain_request=plain)
+    return with_request(attempt, read_request(params, env, runner))
 
 
 def with_request(attempt: Attempt, request: Request | None) -> Attempt:
     """Return the attempt with the request's size in place of TPV's `mem`."""
     mem_gb = attempt.mem_gb and denoised(attempt.mem_gb)
+    if not request:
+        return replace(attempt, mem_gb=mem_gb, request=None, tpv_mem_gb=attempt.mem_gb)
+    size_gb = request.mem_gb
+    if request.lacks_unit and mem_gb:
+        size_gb = int_if_whole(size_gb * 1024.0 ** round(math.log(mem_gb / size_gb, 1024)))
     # A request in whole MB for 3.8 GB is still told as 3.8.
-    if request and not (mem_gb and abs(request.mem_gb - mem_gb) < min(1 / 1024, mem_gb / 100)):
-        mem_gb = request.mem_gb
-    return replace(attempt, mem_gb=mem_gb, request=request.text if request else None, tpv_mem_gb=attempt.mem_gb)
+    if mem_gb and abs(size_gb - mem_gb) < min(1 / 1024, mem_gb / 100):
+        size_gb = mem_gb
+    return replace(
+        attempt, mem_gb=size_gb, request=request.text, tpv_mem_gb=attempt.mem_gb, reserved_gb=request.reserved_gb
+    )
+
+
+def ran_in(attempt: Attempt, container_type: str | None) -> Attempt:
+    """Return the attempt with the request that applied to it. `docker_enabled` only permits Docker."""
+    if not attempt.docker_request:
+        return attempt
+    in_docker = container_type == "docker"
+    attempt = replace(attempt, mem_gb=attempt.tpv_mem_gb, ran_in_docker=in_docker)
+    return with_request(attempt, attempt.docker_request if in_docker else attempt.plain_request)
+
+
+def as_it_will_run(record: Record, attempt: Attempt) -> Attempt:
+    """Return a retry with the request that applies if it gets the kind of container that the job last had."""
+    known = [each.given.ran_in_docker for each in record.failures if each.given.ran_in_docker is not None]
+    return ran_in(attempt, "docker" if known[-1] else None) if known else attempt
+
+
+def _is_on(value: object) -> bool:
+    return str(value).lower() in ("true", "yes", "on", "1")
 
 
 def _drmaa(params: Params) -> Request | None:
@@ -68,17 +113,19 @@ def _htcondor(params: Params) -> Request | None:
     return _request(f"{name}={params[name]}", params[name], _MB) if name else None
 
 
-def _kubernetes(params: Params) -> Request | None:
-    for name in ("limits_memory", "requests_memory"):
-        if value := params.get(name) or params.get(f"tool_{name}"):
-            return _request(f"{name}={value}", value, 1, is_decimal="i" not in str(value).lower())
-    return None
+def _kubernetes(params: Params, prefixes: Sequence[str] = ("",)) -> Request | None:
+    def read(name: str) -> Request | None:
+        value = next(filter(None, (params.get(prefix + name) for prefix in prefixes)), None)
+        return _request(f"{name}={value}", value, 1, is_decimal="i" not in str(value).lower())
+
+    limit, reserved = read("limits_memory"), read("requests_memory")
+    return replace(limit, reserved_gb=reserved.mem_gb) if limit and reserved else limit or reserved
 
 
 def _pulsar(params: Params) -> Request | None:
-    """Read the parameters that start with `submit_`, which Pulsar hands to its own scheduler."""
+    """Read the parameters that start with `submit_`, which Pulsar hands to its own scheduler, or its tool's pod."""
     remote = {str(key).removeprefix("submit_"): value for key, value in params.items() if "submit_" in str(key)}
-    return _drmaa(remote) or _cli(remote) or _htcondor(remote) or _kubernetes(params)
+    return _drmaa(remote) or _cli(remote) or _htcondor(remote) or _kubernetes(params, ("tool_", ""))
 
 
 def _docker(params: Params) -> Request | None:
@@ -99,14 +146,29 @@ def _from_options(options: str) -> Request | None:
 def _slurm(options: str) -> Request | None:
     if size := _option(options, "--mem"):
         return _request(f"--mem={size}", size, _MB)
+    tasks = _count(_option(options, "--ntasks", "-n") or _option(options, "--ntasks-per-node"))
     if size := _option(options, "--mem-per-cpu"):
-        tasks = _option(options, "--ntasks", "-n") or _option(options, "--ntasks-per-node")
-        cpus = _count(tasks) * _count(_option(options, "--cpus-per-task", "-c"))
+        cpus = tasks * _count(_option(options, "--cpus-per-task", "-c"))
         return _request(f"--mem-per-cpu={size}", size, _MB, max(cpus, _count(_option(options, "--mincpus"))))
     if size := _option(options, "--mem-per-gpu"):
-        gpus = _option(options, "--gpus", "--gpus-per-node", "--gres", "-G") or ""
-        return _request(f"--mem-per-gpu={size}", size, _MB, _count(gpus.rpartition(":")[2]))
+        return _request(f"--mem-per-gpu={size}", size, _MB, _slurm_gpus(options, tasks))
     return None
+
+
+def _slurm_gpus(options: str, tasks: int) -> int:
+    def total(*names: str, only: str = "") -> int:
+        """Add up a list such as `a100:2,v100:1`, or those of its items that match `only`."""
+        items = (each for each in (_option(options, *names) or "").split(",") if each and re.match(only, each))
+        return sum(_count(next(filter(str.isdigit, reversed(item.split(":"))), None)) for item in items)
+
+    return max(
+        total("--gpus", "-G"),
+        total("--gpus-per-node"),
+        total("--gres", only=r"(gres[:/])?gpu\b"),
+        total("--gpus-per-task") * tasks,
+        total("--gpus-per-socket") * _count(_option(options, "--sockets-per-node")),
+        1,
+    )
 
 
 def _pbs_or_grid_engine(options: str) -> Request | None:
@@ -123,10 +185,15 @@ def _pbs_or_grid_engine(options: str) -> Request | None:
 
 
 def _lsf(options: str) -> Request | None:
-    """Read LSF's limit or reservation. A bare number is in the cluster's LSF_UNIT_FOR_LIMITS, taken to be MB."""
+    """Read LSF's limit or reservation. A bare number is in the cluster's LSF_UNIT_FOR_LIMITS, KB by default."""
     limit = _option(options, "-M")
     reserved = re.search(r"rusage\[[^\]]*?\bmem=([\w.]+)", options)
-    return _request(f"-M {limit}", limit, _MB) or (_request(f"{reserved[0]}]", reserved[1], _MB) if reserved else None)
+    for text, size in ((f"-M {limit}", limit), (f"{reserved[0]}]", reserved[1]) if reserved else ("", None)):
+        for unit_bytes in (1024, _MB, BYTES_PER_GB):
+            request, has_unit = _request(text, size, unit_bytes), str(size)[-1].isalpha()
+            if request and (has_unit or request.mem_gb >= _LEAST_LSF_GB):
+                return replace(request, lacks_unit=not has_unit)
+    return None
 
 
 def _option(options: str, *names: str) -> str | None:
@@ -154,7 +221,8 @@ def _request(text: str, size: object, bare_bytes: int, count: int = 1, is_decima
 _Readers = tuple[Callable[[Params], Request | None], ...]
 _ALL_READERS: _Readers = (_drmaa, _cli, _htcondor, _pulsar)
 _READERS_BY_RUNNER: dict[str, _Readers] = {
-    "pulsar": (_pulsar,),
+    "(?i)pulsar": (_pulsar,),
+    "^local$|galaxy.jobs.runners.local": (),
     "galaxy.jobs.runners.cli": (_cli,),
     "galaxy.jobs.runners.pbs": (_cli,),
     "galaxy.jobs.runners.kubernetes": (_kubernetes,),

@@ -18,9 +18,6 @@ from tpv_oom.handler.site import Site
 
 log = logging.getLogger(__name__)
 
-BREAKER_IS_OPEN = Ending(
-    Stop.BREAKER, "Retries are paused for your jobs with this tool, because its recent retries all failed."
-)
 # The breaker counts ladders that the tool lost, not those that the site cut short.
 _LOST = (Stop.NO_RULE, Stop.CEILING, Stop.NO_MORE_MEMORY, Stop.UNMAPPABLE, Stop.MAX_ATTEMPTS)
 
@@ -126,12 +123,8 @@ def _decide(site: Site, job: HostedJob, report: Report) -> Decision | None:
 
 
 def _under_site_switches(site: Site, job: HostedJob, decision: Decision) -> Decision:
-    if decision.record.ending:
-        return decision
-    if site.retries_are_stopped():
+    if not decision.record.ending and site.retries_are_stopped():
         return decision.stopped(Stop.SWITCHED_OFF, "An administrator has stopped all retries for now.")
-    if site.breaker.is_open(job.breaker_key, site.now()):
-        return decision.stopped(BREAKER_IS_OPEN.stop, BREAKER_IS_OPEN.detail)
     return decision
 
 
@@ -149,11 +142,10 @@ def _record(site: Site, job: HostedJob, decision: Decision) -> bool:
     elif record.ending.stop in _LOST and site.breaker.ladder_lost(key, job.id, site.now()):
         log.warning(
             "tpv-oom: the breaker is open for the tool %s and the user %s: %s jobs in a row failed all their retries. "
-            "Their jobs are not retried for %g s, or until a retry succeeds.",
+            "Their retries now run only a few at a time, until one succeeds.",
             key.tool_id,
             key.user_id or f"of session {key.session_id}",
             site.settings.breaker_jobs,
-            site.settings.breaker_seconds,
         )
     return True
 

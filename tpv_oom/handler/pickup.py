@@ -15,7 +15,7 @@ from enum import Enum, auto
 from tpv_oom.core.decision import CannotRetry, following_advice, require_growth
 from tpv_oom.core.record import Plan, Record, Stop
 from tpv_oom.handler import phases
-from tpv_oom.handler.failure import BREAKER_IS_OPEN, advice_after, ending_for, give_up
+from tpv_oom.handler.failure import advice_after, ending_for, give_up
 from tpv_oom.handler.outages import may_pass
 from tpv_oom.handler.phases import HostedJob, Phase, Row
 from tpv_oom.handler.site import Site
@@ -69,8 +69,6 @@ def _pick_up(site: Site, job: HostedJob, is_within_limits: Callable[[], bool]) -
     if site.now() < record.plan.not_before:
         site.waiting.park_until(job.id, record.plan.not_before)
         return Outcome.WAITS
-    if site.breaker.is_open(job.breaker_key, site.now()):
-        raise CannotRetry(BREAKER_IS_OPEN.stop, BREAKER_IS_OPEN.detail)
     try:
         return _start_or_wait(site, job, phase, record.plan, is_within_limits)
     except Exception as error:
@@ -92,7 +90,7 @@ def _start_or_wait(
     hold: Hold | None
     if site.retries_are_stopped():
         hold = None  # `tpv-oom status` sees the file itself.
-    elif not _passes_the_breaker(site, job):
+    elif not _passes_the_breaker(site, job, plan):
         hold = "breaker"
     elif not (job.is_mapped() or _map(site, job, plan)):
         hold = "rule"
@@ -123,8 +121,10 @@ def _map_as(job: HostedJob, record: Record) -> bool:
     return attempt is not None
 
 
-def _passes_the_breaker(site: Site, job: HostedJob) -> bool:
+def _passes_the_breaker(site: Site, job: HostedJob, plan: Plan) -> bool:
     breaker, key, now = site.breaker, job.breaker_key, site.now()
+    if now > plan.not_before + site.settings.max_wait_seconds / 2:
+        return True  # The breaker must not be why a retry waits too long and is given up.
     if not breaker.lets_through(key, job.id, now):
         # Nothing tells us of a job that is cancelled or paused, or that another handler finishes.
         ahead = breaker.jobs_let_through(key, now)

@@ -23,9 +23,7 @@ class WaitingRetries:
         self.park_until(job_id, now + min(len(self._parked_until) / _CHECKS_PER_SECOND, _LONGEST_RECHECK_SECONDS))
 
     def parked(self, now: float) -> list[int]:
-        for job_id, until in list(self._parked_until.items()):
-            if until <= now:
-                self._parked_until.pop(job_id, None)
+        self._unpark_due(now)
         return list(self._parked_until)
 
     def note_hold(self, job_id: int, hold: Hold | None, now: float) -> None:
@@ -36,7 +34,13 @@ class WaitingRetries:
 
     def holds(self, now: float) -> dict[int, Hold]:
         """Return what holds each retry. A job that Galaxy no longer offers, such as a cancelled one, drops out."""
+        self._unpark_due(now)
         for job_id, (_, noted_at) in list(self._holds.items()):
             if now - noted_at > 2 * _LONGEST_RECHECK_SECONDS:
                 self._holds.pop(job_id, None)
         return {job_id: hold for job_id, (hold, _) in list(self._holds.items())}
+
+    def _unpark_due(self, now: float) -> None:
+        for job_id, until in list(self._parked_until.items()):
+            if until <= now:
+                self._parked_until.pop(job_id, None)

@@ -13,7 +13,8 @@ from tpv.core.mapper import EntityToDestinationMapper
 
 from tpv_oom.core.decision import CannotRetry
 from tpv_oom.core.record import Attempt, Plan, Record, Stop
-from tpv_oom.core.rules import RawRule
+from tpv_oom.core.request import as_it_will_run
+from tpv_oom.core.rules import RawRule, galaxy_understands
 from tpv_oom.core.sizes import int_if_whole
 from tpv_oom.mapping.mapper import sizes_of
 from tpv_oom.mapping.one_job import FACTOR_PARAMETER
@@ -37,11 +38,13 @@ def begin_attempt(
     same_place = destination.id if is_static else (record.plan or Plan()).target
     rules: list[RawRule] = [dict(rule) for rule in destination.resubmit or ()]
     if rules and tool is not None and has_side_effects(tool):
-        if not is_static:
-            rules = own_rules(rules, str(tool.id), mappers)
-        elif destination.resubmit == job_config.default_resubmits:
-            rules = []
-    return replace(record, current=attempt_at(destination, job_config, same_place), rules=tuple(rules), ending=None)
+        if is_static:
+            own = [] if destination.resubmit == job_config.default_resubmits else rules
+        else:
+            own = own_rules(rules, str(tool.id), mappers)
+        rules = [rule for rule in rules if rule in own or galaxy_understands(rule)]
+    attempt = as_it_will_run(record, attempt_at(destination, job_config, same_place))
+    return replace(record, current=attempt, rules=tuple(rules), ending=None)
 
 
 def attempt_at(destination: JobDestination, job_config: JobConfiguration, same_place: str | None = None) -> Attempt:
@@ -50,7 +53,12 @@ def attempt_at(destination: JobDestination, job_config: JobConfiguration, same_p
     whole = repr(
         (destination.id, destination.runner, params, destination.env, sizes.base_gb and int_if_whole(sizes.base_gb))
     )
-    return replace(sizes, same_place=same_place, fingerprint=hashlib.sha256(whole.encode()).hexdigest()[:12])
+    return replace(
+        sizes,
+        same_place=same_place,
+        fingerprint=hashlib.sha256(whole.encode()).hexdigest()[:12],
+        is_in_a_chain=bool(destination.resubmit) and _is_static(destination, job_config),
+    )
 
 
 def attempt_or_wait(map_retry: Callable[[], JobDestination], job_config: JobConfiguration) -> Attempt | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, cast
 
 from galaxy.jobs.mapper import JobMappingException
@@ -19,6 +19,8 @@ from tpv_oom.mapping.whole_numbers import NEW_FRACTION
 # A request that ignores `mem` is tried at this many larger sizes. The later ones are at least double the one before.
 _MOST_SKIPS = 18
 _EXACT_SKIPS = 8
+# A request above the ceiling is tried at this many smaller sizes.
+_MOST_CUTS = 12
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,12 @@ class Search:
     """What a destination's `fail` rule said, if one spoke."""
     repeated: Attempt | None = None
     """An attempt that had more `mem`, and still asked its scheduler for no more."""
+    was_too_large: bool = False
+    """Some size would have made a request above the ceiling."""
+    bounds_requests: bool = True
+    """Whether `most_gb` limits what the scheduler is asked for, as well as `mem`."""
+    cut_sizes_gb: list[float] = field(default_factory=list)
+    """Values of `mem` that may bring a request which was too large down to the ceiling."""
     _whole_only: bool = False
 
     @property
@@ -72,6 +80,7 @@ class Search:
         fit = self._best_fit(wanted_gb, step)
         if fit and fit.offers[-1].has_new_fraction:
             self._whole_only, self.most_gb = True, self._down(self.most_gb, whole=True)
+            self.cut_sizes_gb.clear()
             return self._best_fit(math.ceil(wanted_gb), step)
         return fit
 
@@ -105,6 +114,8 @@ class Search:
         rounded = {math.ceil(denoised(each)) for each in larger} if self._whole_only else larger
         yield from sorted(each for each in rounded if target_gb < each <= self.most_gb)
         yield from sorted((each for each in tops if self.above_gb < each < target_gb), reverse=True)
+        for size_gb in itertools.islice(self.cut_sizes_gb, _MOST_CUTS):  # Trying one can add more.
+            yield self._down(denoised(size_gb), self._whole_only)
 
     def _limits_of(self, destination: Destination) -> Iterator[float]:
         limits = (destination.max_accepted_mem, as_number(destination.max_mem) if self._whole_only else None)
@@ -120,7 +131,24 @@ class Search:
         if offer.attempt and not self.asks_for_more(offer.attempt):
             self.repeated = offer.attempt
             return False
+        if offer.attempt and self._is_too_large(offer.attempt, offer.given_gb):
+            return False
         return not (self._whole_only and offer.has_new_fraction and offer.given_gb % 1)
+
+    def _is_too_large(self, attempt: Attempt, mem_gb: float) -> bool:
+        """Return whether the request is above the ceiling, and if so, note the sizes at which it may not be."""
+        request_gb = attempt.mem_gb or 0
+        ceiling_gb = self.most_gb if self.bounds_requests else math.inf
+        # Kubernetes refuses a pod that reserves more than its limit.
+        for asked_gb, most_gb in ((request_gb, ceiling_gb), (attempt.reserved_gb or 0, request_gb)):
+            if exceeds(asked_gb, most_gb):
+                # The request may be a multiple of `mem`, or `mem` with a margin.
+                for size_gb in (mem_gb * most_gb / asked_gb, mem_gb - (asked_gb - most_gb)):
+                    if exceeds(size_gb, self.above_gb) and size_gb not in self.cut_sizes_gb:
+                        self.cut_sizes_gb.append(size_gb)
+                self.was_too_large = True
+                return True
+        return False
 
     def _offers_near(self, size_gb: float) -> tuple[float, Iterator[Offer]]:
         """Ask for less where the destination adds a margin, as in `mem: mem * 1.1`, or each step would add it again."""

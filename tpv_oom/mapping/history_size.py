@@ -34,7 +34,7 @@ def size_from_history(
     size_gb = int_if_whole(advice.mem_gb)
     if size_gb > configured_gb:
         request = evaluated_request(entity, context)
-        most_gb = min(
+        mapper.raised_up_to_gb = most_gb = min(
             tpv_limit_gb(request, mapper.pools, context["user"]),
             _rules_ceiling_gb(mapper, request, [entity, *mapper.destinations.values()], context),
         )

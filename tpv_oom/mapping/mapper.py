@@ -15,7 +15,7 @@ from tpv.core.mapper import EntityToDestinationMapper
 from tpv_oom.core.errors import InputError
 from tpv_oom.core.record import Attempt, Record
 from tpv_oom.core.retry import memory_factor
-from tpv_oom.core.sizes import as_number, format_number
+from tpv_oom.core.sizes import as_number, exceeds, format_number
 from tpv_oom.mapping.advice import Advisor
 from tpv_oom.mapping.history_size import size_from_history
 from tpv_oom.mapping.one_job import (
@@ -43,7 +43,7 @@ def map_job(
     """Map one job with `stock`'s rules. `arguments` are those of TPV's `map_to_destination`."""
     mapper = _SizingMapper(stock, record, advisor)
     try:
-        return mapper.map_to_destination(**arguments)
+        destination = mapper.map_to_destination(**arguments)
     except JobNotReadyException:
         raise
     except Exception as error:
@@ -53,6 +53,11 @@ def map_job(
         if isinstance(error, InputError):
             raise JobMappingException(str(error)) from error
         raise
+    if mapper.raised_up_to_gb:
+        request_gb = sizes_of(destination, arguments["app"].job_config).mem_gb
+        if exceeds(request_gb or 0, mapper.raised_up_to_gb):
+            return map_job(stock, record, None, **arguments)
+    return destination
 
 
 def sizes_of(destination: JobDestination, job_config: JobConfiguration | None = None) -> Attempt:

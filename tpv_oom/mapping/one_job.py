@@ -12,7 +12,7 @@ from tpv.core.explain import ExplainCollector
 from tpv.core.mapper import EntityToDestinationMapper
 
 from tpv_oom.core.record import Attempt, Record
-from tpv_oom.core.request import read_request, with_request
+from tpv_oom.core.request import as_it_will_run, with_requests
 from tpv_oom.core.retry import FIRST_ATTEMPT, retry_of
 from tpv_oom.core.sizes import as_number
 from tpv_oom.mapping.fitting import Search
@@ -33,6 +33,8 @@ class OneJobMapper(EntityToDestinationMapper):
         self.sizing = Attempt()
         """Why the job does not have the configured memory."""
         self.was_advised = False
+        self.raised_up_to_gb: float | None = None
+        """The ceiling of a first attempt that history has raised."""
         sites_own = (stock.global_context or {}).get("retry")
         self._may_set_retry = sites_own is None or stands_in_for_retry(sites_own)
 
@@ -57,7 +59,9 @@ class OneJobMapper(EntityToDestinationMapper):
             candidates,
             rank=partial(self.rank_for_a_retry, self.only(candidates)),
             context_for=lambda size_gb: {**quiet, **self.retry_variable(size_gb)},
-            describe=lambda evaluated: with_its_request(as_evaluated(evaluated), evaluated, job_config),
+            describe=lambda evaluated: as_it_will_run(
+                self.record or Record(), with_its_request(as_evaluated(evaluated), evaluated, job_config)
+            ),
             above_gb=above_gb,
             most_gb=tpv_limit_gb(request, self.pools, context["user"]),
         )
@@ -91,7 +95,7 @@ def with_its_request(
 ) -> Attempt:
     loads = (each.get("load") for each in getattr(job_config, "runner_plugins", ()) if each["id"] == destination.runner)
     runner = str(next(loads, destination.runner))
-    return with_request(attempt, read_request(destination.params or {}, destination.env or (), runner))
+    return with_requests(attempt, destination.params or {}, destination.env or (), runner)
 
 
 def as_evaluated(destination: Destination) -> Attempt:

@@ -40,6 +40,7 @@ def size_retry(
         return None  # Memory is not what is wrong, so TPV's own refusal is the right one.
     if plan.max_mem:
         search.most_gb = min(search.most_gb, ceiling_gb(plan.max_mem, search.candidates))
+    search.bounds_requests = plan.must_grow
     if plan.must_grow:
         search.asks_for_more = partial(asks_for_more, record)
     fit = search.best_fit(plan.mem_gb, plan.scale_mem)
@@ -61,7 +62,7 @@ def size_retry(
 
 
 def _why_no_more(search: Search) -> AtCeiling:
-    if search.refusal or not (repeated := search.repeated) or not repeated.mem_gb:
+    if search.refusal or search.was_too_large or not (repeated := search.repeated) or not repeated.mem_gb:
         return AtCeiling(search.refusal or "That is the most that this server allows for this job.")
     return IgnoresMem(f"{repeated.destination} would give it {format_gb(repeated.mem_gb)}, and none gives more.")
 
@@ -70,4 +71,4 @@ def _require_min_step(record: Record, plan: Plan, fit: Fit) -> None:
     offer = fit.offers[0]
     most_gb, failed_gb = (offer.attempt and offer.attempt.mem_gb) or offer.given_gb, record.failed_sizes_gb[-1]
     if plan.must_grow and plan.min_step > 1 and exceeds(failed_gb * plan.min_step, most_gb):
-        raise AtCeiling(f"The most that this server allows for this job, {format_gb(most_gb)}, is too little more.")
+        raise AtCeiling(f"The {format_gb(most_gb)} limit is too close to the {format_gb(failed_gb)} that failed.")

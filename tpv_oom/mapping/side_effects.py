@@ -1,4 +1,4 @@
-"""Tools whose work reaches beyond their outputs are retried only by rules written for them."""
+"""Tools whose work reaches beyond their outputs are retried only by their own rules, and those of Galaxy alone."""
 
 from __future__ import annotations
 
