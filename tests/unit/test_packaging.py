@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from importlib.metadata import requires
 
 from packaging.requirements import Requirement
@@ -22,3 +24,9 @@ def test_galaxys_pins_satisfy_all_that_we_need():
             seen.add(name)
             waiting += needs(name)
     assert {"sqlalchemy", "pyyaml"} <= compared
+
+
+def test_the_pytest_plugin_imports_nothing_until_its_fixture_is_used():
+    code = "import sys, pytest; old = {*sys.modules}; import tpv_oom.harness.fixture; print(*{*sys.modules} - old)"
+    imported = subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, text=True).stdout
+    assert sorted(imported.split()) == ["tpv_oom", "tpv_oom.harness", "tpv_oom.harness.fixture"]

@@ -131,7 +131,7 @@ class FailedAttempt:
     stream: str | None = None
     """Where `evidence` was read, such as `tool_stderr`. None if it is not a line of text."""
     is_incomplete: bool = False
-    """It lost a process or never reached its end, although the tool's own rules saw no failure."""
+    """It lost a process or never reached its end, so its output lacks something."""
     thrashed: bool = False
     """It spent much of its time waiting for memory at its limit."""
     killed_at_limit: bool = False

@@ -1,7 +1,21 @@
-"""A throwaway Galaxy on which to try rules. docs/testing-rules.md is the manual."""
+"""A throwaway Galaxy on which to try rules. docs/testing-rules.md is the manual.
 
-from tpv_oom.harness.galaxy import Galaxy
-from tpv_oom.harness.jobs import Attempt, Job
-from tpv_oom.harness.process import HarnessError
+Every pytest run in the environment imports this package for its plugin, so its names are imported on first use.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tpv_oom.harness.galaxy import Galaxy
+    from tpv_oom.harness.jobs import Attempt, Job
+    from tpv_oom.harness.process import HarnessError
 
 __all__ = ["Attempt", "Galaxy", "HarnessError", "Job"]
+_MODULES = {"Attempt": "jobs", "Galaxy": "galaxy", "HarnessError": "process", "Job": "jobs"}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

@@ -4,7 +4,7 @@ galaxy_root: /srv/galaxy
 galaxy_commit_id: release_26.1
 
 # Built in a clone of tpv-oom with: pip wheel --no-deps -w /path/to/playbook/files .
-tpv_oom_wheel: tpv_oom-0.1.0-py3-none-any.whl
+tpv_oom_wheel: tpv_oom-0.2.0-py3-none-any.whl
 tpv_oom_wheel_dir: "{{ galaxy_root }}/wheels"
 
 # The role installs these last, and together. Replace any older pin of TPV, here or in a task of your own.
