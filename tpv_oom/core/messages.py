@@ -27,7 +27,7 @@ def after_last_failure(record: Record) -> str | None:
     if not record.ending or record.ending.stop is Stop.OBSERVE_ONLY:
         return None
     last, count = record.failures[-1], len(record.failures)
-    if last.cause is Cause.OTHER and count == 1 and record.ending.stop is Stop.NO_RULE:
+    if last.cause is Cause.OTHER and count == 1 and record.ending.stop is Stop.NO_RULE and not last.is_incomplete:
         return None
     headline = f"{_WHAT_HAPPENED[last.cause]} after {count} attempt{'s' if count > 1 else ''}"
     if last.cause is Cause.MEMORY and len(record.failed_sizes_gb) == count:
@@ -35,7 +35,8 @@ def after_last_failure(record: Record) -> str | None:
     elif last.cause is Cause.GPU_MEMORY:
         headline += f" (on {', '.join(str(attempt.destination) for attempt in record.attempts)})"
     is_out_of_sizes = last.cause is Cause.MEMORY and record.ending.stop in _NO_LARGER_SIZE
-    return _sentences(f"{headline}.", record.ending.detail, _WHAT_TO_DO if is_out_of_sizes else None)
+    incomplete = "Its output is incomplete." if last.is_incomplete else None
+    return _sentences(f"{headline}.", incomplete, record.ending.detail, _WHAT_TO_DO if is_out_of_sizes else None)
 
 
 def rule_message(record: Record) -> str | None:
