@@ -201,11 +201,28 @@ def test_one_rule_can_serve_both_ladders():
 
 @pytest.mark.parametrize(
     ("reported_gb", "destinations", "second_gb"),
-    [(1, UNLIMITED, 10), (15.9, UNLIMITED, 20), (35, UNLIMITED, 40), (5000, UNLIMITED, 80), (5000, None, 64)],
+    [(1, UNLIMITED, 10), (15.9, UNLIMITED, 20), (35, UNLIMITED, 40), (5000, UNLIMITED, 80), (128, None, 64)],
 )
 def test_evidence_skips_steps_within_the_largest_jump_and_the_ceiling(reported_gb, destinations, second_gb):
     ladder = climb(tpv_config(destinations=destinations), failures=("memory",), reported_gb=reported_gb)
     assert sizes(ladder) == [5, second_gb]
+
+
+@pytest.mark.parametrize(
+    ("config", "ceiling"),
+    [
+        (tpv_config(), 64),
+        (with_rule(destinations=UNLIMITED, max_mem=256), 256),
+        (tpv_config({"max_mem": 24}), 24),
+        (tpv_config({"max_mem": 5}), 5),
+        (tpv_config(destinations={"any": {"max_accepted_mem": 64, "params": {"request_memory": "{mem * 2}G"}}}), 128),
+    ],
+)
+def test_no_attempt_is_spent_on_a_job_that_asked_for_more_than_twice_the_ceiling(config, ceiling):
+    ladder = climb(config, reported_gb=900)
+    assert (len(ladder.attempts), ladder.stop) == (1, "ceiling")
+    assert f"It asked for 900 GB, and this server allows it {ceiling} GB at most." in ladder.reason
+    assert sizes(climb(config, reported_gb=2 * ceiling))[-1] == ceiling
 
 
 def test_a_config_that_reads_retry_also_loads_in_tpv_dry_run(tmp_path, monkeypatch):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -9,12 +10,16 @@ from galaxy.jobs.mapper import JobMappingException
 from tpv.core.entities import Destination, Entity
 from tpv.core.explain import ExplainCollector
 
+from tpv_oom.core.causes import Cause
 from tpv_oom.core.decision import asks_for_more, followed_advice, too_small_gb
-from tpv_oom.core.record import AT_THE_CEILING, Attempt, Plan, Record
+from tpv_oom.core.record import AT_THE_CEILING, Attempt, FailedAttempt, Plan, Record
 from tpv_oom.core.sizes import as_number, exceeds, format_gb
 from tpv_oom.mapping.fitting import Fit, Search
 from tpv_oom.mapping.limits import ceiling_gb
 from tpv_oom.mapping.one_job import OneJobMapper, bare, evaluated_request
+
+HOPELESS_FACTOR = 2
+"""A tool may make do with less than it asks for, but not with less than half."""
 
 
 class AtCeiling(JobMappingException):
@@ -43,6 +48,7 @@ def size_retry(
     search.bounds_requests = plan.must_grow
     if plan.must_grow:
         search.asks_for_more = partial(asks_for_more, record)
+        _require_a_chance(search, record.failures[-1])
     fit = search.best_fit(plan.mem_gb, plan.scale_mem)
     if fit is None:
         raise _why_no_more(search)
@@ -61,6 +67,22 @@ def size_retry(
     return [offer.destination for offer in fit.offers]
 
 
+def _require_a_chance(search: Search, failure: FailedAttempt) -> None:
+    """Raise AtCeiling if the failure asked for far more than the job can have anywhere."""
+    needed_gb, top_gb = failure.needed_gb or 0, search.top_gb
+    if failure.cause is not Cause.MEMORY or not exceeds(needed_gb, HOPELESS_FACTOR * top_gb):
+        return
+    fit = replace(search, cut_sizes_gb=[]).best_fit(top_gb)  # The request may be larger than `mem`.
+    most_gb = max(failure.given.mem_gb or 0, _request_gb(fit)) if fit else failure.given.mem_gb or top_gb
+    if exceeds(needed_gb, HOPELESS_FACTOR * most_gb):
+        raise AtCeiling(f"It asked for {format_gb(needed_gb)}, and this server allows it {format_gb(most_gb)} at most.")
+
+
+def _request_gb(fit: Fit) -> float:
+    offer = fit.offers[0]
+    return (offer.attempt and offer.attempt.mem_gb) or offer.given_gb
+
+
 def _why_no_more(search: Search) -> AtCeiling:
     if search.refusal or search.was_too_large or not (repeated := search.repeated) or not repeated.mem_gb:
         return AtCeiling(search.refusal or "That is the most that this server allows for this job.")
@@ -68,7 +90,6 @@ def _why_no_more(search: Search) -> AtCeiling:
 
 
 def _require_min_step(record: Record, plan: Plan, fit: Fit) -> None:
-    offer = fit.offers[0]
-    most_gb, failed_gb = (offer.attempt and offer.attempt.mem_gb) or offer.given_gb, record.failed_sizes_gb[-1]
+    most_gb, failed_gb = _request_gb(fit), record.failed_sizes_gb[-1]
     if plan.must_grow and plan.min_step > 1 and exceeds(failed_gb * plan.min_step, most_gb):
         raise AtCeiling(f"The {format_gb(most_gb)} limit is too close to the {format_gb(failed_gb)} that failed.")
