@@ -121,7 +121,7 @@ def test_a_retry_with_nowhere_to_go_ends_the_ladder():
 
 def test_a_retry_that_is_not_ready_keeps_its_size():
     decision = fail(started(DOUBLE), mapping=lambda record: None)
-    assert messages.while_waiting(decision) == "Ran out of memory with 5 GB on attempt 1. It will run again with 10 GB."
+    assert (decision.record.plan.mem_gb, decision.expected) == (10, None)
 
 
 def test_a_step_that_changes_nothing_is_refused():

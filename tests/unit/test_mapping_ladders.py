@@ -17,7 +17,7 @@ def values(ladder, name):
 
 
 def test_the_recipe_doubles_and_keeps_its_own_factor():
-    ladder = climb(tpv_config(RECIPE))
+    ladder = climb(tpv_config({**RECIPE, "env": {"GALAXY_MEMORY_MB": "{mem * 1024}"}}))
     assert sizes(ladder) == [5, 10, 20, 40]
     assert values(ladder, "SCALING_FACTOR") == ["2", "4", "8", "16"]
     assert ladder.reason.startswith("Ran out of memory after 4 attempts (5, 10, 20, 40 GB).")
@@ -146,7 +146,7 @@ def test_a_destinations_rules_apply_to_each_attempt():
 def test_a_destination_that_refuses_is_passed_over_or_quoted():
     picky = {"rules": [{"if": "mem > 12", "fail": "Ask for access first."}]}
     assert sizes(climb(tpv_config(destinations={"picky": picky, "large": {"max_accepted_mem": 30}}))) == [5, 10, 20, 30]
-    assert "(5, 10 GB). Ask for access first." in climb(tpv_config(destinations={"picky": picky})).reason
+    assert "2 attempts. Ask for access first." in climb(tpv_config(destinations={"picky": picky})).reason
 
 
 def test_a_busy_destination_is_waited_for():

@@ -10,7 +10,11 @@ class Cause(str, Enum):
     OTHER = "other"
 
     @property
+    def resource(self) -> str | None:
+        """Return what the attempt lacked, in a user's words."""
+        return {Cause.MEMORY: "memory", Cause.GPU_MEMORY: "GPU memory", Cause.WALLTIME: "time"}.get(self)
+
+    @property
     def outcome(self) -> str:
         """Return what a user is told that the attempt did."""
-        lacked = {Cause.MEMORY: "memory", Cause.GPU_MEMORY: "GPU memory", Cause.WALLTIME: "time"}.get(self)
-        return f"ran out of {lacked}" if lacked else "failed"
+        return f"ran out of {self.resource}" if self.resource else "failed"

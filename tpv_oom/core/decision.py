@@ -43,7 +43,10 @@ class Decision:
     """Faults in the rules, for the admin."""
 
     def stopped(self, stop: Stop, detail: str = "", *, would_retry: bool = False) -> Decision:
-        return replace(self, record=replace(self.record, plan=None, ending=Ending(stop, detail, would_retry)))
+        return self.ended(Ending(stop, detail, would_retry))
+
+    def ended(self, ending: Ending) -> Decision:
+        return replace(self, record=replace(self.record, plan=None, ending=ending))
 
 
 def decide(
@@ -143,7 +146,7 @@ def _tried(decision: Decision, plan: Plan, try_mapping: TryMapping) -> Decision:
             return decision
         require_growth(decision.record, expected)
     except CannotRetry as refusal:
-        return decision.stopped(refusal.ending.stop, refusal.ending.detail)
+        return decision.ended(refusal.ending)
     expected = as_it_will_run(decision.record, expected)
     record = replace(decision.record, plan=replace(plan, expected_gb=expected.requested_gb))
     return replace(decision, record=record, expected=expected)

@@ -2,41 +2,56 @@
 
 from __future__ import annotations
 
+import textwrap
+from datetime import datetime, timezone
+
 from tpv_oom.core.causes import Cause
 from tpv_oom.core.decision import Decision
-from tpv_oom.core.record import Attempt, Record, Stop
+from tpv_oom.core.record import Attempt, Ending, FailedAttempt, Record, Stop
 from tpv_oom.core.sizes import format_gb, format_number
 
 INFO_CHARS = 255
-"""Galaxy keeps no more of a dataset's info."""
+"""Galaxy keeps no more of a dataset's info, and the history panel shows about half of that."""
 
 _WHAT_HAPPENED = {cause: cause.outcome[0].upper() + cause.outcome[1:] for cause in Cause}
-_NO_LARGER_SIZE = (Stop.NO_RULE, Stop.CEILING, Stop.NO_MORE_MEMORY, Stop.MAX_ATTEMPTS)
-_WHAT_TO_DO = "Try a smaller input or lighter settings, or ask your administrator for more memory."
+_NEEDS_MORE = (Stop.NO_RULE, Stop.CEILING, Stop.NO_MORE_MEMORY, Stop.MAX_ATTEMPTS, Stop.UNMAPPABLE)
+_MOST_LISTED_CHARS = 32
+_LEAST_DETAIL_CHARS = 70
 
 
 def while_waiting(decision: Decision) -> str:
-    record, failure = decision.record, decision.record.failures[-1]
-    had = f" with {format_gb(failure.given.mem_gb)}" if failure.cause is Cause.MEMORY and failure.given.mem_gb else ""
-    happened = f"{_WHAT_HAPPENED[failure.cause]}{had} on attempt {len(record.failures)}."
-    return _sentences(happened, f"It will run again{_what_next(decision)}.", rule_message(record))
+    record, when = decision.record, ""
+    if record.plan and record.plan.not_before - record.failures[-1].ended_at >= 1:
+        when = f" after {datetime.fromtimestamp(record.plan.not_before, timezone.utc):%Y-%m-%d %H:%M:%S} UTC"
+    return _sentences(_last_failure(record), f"It will run again{when}{_what_next(decision)}.", rule_message(record))
+
+
+def while_running(record: Record) -> str | None:
+    """Return what replaces `while_waiting` once the retry is queued, or None for a first attempt."""
+    if not (record.failures and record.current):
+        return None
+    attempt = f"This is attempt {len(record.attempts)}{',' if _where(record.current) else ''}{_where(record.current)}."
+    return _sentences(_last_failure(record), attempt, rule_message(record))
 
 
 def after_last_failure(record: Record) -> str | None:
-    """Return why the job failed for good, or None where Galaxy's own message says it all."""
-    if not record.ending or record.ending.stop is Stop.OBSERVE_ONLY:
+    """Return why the job failed for good and what to do, or None where Galaxy's own message says it all."""
+    if not (ending := _ending_to_tell(record)):
         return None
-    last, count = record.failures[-1], len(record.failures)
-    if last.cause is Cause.OTHER and count == 1 and record.ending.stop is Stop.NO_RULE and not last.is_incomplete:
+    advice = _advice(record.failures[-1], ending, is_short=False)
+    return _sentences(_headline(record, is_short=False), ending.detail, advice, ending.help_text)
+
+
+def dataset_info(record: Record) -> str | None:
+    """Return `after_last_failure` to fit a dataset's info: the advice comes early, and a link is never cut."""
+    if not (ending := _ending_to_tell(record)):
         return None
-    headline = f"{_WHAT_HAPPENED[last.cause]} after {count} attempt{'s' if count > 1 else ''}"
-    if last.cause is Cause.MEMORY and len(record.failed_sizes_gb) == count:
-        headline += f" ({format_gb(*record.failed_sizes_gb)})"
-    elif last.cause is Cause.GPU_MEMORY:
-        headline += f" (on {', '.join(str(attempt.destination) for attempt in record.attempts)})"
-    is_out_of_sizes = last.cause is Cause.MEMORY and record.ending.stop in _NO_LARGER_SIZE
-    incomplete = "Its output is incomplete." if last.is_incomplete else None
-    return _sentences(f"{headline}.", incomplete, record.ending.detail, _WHAT_TO_DO if is_out_of_sizes else None)
+    start = _sentences(_headline(record, is_short=True), _advice(record.failures[-1], ending, is_short=True))
+    room = INFO_CHARS - len(start) - 1
+    has_room = len(_sentences(ending.detail[:_LEAST_DETAIL_CHARS], ending.help_text)) <= room
+    help_text = ending.help_text if has_room else ""
+    room -= len(help_text) + 1 if help_text else 0
+    return _sentences(start, ending.detail and textwrap.shorten(ending.detail, room, placeholder="..."), help_text)
 
 
 def rule_message(record: Record) -> str | None:
@@ -73,16 +88,62 @@ def would_retry(decision: Decision) -> str:
     return f"It would have been retried{_what_next(decision)}."
 
 
+def _ending_to_tell(record: Record) -> Ending | None:
+    if not record.ending or record.ending.stop is Stop.OBSERVE_ONLY:
+        return None
+    last = record.failures[-1]
+    is_a_plain_error = last.cause is Cause.OTHER and not last.is_incomplete and len(record.failures) == 1
+    return None if is_a_plain_error and record.ending.stop is Stop.NO_RULE else record.ending
+
+
+def _headline(record: Record, is_short: bool) -> str:
+    last, count = record.failures[-1], len(record.failures)
+    sizes_gb = [size_gb for attempt in record.attempts if (size_gb := attempt.requested_gb)]
+    listed = ""
+    if last.cause is Cause.MEMORY and len(sizes_gb) == count:
+        listed = f" ({format_gb(*sizes_gb)})"
+        if is_short and len(listed) > _MOST_LISTED_CHARS:
+            listed = f" (up to {format_gb(max(sizes_gb))})"
+    elif last.cause is Cause.GPU_MEMORY:
+        listed = f" (on {', '.join(str(attempt.destination) for attempt in record.attempts)})"
+    listed = "" if is_short and len(listed) > _MOST_LISTED_CHARS else listed
+    happened = f"{_WHAT_HAPPENED[last.cause]} after {count} attempt{'s' if count > 1 else ''}{listed}."
+    return _sentences(happened, "Its output is incomplete." if last.is_incomplete else None)
+
+
+def _advice(last: FailedAttempt, ending: Ending, is_short: bool) -> str | None:
+    if ending.stop in (Stop.MAX_WAIT, Stop.SWITCHED_OFF):
+        return "Run it again later."
+    if ending.stop not in _NEEDS_MORE:
+        return None  # The detail of a fault has its own.
+    if not last.cause.resource:
+        return "Run it again, or ask your administrator." if last.is_incomplete else None
+    if is_short:
+        return "Try a smaller input, or ask your administrator."
+    return f"Try a smaller input or lighter settings, or ask your administrator for more {last.cause.resource}."
+
+
+def _last_failure(record: Record) -> str:
+    failure = record.failures[-1]
+    size_gb = failure.given.requested_gb if failure.cause is Cause.MEMORY else None
+    had = f" with {format_gb(size_gb)}" if size_gb else ""
+    return f"{_WHAT_HAPPENED[failure.cause]}{had} on attempt {len(record.failures)}."
+
+
 def _what_next(decision: Decision) -> str:
-    plan = decision.record.plan
-    text = _where(decision.expected or Attempt(mem_gb=plan.mem_gb if plan else None))
+    plan, failed = decision.record.plan, decision.record.failures[-1].given
+    text = _where(decision.expected) if decision.expected else ""
+    if not decision.expected and plan and plan.mem_gb and failed.requested_gb == failed.base_gb:
+        text = f" with up to {format_gb(plan.mem_gb)}"  # It is not mapped yet, so a ceiling may lower it.
     if plan and plan.time_factor != 1:
         text += f", with {format_number(plan.time_factor)} times the first time limit"
     return text
 
 
 def _where(attempt: Attempt) -> str:
-    size = f" with {format_gb(attempt.mem_gb)}" if attempt.mem_gb else ""
+    size = f" with {format_gb(attempt.requested_gb)}" if attempt.requested_gb else ""
+    if attempt.reserved_gb and attempt.reserved_gb != attempt.requested_gb:
+        size += f" ({format_gb(attempt.reserved_gb)} reserved)"
     return size + (f" on {attempt.destination}" if attempt.destination else "")
 
 

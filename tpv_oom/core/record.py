@@ -170,6 +170,8 @@ class Ending:
     detail: str = ""
     would_retry: bool = False
     """Only observe-only mode kept the job from a retry."""
+    help_text: str = ""
+    """The site's last sentence to the user, as it was set when the job ended."""
 
 
 @dataclass(frozen=True)

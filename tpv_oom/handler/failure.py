@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Protocol
 
 from tpv_oom.core import messages
@@ -40,7 +41,7 @@ def handle_failure(site: Site, job: HostedJob, report: Report) -> bool:
     """Retry the job, or record why not. Return False if Galaxy is to fail it. Never raises."""
     try:
         decision = site.patiently(lambda: None if phases.cancel_if_unwanted(job) else _decide(site, job, report))
-        if decision is None or not _record(site, job, decision := _under_site_switches(site, job, decision)):
+        if decision is None or not _record(site, job, decision := _under_site_settings(site, decision)):
             return site.patiently(lambda: _is_dealt_with(job, report))
     except Exception:
         _log_fault(site, job)
@@ -87,7 +88,7 @@ def advice_after(site: Site, job: HostedJob, failure: FailedAttempt) -> Advice |
 
 def give_up(site: Site, job: HostedJob, record: Record, ending: Ending) -> None:
     """End a job whose retry was already decided, and say why."""
-    if ended := phases.record_ending(job, record, ending):
+    if ended := phases.record_ending(job, record, _with_help(site, ending)):
         job.fail(ended)
         log.warning("(%s) tpv-oom: the retry is abandoned (%s). %s", job.id, ending.stop.value, ending.detail)
         site.count("stopped", job.breaker_key.tool_id, ended)
@@ -122,10 +123,15 @@ def _decide(site: Site, job: HostedJob, report: Report) -> Decision | None:
     return decision
 
 
-def _under_site_switches(site: Site, job: HostedJob, decision: Decision) -> Decision:
-    if not decision.record.ending and site.retries_are_stopped():
-        return decision.stopped(Stop.SWITCHED_OFF, "An administrator has stopped all retries for now.")
-    return decision
+def _under_site_settings(site: Site, decision: Decision) -> Decision:
+    ending = decision.record.ending
+    if not ending and site.retries_are_stopped():
+        ending = Ending(Stop.SWITCHED_OFF, "An administrator has stopped all retries for now.")
+    return decision.ended(_with_help(site, ending)) if ending else decision
+
+
+def _with_help(site: Site, ending: Ending) -> Ending:
+    return replace(ending, help_text=site.settings.help_text or "")
 
 
 def _record(site: Site, job: HostedJob, decision: Decision) -> bool:

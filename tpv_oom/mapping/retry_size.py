@@ -84,12 +84,14 @@ def _request_gb(fit: Fit) -> float:
 
 
 def _why_no_more(search: Search) -> AtCeiling:
-    if search.refusal or search.was_too_large or not (repeated := search.repeated) or not repeated.mem_gb:
+    if search.refusal or search.was_too_large or not (repeated := search.repeated) or not repeated.requested_gb:
         return AtCeiling(search.refusal or "That is the most that this server allows for this job.")
-    return IgnoresMem(f"{repeated.destination} would give it {format_gb(repeated.mem_gb)}, and none gives more.")
+    return IgnoresMem(f"{repeated.destination} would give it {format_gb(repeated.requested_gb)}, and none gives more.")
 
 
 def _require_min_step(record: Record, plan: Plan, fit: Fit) -> None:
     most_gb, failed_gb = _request_gb(fit), record.failed_sizes_gb[-1]
     if plan.must_grow and plan.min_step > 1 and exceeds(failed_gb * plan.min_step, most_gb):
+        if not record.failures[-1].given.requested_gb:
+            raise AtCeiling("This server's limit is too close to the memory that failed.")
         raise AtCeiling(f"The {format_gb(most_gb)} limit is too close to the {format_gb(failed_gb)} that failed.")
