@@ -44,7 +44,11 @@ class MeasuredJob:
 
     def start(self, command, **options):
         return subprocess.Popen(
-            [self.write(command, **options)], stdout=subprocess.PIPE, stderr=subprocess.PIPE, start_new_session=True
+            [self.write(command, **options)],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            start_new_session=True,
         )
 
     def run(self, command, **options):

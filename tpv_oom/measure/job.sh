@@ -8,8 +8,9 @@ _tpv_oom_begin_job() {
     rm -f "$_tpv_oom_record" "$1/outputs/__instrument_tpv_oom_tool"
     _tpv_oom_cgroup >| "$1/metadata/tpv_oom_cgroup"
     _tpv_oom_start
-    # Bash runs this trap however it ends, except by SIGKILL.
-    [ "$2" = 1 ] && [ -n "${BASH_VERSION-}" ] && _tpv_oom_at_exit '_tpv_oom stop' && echo "trapped 1" >> "$_tpv_oom_record"
+    # Bash runs this trap however it ends, except by SIGKILL. With it, the first process of a pod would yield to SIGTERM.
+    [ "$2" = 1 ] && [ -n "${BASH_VERSION-}" ] && [ $$ != 1 ] || return
+    _tpv_oom_at_exit '_tpv_oom stop' && echo "trapped 1" >> "$_tpv_oom_record"
 }
 
 # The tool may be in a container, which can write only to `outputs` and `working`, and may have a cgroup of its own.

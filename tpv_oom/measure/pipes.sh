@@ -5,7 +5,7 @@ _tpv_oom_check_pipe='{ _tpv_oom_step "${PIPESTATUS[@]}" "$_" || : "$_"; } 2> /de
 _tpv_oom_check_pipes() {
     _tpv_oom_trapped=$$ _tpv_oom_steps=0 _tpv_oom_noted=
     set -T
-    trap -- "$_tpv_oom_check_pipe" DEBUG
+    trap -- "$_tpv_oom_check_pipe" DEBUG RETURN
 }
 
 # Takes the statuses of the last command's stages, and then `$_`, which the call thus leaves as it was.
@@ -24,5 +24,5 @@ _tpv_oom_step() {
         esac
     fi
     # A long loop of the shell's own would be slowed.
-    [ $((_tpv_oom_steps += 1)) -lt 3000 ] || trap - DEBUG
+    [ $((_tpv_oom_steps += 1)) -lt 3000 ] || trap - DEBUG RETURN
 }

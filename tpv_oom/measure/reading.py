@@ -3,7 +3,7 @@
 The job's script and the tool's script each write a record. A line is a word and numbers, and a word's last line counts.
 
     began      the watcher runs
-    limit      the limit in bytes of a cgroup that held only this job
+    limit      the cgroup holds only this job; its limit in bytes, or 0
     shared     another's process was seen in the cgroup, so nothing that it counted is this job's
     kills      kills for memory since the script began; `later_kills` are those of Galaxy's metadata step
     counted    `kills` is final
@@ -29,9 +29,8 @@ from pathlib import Path
 
 from tpv_oom.measure.measurement import Measurement
 
-_LINE = re.compile(rb"^([a-z_]{1,20})((?: [0-9]{1,19}){1,100})\n", re.MULTILINE)
+_LINE = re.compile(rb"^([a-z_]{1,20})((?: [0-9]{1,15}){1,100})\n", re.MULTILINE)
 _MAX_RECORD_BYTES = 1 << 20
-_MAX_BYTES = 1 << 50
 _SIGKILL, _SIGPIPE = 137, 141
 
 
@@ -88,5 +87,4 @@ def _parse(text: bytes) -> _Record:
 
 
 def _largest(word: str, cgroups: Iterable[dict[str, int]]) -> int | None:
-    size = max(each.get(word, 0) for each in cgroups)
-    return size if 0 < size < _MAX_BYTES else None
+    return max(each.get(word, 0) for each in cgroups) or None

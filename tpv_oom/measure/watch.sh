@@ -3,8 +3,9 @@
 set +eu
 script=$2
 # The job's environment may have any of these names.
-unset ancestors closing count faulted held idle_written kills_before later now peak sleeper stopping tool_ended total v1 v2
+unset ancestors closing faulted held idle_written kills_before later now peak sleeper stopping tool_ended total v1 v2
 page=$(getconf PAGESIZE) || page=4096
+unlimited=$((1 << 60))
 
 has() { case " $1 " in *" $2 "*) ;; *) return 1 ;; esac; }
 
@@ -49,11 +50,11 @@ check_members() {
 }
 
 count_kills() {
-    count=
+    count=0 is_counted=
     # Version 1 counts a kill only in the victim's own cgroup.
     for file in "$cgroup/memory.events" "$cgroup/memory.oom_control" "$cgroup"/*/memory.oom_control "$cgroup"/*/*/memory.oom_control; do
         [ -r "$file" ] && while read -r key value; do
-            [ "$key" = oom_kill ] && count=$((count + value))
+            [ "$key" = oom_kill ] && count=$((count + value)) is_counted=1
         done < "$file"
     done
     : "${kills_before:=$count}"
@@ -64,12 +65,16 @@ count_kills() {
 
 # Kills after this are those of Galaxy's metadata step.
 close_count() {
-    [ -n "$count" ] && printf '%s\n' "${later}kills $kills" "${later}counted 1"
+    # On version 1, a Slurm step that has ended took its count with it.
+    [ -n "$total" ] && [ "$leaf" != "$cgroup" ] && [ "$need" -gt $((limit / 10 * 9)) ] && is_counted=
+    [ -n "$is_counted" ] && printf '%s\n' "${later}kills $kills" "${later}counted 1"
     kills_before=$count kills=0 later=later_
 }
 
 read_memory() {
     held=0 mapped=0 swap=0 huge=
+    # Version 1 counts huge pages only for the whole node.
+    [ -z "$total" ] || huge=$(grep '^thp_fault_alloc ' /proc/vmstat)
     while read -r key value; do
         case ${key#"$total"} in "${total:+$key}") ;;
             active_anon | inactive_anon | unevictable | kernel_stack | pagetables | slab_unreclaimable | sock) held=$((held + value)) ;;
@@ -83,7 +88,6 @@ read_memory() {
     if [ -n "$total" ]; then
         read -r usage < "$cgroup/memory.usage_in_bytes"
         read -r peak < "$cgroup/memory.max_usage_in_bytes"
-        huge=$(grep '^thp_fault_alloc ' /proc/vmstat)
     else
         read -r usage < "$cgroup/memory.current"
         read -r peak < "$cgroup/memory.peak"
@@ -158,10 +162,10 @@ done
 find_cgroup || cgroup=
 [ -r "$cgroup/memory.usage_in_bytes" ] && total=total_
 read -r limit < "$cgroup/memory.max" || limit=$(sed -n 's/^hierarchical_memory_limit //p' "$cgroup/memory.stat")
-case $limit in '' | max | ???????????????????) limit=$((1 << 60)) ;; esac
+case $limit in '' | max | ???????????????????) limit=$unlimited ;; esac
 kills=0 need=0 thrashed=0 stalled=0 lately=0 idle_cpu=0
-sample && echo "limit $limit"
-began=$now
+sample && echo "limit $((limit % unlimited))"
+began=$now first_peak=$peak
 echo "began 1"
 
 until [ -n "$stopping" ] || ! is_running; do
@@ -181,4 +185,6 @@ done
 is_running || echo "gone 1"
 sample || exit
 close_count
-printf '%s\n' ${peak:+"peak $peak"} "need $need" "complete 1"
+# A peak that has not risen may be an earlier job's.
+[ "$peak" = "$first_peak" ] || echo "peak $peak"
+printf '%s\n' "need $need" "complete 1"
