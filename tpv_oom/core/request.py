@@ -48,10 +48,6 @@ def runs_in_docker(container_type: str | None, params: Params, runner: str = "")
     return container_type == "docker" and not is_pod and str(params.get("universe")).lower() != "docker"
 
 
-def uses_docker(params: Params) -> bool:
-    return _is_on(params.get("docker_enabled"))
-
-
 def with_requests(attempt: Attempt, params: Params, env: Sequence[Params], runner: str) -> Attempt:
     """Return the attempt with its request. Where that depends on Docker, both are kept for `ran_in`."""
     docker, plain = (read_request(params, env, runner, in_docker) for in_docker in (True, False))

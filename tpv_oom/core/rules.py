@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from tpv_oom.core.conditions import OUR_NAMES, names_in
 from tpv_oom.core.errors import InputError
 from tpv_oom.core.sizes import Ceiling, as_number, parse_ceiling
-
-GALAXY_KEYS = ("condition", "destination", "environment", "handler", "delay")
-OUR_KEYS = ("scale_mem", "max_mem", "min_step", "scale_time", "memory_regex", "message")
-
-_TARGET_KEYS = ("destination", "environment")
 
 RawRule = Mapping[str, object]
 Rules = Mapping[str, Mapping[str, Any]]
@@ -21,6 +17,8 @@ Rules = Mapping[str, Mapping[str, Any]]
 
 @dataclass(frozen=True)
 class Rule:
+    """A new key needs a field here and an entry in PARSERS. `check` then knows it too."""
+
     condition: str | None = None
     target: str | None = None
     handler: str | None = None
@@ -29,39 +27,47 @@ class Rule:
     max_mem: Ceiling | None = None
     min_step: float = 1
     scale_time: float | None = None
+    memory_regex: str | None = None
     message: str | None = None
 
 
-def parse_rule(raw: RawRule) -> Rule:
-    """Read a rule, or raise InputError if it cannot do what it says. The diagnosis reads `memory_regex` itself."""
-    max_mem = _text(raw, "max_mem")
-    return Rule(
-        condition=_text(raw, "condition"),
-        target=_text(raw, "environment") or _text(raw, "destination"),
-        handler=_text(raw, "handler"),
-        delay=_text(raw, "delay"),
-        scale_mem=parse_factor("scale_mem", raw.get("scale_mem")),
-        max_mem=None if max_mem is None else parse_ceiling(max_mem),
-        min_step=parse_min_step(raw.get("min_step")),
-        scale_time=parse_factor("scale_time", raw.get("scale_time")),
-        message=_text(raw, "message"),
-    )
-
-
-def parse_factor(key: str, value: object) -> float | None:
-    if value is None or value == "":
-        return None
+def parse_factor(key: str, value: str) -> float:
     factor = as_number(value)
     if factor is None or factor <= 1:
         raise InputError(f"{key}: {value!r} would not give the job more.", "Write a number above 1, such as 2.")
     return factor
 
 
-def parse_min_step(value: object) -> float:
-    step = 1 if value is None or value == "" else as_number(value)
+def parse_min_step(value: str) -> float:
+    step = as_number(value)
     if step is None or step < 1:
         raise InputError(f"min_step: {value!r} is not a factor.", "Write a number of 1 or more, such as 1.25.")
     return step
+
+
+PARSERS: dict[str, Callable[[str], Any]] = {
+    "scale_mem": partial(parse_factor, "scale_mem"),
+    "max_mem": parse_ceiling,
+    "min_step": parse_min_step,
+    "scale_time": partial(parse_factor, "scale_time"),
+    "memory_regex": str,  # The diagnosis compiles it, and a bad one does not cost the job its rule.
+    "message": str,
+}
+"""How to read each key that we add. A parser raises InputError."""
+OUR_KEYS = tuple(PARSERS)
+GALAXY_KEYS = ("condition", "destination", "environment", "handler", "delay")
+_TARGET_KEYS = ("destination", "environment")
+
+
+def parse_rule(raw: RawRule) -> Rule:
+    """Read a rule, or raise InputError if it cannot do what it says."""
+    return Rule(
+        condition=_text(raw, "condition"),
+        target=_text(raw, "environment") or _text(raw, "destination"),
+        handler=_text(raw, "handler"),
+        delay=_text(raw, "delay"),
+        **{key: parse(text) for key, parse in PARSERS.items() if (text := _text(raw, key))},
+    )
 
 
 def galaxy_understands(raw: RawRule) -> bool:

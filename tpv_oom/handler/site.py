@@ -10,13 +10,13 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import TypeVar
 
+from tpv_oom.core.advice import Advisor
 from tpv_oom.core.breaker import Breaker
 from tpv_oom.core.record import Record
 from tpv_oom.core.settings import Settings
 from tpv_oom.diagnosis import load_signs
 from tpv_oom.handler.outages import Database, patiently
 from tpv_oom.handler.waiting import WaitingRetries
-from tpv_oom.mapping.advice import Advisor
 
 log = logging.getLogger(__name__)
 

@@ -8,9 +8,9 @@ from typing import Any
 
 from tpv.core.entities import Destination, Entity
 
+from tpv_oom.core.advice import Advisor
 from tpv_oom.core.record import Attempt
 from tpv_oom.core.sizes import as_number, int_if_whole, parse_ceiling
-from tpv_oom.mapping.advice import Advisor
 from tpv_oom.mapping.limits import ceiling_gb, tpv_limit_gb
 from tpv_oom.mapping.one_job import FACTOR_PARAMETER, OneJobMapper, bare, evaluated_request, scaling_rules
 from tpv_oom.mapping.side_effects import has_side_effects

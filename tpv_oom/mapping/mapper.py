@@ -9,14 +9,13 @@ from typing import TYPE_CHECKING, Any
 from galaxy.jobs import JobConfiguration, JobDestination
 from galaxy.jobs.mapper import JobMappingException, JobNotReadyException
 from tpv.core.entities import Destination, Entity, EntityWithRules
-from tpv.core.explain import ExplainCollector
 from tpv.core.mapper import EntityToDestinationMapper
 
+from tpv_oom.core.advice import Advisor
 from tpv_oom.core.errors import InputError
 from tpv_oom.core.record import Attempt, Record
 from tpv_oom.core.retry import memory_factor
 from tpv_oom.core.sizes import as_number, exceeds, format_number
-from tpv_oom.mapping.advice import Advisor
 from tpv_oom.mapping.history_size import size_from_history
 from tpv_oom.mapping.one_job import (
     FACTOR_PARAMETER,
@@ -84,10 +83,6 @@ class _SizingMapper(OneJobMapper):
         self, entity: Entity, destinations: dict[str, Destination], context: dict[str, Any]
     ) -> list[Destination]:
         ranked = None
-        if not ExplainCollector.from_context(context):
-            # TPV spends most of a large site's mapping on destinations that the job's tags rule out.
-            open_to_it = (each for each in self.inherited(context) if entity.tpv_tags.match(each.tpv_dest_tags))
-            destinations = self.only(each for each in open_to_it if not each.abstract)
         if self.record and self.record.plan:
             context[FIRST_MEM] = self.record.attempts[0].base_gb
             ranked = size_retry(self, entity, context, self.record, self.record.plan)

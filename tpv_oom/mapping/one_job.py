@@ -12,23 +12,23 @@ from tpv.core.explain import ExplainCollector
 from tpv.core.mapper import EntityToDestinationMapper
 
 from tpv_oom.core.record import Attempt, Record
-from tpv_oom.core.request import as_it_will_run, with_requests
+from tpv_oom.core.request import as_it_will_run, with_request, with_requests
 from tpv_oom.core.retry import FIRST_ATTEMPT, retry_of
 from tpv_oom.core.sizes import as_number
+from tpv_oom.mapping import gcp_batch
 from tpv_oom.mapping.fitting import Search
 from tpv_oom.mapping.limits import tpv_limit_gb
+from tpv_oom.mapping.tpv_internals import inherited_destinations
 from tpv_oom.mapping.whole_numbers import for_a_retry
 
 FACTOR_PARAMETER = "SCALING_FACTOR"
-_INHERITED_ATTRIBUTE = "tpv_oom_destinations"
 
 
 class OneJobMapper(EntityToDestinationMapper):
-    """Lives for one mapping and borrows all of `stock`'s state: one copy of the rules, and nothing to reload."""
+    """Serves one mapping. It shares `stock`'s loaded rules, so that TPV alone watches and reloads the files."""
 
     def __init__(self, stock: EntityToDestinationMapper, record: Record | None) -> None:
         self.__dict__.update(vars(stock))
-        self._stock = stock
         self.record = record
         self.sizing = Attempt()
         """Why the job does not have the configured memory."""
@@ -69,20 +69,12 @@ class OneJobMapper(EntityToDestinationMapper):
     def candidates(self, request: Entity, context: dict[str, Any]) -> list[Destination]:
         """Return the destinations that would take the job, memory aside."""
         any_memory = request.model_copy(update={"mem": None})
-        return [each for each in self.inherited(context) if each.matches(any_memory, context)]
+        return [each for each in inherited_destinations(self, context) if each.matches(any_memory, context)]
 
     def only(self, chosen: Iterable[Destination]) -> dict[str, Destination]:
         """Return those destinations as TPV loaded them, and the default, which TPV looks for among them."""
         names = {self.default_inherits, *(each.id for each in chosen)}
         return {name: each for name, each in self.destinations.items() if name in names}
-
-    def inherited(self, context: dict[str, Any]) -> list[Destination]:
-        """Return all destinations, with the defaults merged in. They are kept with the rules, and only to be read."""
-        if _INHERITED_ATTRIBUTE not in vars(self._stock):
-            defaults = self._get_common_inherits(context, self.destinations, Destination)
-            inherited = [self.inherit_entities([*defaults, each]) for each in self.destinations.values()]
-            setattr(self._stock, _INHERITED_ATTRIBUTE, inherited)
-        return list(getattr(self._stock, _INHERITED_ATTRIBUTE))
 
 
 def stands_in_for_retry(value: object) -> bool:
@@ -93,9 +85,13 @@ def stands_in_for_retry(value: object) -> bool:
 def with_its_request(
     attempt: Attempt, destination: Destination | JobDestination, job_config: JobConfiguration | None
 ) -> Attempt:
-    loads = (each.get("load") for each in getattr(job_config, "runner_plugins", ()) if each["id"] == destination.runner)
-    runner = str(next(loads, destination.runner))
-    return with_requests(attempt, destination.params or {}, destination.env or (), runner)
+    """Return the attempt with what its destination's runner really asks for."""
+    plugins = job_config.runner_plugins if job_config else ()
+    plugin = next((each for each in plugins if each["id"] == destination.runner), {})
+    runner, params = str(plugin.get("load", destination.runner)), destination.params or {}
+    if runner.startswith(gcp_batch.RUNNER):
+        return with_request(attempt, gcp_batch.machine_request(params, plugin.get("kwds", {})))
+    return with_requests(attempt, params, destination.env or (), runner)
 
 
 def as_evaluated(destination: Destination) -> Attempt:

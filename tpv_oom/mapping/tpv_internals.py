@@ -16,6 +16,7 @@ from tpv_oom.core.rules import merge_rules
 
 if TYPE_CHECKING:
     from galaxy.app import UniverseApplication
+    from galaxy.jobs import JobDestination
 
 _MAPPER = "tpv.core.mapper:EntityToDestinationMapper"
 RELIED_ON: tuple[tuple[str, str, str | None], ...] = (
@@ -57,9 +58,9 @@ def copy_dict(entity1: entities.Entity, entity2: entities.Entity, property_name:
     return merge_rules(entity2.resubmit or {}, entity1.resubmit or {}, meets_a_job)
 
 
-def loaded_mapper(app: UniverseApplication, environment_id: str | None, configs: Any) -> EntityToDestinationMapper:
+def loaded_mapper(app: UniverseApplication, referrer: JobDestination | None, configs: Any) -> EntityToDestinationMapper:
     """Return TPV's own mapper for a dynamic environment. TPV replaces it when its files change."""
-    return gateway.lock_and_load_mapper(app, environment_id or "tpv_dispatcher", configs)
+    return gateway.lock_and_load_mapper(app, (referrer.id if referrer else None) or "tpv_dispatcher", configs)
 
 
 def active_mappers() -> list[EntityToDestinationMapper]:

@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from galaxy.model import Job, User
     from galaxy.tools import Tool
     from tpv.core.explain import ExplainCollector
-    from tpv.core.mapper import EntityToDestinationMapper
 
 log = logging.getLogger(__name__)
 
@@ -80,16 +79,17 @@ def _map_with_ours(
     explain_collector: ExplainCollector | None,
     **arguments: Any,
 ) -> JobDestination:
-    # Imported late, as they stand on the parts that `misfits` verifies.
+    # Imported late, as they rely on the parts that `misfits` verifies.
     from tpv.core.explain import ExplainCollector, ExplainPhase
 
     from tpv_oom.handler.startup_check import log_findings
     from tpv_oom.mapping.mapper import map_job
+    from tpv_oom.mapping.tpv_internals import loaded_mapper
 
     if bool(tpv_configs) == bool(tpv_config_files):
         raise ValueError("Give the dynamic environment either tpv_config_files or tpv_configs, and not both.")
     configs, wrapper = tpv_configs or tpv_config_files, arguments["job_wrapper"]
-    stock = _tpvs_mapper(arguments["app"], referrer, configs)
+    stock = loaded_mapper(arguments["app"], referrer, configs)
     if not hasattr(stock, _SEEN_ATTRIBUTE):
         setattr(stock, _SEEN_ATTRIBUTE, True)
         log_findings(arguments["app"])
@@ -111,20 +111,17 @@ def _map_with_ours(
 
 def _map_with_tpv(arguments: dict[str, Any]) -> JobDestination:
     with suppress(Exception):  # The site's expressions may read `retry`.
+        from tpv_oom.mapping.tpv_internals import loaded_mapper
+
         configs = arguments["tpv_configs"] or arguments["tpv_config_files"]
-        stock = _tpvs_mapper(arguments["app"], arguments["referrer"], configs)
+        stock = loaded_mapper(arguments["app"], arguments["referrer"], configs)
         stock.global_context = {"retry": _FirstAttempt(vars(FIRST_ATTEMPT)), **(stock.global_context or {})}
     taken = inspect.signature(tpv_gateway.map_tool_to_destination).parameters
     return tpv_gateway.map_tool_to_destination(**{name: value for name, value in arguments.items() if name in taken})
 
 
-def _tpvs_mapper(app: UniverseApplication, referrer: JobDestination | None, configs: Any) -> EntityToDestinationMapper:
-    """Return TPV's own mapper. TPV keeps the loaded rules, watches their files and replaces it when they change."""
-    return tpv_gateway.lock_and_load_mapper(app, (referrer.id if referrer else None) or "tpv_dispatcher", configs)
-
-
 class _FirstAttempt(dict[str, object]):
-    """A stand-in for the `retry` object, of the kind that our own mapping replaces."""
+    """The default `retry` for jobs that stock TPV maps."""
 
     def __init__(self, fields: dict[str, object]) -> None:
         super().__init__(fields)

@@ -1,0 +1,30 @@
+"""The memory of the machine that Galaxy's `gcp_batch` runner picks for a job."""
+
+from __future__ import annotations
+
+from tpv_oom.core.record import Request
+from tpv_oom.core.request import Params
+from tpv_oom.core.sizes import as_number
+
+RUNNER = "galaxy.jobs.runners.gcp_batch"
+_GB_PER_VCPU = {"highcpu": 1, "standard": 4, "highmem": 8}
+
+
+def machine_request(params: Params, runner_params: Params) -> Request | None:
+    """Return the machine type as a request. The runner takes its CPUs and memory from the first of these keys."""
+    try:
+        from galaxy.jobs.runners.util import gcp_batch
+    except ImportError:  # Galaxy 25.1 has no such runner, and `check` may still be given its config.
+        return None
+    defaults = {**runner_params, **params}
+    cpus = next((params[key] for key in ("requests_cpu", "limits_cpu", "cores") if key in params), defaults.get("vcpu"))
+    mem_gb = as_number(params.get("mem"))
+    memory = next(
+        (params[key] for key in ("requests_memory", "limits_memory") if key in params),
+        int(mem_gb * 1024) if mem_gb else defaults.get("memory_mib"),
+    )
+    machine = gcp_batch.compute_machine_type(
+        gcp_batch.convert_cpu_to_milli(cpus), gcp_batch.convert_memory_to_mib(memory)
+    )
+    _, kind, vcpus = machine.split("-")
+    return Request(_GB_PER_VCPU[kind] * int(vcpus), machine) if kind in _GB_PER_VCPU else None
