@@ -69,7 +69,7 @@ class Truth:
 
 class ModelSite(Site):
     def __init__(self, world):
-        super().__init__(SETTINGS, "", world, lambda *_: None)
+        super().__init__(world.settings, "", world, lambda *_: None)
         self.world, self.advisor = world, self
 
     def after_failure(self, job, record, failure):
@@ -191,7 +191,8 @@ class ModelJob:
 class World:
     """Galaxy, its database and a cluster. `checks_at_dispatch` adds a second pickup where Galaxy guards nothing."""
 
-    def __init__(self, seed, checks_at_dispatch=False):
+    def __init__(self, seed, checks_at_dispatch=False, settings=SETTINGS):
+        self.settings = settings
         self.random = random.Random(seed)
         self.checks_at_dispatch = checks_at_dispatch
         kinds = {"crash": 0.02, "outage": 0.04, "cancel": 0.01, "disk error": 0.05, "not ready": 0.3, "stop": 0.02}

@@ -8,6 +8,7 @@ from support.model_site import CEILING_GB, World
 
 from tpv_oom.core.breaker import Breaker
 from tpv_oom.core.record import Stop, read_record
+from tpv_oom.core.settings import Settings
 from tpv_oom.handler import failure, outages, phases, pickup
 
 SEEDS = range(400)
@@ -42,6 +43,13 @@ def checked_endings(seed, **options):
 def test_every_job_ends_once_whole_and_with_a_reason():
     endings = Counter(ending for seed in SEEDS for ending in checked_endings(seed))
     assert endings.keys() == {"ok", "deleted", Stop.CEILING, *CUT_SHORT}
+
+
+def test_by_default_no_wait_ends_a_job(monkeypatch):
+    pass_time = World.pass_time
+    monkeypatch.setattr(World, "pass_time", lambda self, seconds: pass_time(self, 1e6 if seconds == 20 else seconds))
+    endings = {ending for seed in range(100) for ending in checked_endings(seed, settings=Settings(breaker_jobs=2))}
+    assert endings == {"ok", "deleted", Stop.CEILING, Stop.DISK_ERROR, Stop.SWITCHED_OFF}
 
 
 def assert_is_caught(complaint, **options):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import math
 import re
 from collections.abc import Mapping
 from typing import Annotated, Any
@@ -43,7 +44,7 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
         default=10, ge=1, le=HIGHEST_BOUND, description=f"a whole number from 1 to {HIGHEST_BOUND}"
     )
     max_jump: _Number = Field(default=16, ge=1, description="a number of 1 or more")
-    max_wait_seconds: _Number = Field(default=3 * 24 * 3600, ge=1, description="a number of 1 or more")
+    max_wait_seconds: _Number = Field(default=math.inf, ge=1, description="a number of 1 or more")
     breaker_jobs: _Whole = Field(default=20, ge=0, description="a whole number of 0 or more")
     breaker_seconds: _Number = Field(default=3600, ge=1, description="a number of 1 or more")
     learn: _Texts = Field(default=(), description="true, or regular expressions for tool ids")
