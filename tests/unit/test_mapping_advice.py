@@ -58,6 +58,13 @@ def test_advice_stays_under_every_ceiling(config, expected_gb):
     assert sizes_of(advised(config, 500)).mem_gb == expected_gb
 
 
+@pytest.mark.parametrize(("mem_gb", "request_gb"), [(12, 24), (24, 10)])
+def test_advice_is_not_followed_where_the_request_would_pass_the_ceiling(mem_gb, request_gb):
+    destinations = {"any": {"params": {"request_memory": "{mem * 2}G"}}}
+    config = tpv_config({"resubmit": {"more": rule(max_mem=30)}}, destinations=destinations)
+    assert sizes_of(advised(config, mem_gb)).mem_gb == request_gb
+
+
 def test_advice_lowers_a_job_that_a_rule_can_rescue():
     assert sizes_of(advised(tpv_config(), 2)).mem_gb == 2
 

@@ -249,3 +249,8 @@ def test_tools_with_side_effects_get_only_rules_written_for_them(tool, tool_type
         assert sizes(climb(tpv_config(tools=inherited), tool, tool_type=tool_type)) == [5]
     own = {tool: {"resubmit": {"own": rule(scale_mem=3, max_mem=20)}}}
     assert sizes(climb(tpv_config(tools=own), tool, tool_type=tool_type)) == [5, 15, 20]
+
+
+def test_a_default_rule_that_galaxy_alone_applies_to_an_upload_still_does():
+    config = with_rule(condition="any_failure and attempt <= 1", scale_mem=None)
+    assert climb(config, "upload1", failures=("other",)).outcome == "ok"

@@ -195,6 +195,18 @@ def test_on_any_site_requests_grow_and_whole_numbers_stay_whole(seed):
     assert not any(re.search(r"\d\.\d", f"{step.request} {step.env}") for step in ladder.attempts)
 
 
+@pytest.mark.parametrize("seed", range(30))
+def test_no_retry_asks_for_more_than_the_ceiling_and_the_last_comes_near_it(seed):
+    draw = random.Random(seed)
+    size = f"(mem * {draw.choice([0.9, 1, 1.1, 2, 'retry.attempt'])} + {draw.choice([0, 0.5, 3])})"
+    template, ceiling = draw.choice(["{int(%s * 1024)}", "{int(%s) + 1}G"]) % size, draw.choice([30, 64, 100.5])
+    keys = {"condition": "attempt <= 30", "scale_mem": draw.choice([1.5, 2, 3]), "max_mem": ceiling}
+    ladder = climb(site(slurm(f"--mem={template}"), {"mem": draw.choice([2, 3.8])}, **keys))
+    assert (ladder.stop, ladder.errors) == ("ceiling", [])
+    assert all(before < after for before, after in pairwise(sizes(ladder)))
+    assert 0.75 * ceiling < sizes(ladder)[-1] <= ceiling
+
+
 @pytest.mark.parametrize(
     ("first", "min_step", "expected", "flags"),
     [
