@@ -1,9 +1,7 @@
 """A real HTCondor, reached through Galaxy's `condor` and `htcondor` runners, holds real jobs."""
 
-import time
 from functools import cache
 from importlib.util import find_spec
-from pathlib import Path
 
 import pytest
 from support.galaxy import (
@@ -58,16 +56,14 @@ CASES = {
     "broken": ("", "exit 1"),
     "too slow": ("_timed", FIRST_TIME + "sleep 300"),
 }
-# The code, the subcode and the reason.
+# The code and the reason. Code 34 takes cgroups: tests/kernel has it.
 MEMORY_HOLDS = {
-    "cgroup": (34, 102, "Error from slot1_1@node: Job has gone over cgroup memory limit of 64 megabytes."),
-    "policy": (26, 0, "Your job used too much RAM"),
+    "policy": (26, "Your job used too much RAM"),
 }
 OTHER_HOLDS = {
-    "full disk": (34, 104, "Error from slot1_1@himem: Job has exceeded allocated disk (1 GB)."),
-    "disk policy": (26, 0, "Disk usage is over the request"),
-    "time policy": (26, 0, "The job ran for more than 30 days"),
-    "by hand": (1, 0, "memory usage exceeded request_memory"),
+    "disk policy": (26, "Disk usage is over the request"),
+    "time policy": (26, "The job ran for more than 30 days"),
+    "by hand": (1, "memory usage exceeded request_memory"),
 }
 
 
@@ -112,22 +108,14 @@ def held_cases(galaxy, pool, runner):
     return jobs
 
 
-def hold(pool, job, code, subcode, reason):
+def hold(pool, job, code, reason):
     cluster = wait_for(lambda: job.details["external_id"], "the job's id")
     if code == 26:
         wait_for(lambda: job.state == "running", "the job's start to be logged", 60)
         pool.run("condor_qedit", cluster, "Requirements=false", f'TestReason="{reason}"')
         pool.run("condor_vacate_job", cluster)
-        return
-    pool.run("condor_hold", "-reason", reason, cluster)
-    if code == 34:
-        # Only cgroups and LVM give this code, and they take root. So the code is set, and its event added, by hand.
-        event_log = Path(pool.run("condor_q", cluster, "-af", "UserLog").strip())
-        wait_for(lambda: "Job was held" in event_log.read_text(), "the hold's event", 60)
-        pool.run("condor_qedit", cluster, "HoldReasonCode=34")
-        with event_log.open("a") as file:
-            file.write(f"012 ({cluster:0>3}.000.000) {time.strftime('%F %T')} Job was held.\n")
-            file.write(f"\t{reason}\n\tCode 34 Subcode {subcode}\n...\n")
+    else:
+        pool.run("condor_hold", "-reason", reason, cluster)
 
 
 def ads(pool, client, job):

@@ -126,5 +126,9 @@ def test_no_ladder_is_lost_when_postgresql_restarts(galaxy, postgres):
             time.sleep(down_seconds)
     unfinished = "SELECT count(*) FROM job WHERE state NOT IN ('ok', 'error')"
     wait_for(lambda: query(galaxy, unfinished) == [(0,)], "all jobs to end")
-    assert [(job.state, job.sizes_gb, job.output) for job in jobs] == [("ok", [5, 10, 20, 40], "attempt 4\n")] * 50
+    assert [(job.sizes_gb, job.output) for job in jobs] == [([5, 10, 20, 40], "attempt 4\n")] * 50
+    # A job that Galaxy was finishing just then fails, as it does on Galaxy alone. Four threads can be at it.
+    failed = [job for job in jobs if job.state != "ok"]
+    assert len(failed) <= 3 * 4
+    assert all("Unable to finish job" in job.info for job in failed)
     assert not any(map(ran_twice_at_once, jobs))

@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support.galaxy import GALAXY_RELEASE, RULES, SAMPLES, WITH_SITE_PLUGINS
+from support.galaxy import GALAXY_RELEASE, RULES, SAMPLES, WITH_SITE_PLUGINS, status_of
 
 from tpv_oom.harness.api import wait_for
 
@@ -46,8 +46,9 @@ def test_if_a_part_of_galaxy_differs_we_say_so_and_galaxy_carries_on(start_galax
     runners = {"later_galaxy": {"load": "later_galaxy:ChangesAPart"}}
     galaxy = start_galaxy(RECIPE, job_config={"runners": runners}, env=WITH_SITE_PLUGINS)
     assert "tpv-oom IS NOT ACTIVE" in galaxy.log
-    assert "JobHandlerQueue._JobHandlerQueue__verify_job_ready takes (job, job_wrapper, novelty)" in galaxy.log
+    assert "JobHandlerQueue._JobHandlerQueue__verify_job_ready takes (job, wrapper)" in galaxy.log
     job = galaxy.run(need_gb=40)
+    assert status_of(galaxy).mode == "staying_out"
     assert galaxy.log.count("tpv_oom.rules hands all jobs to TPV's own function") == 1
     assert job.sizes_gb == STOCK_LADDER
     assert job.output.startswith("attempt 1\n")

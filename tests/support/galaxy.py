@@ -56,6 +56,15 @@ def status_of(galaxy):
     return read_status(galaxy.folder / "data" / "tpv_oom_status" / "main.json")
 
 
+def directories_of(galaxy, job):
+    """The job's working directory and its archives, as far as they exist."""
+    return list((galaxy.folder / "data" / "jobs_directory").glob(f"**/000/{job.id}"))
+
+
+def stored_files(galaxy):
+    return {each: each.stat().st_size for each in (galaxy.folder / "data" / "objects").rglob("*") if each.is_file()}
+
+
 def log_lines_of(galaxy, job):
     return [line for line in galaxy.log.splitlines() if f"({job.id}) tpv-oom" in line]
 

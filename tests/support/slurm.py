@@ -55,8 +55,6 @@ class Slurm:
             self.env = {
                 "SLURM_CONF": str(self._write_config()),
                 "PATH": os.pathsep.join([str(self._write_clients()), *os.get_exec_path()]),
-                # Galaxy's cli runner takes a job that squeue no longer lists for a success.
-                "SQUEUE_STATES": "all",
             }
             self._start_daemons(stack)
             stack.callback(self._cancel_jobs)

@@ -4,7 +4,9 @@ import os
 import shlex
 import shutil
 import sys
+import tempfile
 from contextlib import contextmanager
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -31,12 +33,23 @@ def python_as_account():
     return [*unprivileged.as_account(), *(keep if os.geteuid() == 0 else []), sys.executable]
 
 
-@contextmanager
 def galaxy_as_account():
     """Start Galaxy as the scheduler's user. DRMAA submits as the user of the process, and has no command to wrap."""
-    with unprivileged.temporary_folder("python-") as folder, pytest.MonkeyPatch.context() as patch:
-        script = f'#!/bin/sh\nexec {shlex.join(python_as_account())} "$@"\n'
-        python = unprivileged.write_file(folder / "python", script, mode=0o755)
+    return _galaxy_started_by(python_as_account())
+
+
+def galaxy_bound_by_permissions():
+    """Start Galaxy so that a read-only folder is read-only to it, also when the tests run as root."""
+    drop = ["setpriv", "--bounding-set=-dac_override", "--inh-caps=-dac_override"] if os.geteuid() == 0 else []
+    return _galaxy_started_by([*drop, sys.executable])
+
+
+@contextmanager
+def _galaxy_started_by(command):
+    with tempfile.TemporaryDirectory(prefix="python-") as folder, pytest.MonkeyPatch.context() as patch:
+        python = Path(folder, "python")
+        python.write_text(f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n')
+        python.chmod(0o755)
         patch.setattr(process, "sys", SimpleNamespace(executable=str(python)))
         yield
 

@@ -5,9 +5,9 @@ import random
 import pytest
 
 from tpv_oom.core.causes import Cause
-from tpv_oom.core.condor_log import is_ours_to_remove, last_submitted, read_job
 from tpv_oom.core.record import Attempt, FailedAttempt, Record
 from tpv_oom.diagnosis import Failure, diagnose
+from tpv_oom.handler.host.condor_log import is_ours_to_remove, last_submitted, read_job
 
 MEMORY, WALLTIME, OTHER = Cause.MEMORY, Cause.WALLTIME, Cause.OTHER
 

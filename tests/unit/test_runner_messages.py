@@ -1,10 +1,12 @@
 """Wordings of Galaxy's runners that we depend on, in the installed Galaxy."""
 
+from types import SimpleNamespace
+
 from galaxy.jobs.runners import slurm
 
 from tpv_oom.core.causes import Cause
 from tpv_oom.diagnosis import Failure, diagnose, load_signs
-from tpv_oom.handler.host.evidence import is_a_guess
+from tpv_oom.handler.host.evidence import STATES, reported_kill
 
 WARNED_AND_CANCELLED = (
     "slurmstepd: error: Exceeded step memory limit at some point.\n"
@@ -13,7 +15,9 @@ WARNED_AND_CANCELLED = (
 
 
 def test_the_slurm_runners_guess_is_no_verdict():
-    assert is_a_guess(slurm.PROBABLY_OUT_OF_MEMORY_MSG)
-    assert not is_a_guess(slurm.OUT_OF_MEMORY_MSG)
+    def verdict(message):
+        return reported_kill(SimpleNamespace(runner_state=STATES.MEMORY_LIMIT_REACHED, fail_message=message)).cause
+
+    assert (verdict(slurm.PROBABLY_OUT_OF_MEMORY_MSG), verdict(slurm.OUT_OF_MEMORY_MSG)) == (None, Cause.MEMORY)
     failure = Failure(runner_message=slurm.PROBABLY_OUT_OF_MEMORY_MSG, job_streams=(WARNED_AND_CANCELLED,))
     assert diagnose(failure, load_signs()).cause is Cause.OTHER

@@ -19,7 +19,7 @@ from dataclasses import asdict
 from tpv_oom.commands.output import counted, print_any_text, print_json, printable, quiet_galaxy
 from tpv_oom.config_files.entries import Entry
 from tpv_oom.config_files.reader import ConfigFile, read_config_file
-from tpv_oom.handler.host.fit import misfits, untested_galaxy
+from tpv_oom.handler.host.fit import misfits, runner_misfits, untested_galaxy
 from tpv_oom.preflight.checks.findings import ERROR, Finding, error, warning
 
 
@@ -60,7 +60,7 @@ def _findings(files: list[ConfigFile]) -> tuple[list[Finding], bool]:
         setup = read_setup(files)
         findings, has_job_config = review(setup), setup.job_config is not None
         loads = setup.job_config.runner_loads.values() if setup.job_config else ()
-        problems = misfits(load.partition(":")[0] for load in loads)
+        problems = list(runner_misfits(loads).values())
     place = Entry(files[0].top.file)
     fix = "Install a Galaxy and a TPV that this tpv-oom supports, or upgrade tpv-oom."
     for problem in problems:

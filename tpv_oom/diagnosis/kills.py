@@ -1,20 +1,65 @@
-"""Tell a job that was killed from one that ended well, where the tool's own rules see no failure."""
+"""Tell a job that was killed, or lost a process, from one that ran to its end."""
 
 from __future__ import annotations
+
+from dataclasses import dataclass
 
 from tpv_oom.core.causes import Cause
 from tpv_oom.diagnosis.ending import standing_sightings
 from tpv_oom.diagnosis.signs import SignKind, Signs
 from tpv_oom.diagnosis.text import clean_ends
 from tpv_oom.diagnosis.verdict import Failure, diagnose
+from tpv_oom.measure.measurement import Measurement
+
+# SIGKILL and SIGXCPU, as a shell reports them.
+_KILL_CODES = (128 + 9, 128 + 24)
 
 
-def was_killed(job_stderr: str, exit_code: int | None, signs: Signs) -> bool:
-    """Tell whether the scheduler says that it killed the job at a limit, or the exit code that something did.
+@dataclass(frozen=True)
+class Kill:
+    """What a runner knows of a job that was killed."""
 
-    A mere shortage in `job_stderr` is not enough: the job may have got over it. With no exit code, it never ended.
+    cause: Cause | None
+    """None leaves the cause to the diagnosis."""
+    message: str
+    by_sigkill: bool = False
+    at_limit: bool = False
+    """The job's own memory limit was reached, and not the node's."""
+
+
+def evidence_of_kill(
+    failure: Failure, measurement: Measurement, kill: Kill | None, survives_kills: bool, signs: Signs
+) -> str | None:
+    """Return a sentence that tells the user what was killed, or None if nothing shows a kill.
+
+    A tool that `survives_kills` may lose processes, as long as the job script runs to its end.
     """
-    if exit_code is None or exit_code < 0 or diagnose(Failure(exit_code=exit_code), signs).cause is not Cause.OTHER:
-        return True
-    kills = (SignKind.MEMORY_KILL, SignKind.WALLTIME)
-    return any(each.kind in kills for each in standing_sightings(clean_ends(job_stderr), signs))
+    exit_code, words = failure.exit_code, _schedulers_words(failure, signs)
+    if kill and (exit_code is None or kill.cause is not Cause.MEMORY):
+        return kill.message
+    if measurement.script_was_killed or measurement.hung:
+        return "This job hung after it lost a process." if measurement.hung else "The job script was killed."
+    if SignKind.WALLTIME in words or (exit_code is None and words):
+        return "The scheduler killed this job."
+    if survives_kills and exit_code is not None:
+        return None
+    if measurement.oom_kills:
+        return "The kernel killed one of this job's processes."
+    # Galaxy sets the metadata again by itself if that step was killed.
+    if (kill or SignKind.MEMORY_KILL in words) and not measurement.later_oom_kills:
+        return kill.message if kill else "The scheduler says that one of this job's processes was killed."
+    if measurement.stage_was_killed or exit_code in _KILL_CODES or (exit_code or 0) < 0:
+        return "One of this job's processes was killed."
+    if measurement.stage_failed and diagnose(failure, signs).cause is Cause.MEMORY:
+        return "A program in one of this job's pipes ran out of memory."
+    return None
+
+
+def _schedulers_words(failure: Failure, signs: Signs) -> set[SignKind]:
+    """Return the kinds of kill in the job's stderr. Some runners copy the tool's own lines there."""
+    if not (job_stderr := clean_ends(failure.job_streams[0]) if failure.job_streams else ""):
+        return set()
+    tools_lines = {line for stream in failure.tool_streams for line in clean_ends(stream).splitlines()}
+    text = "\n".join(line for line in job_stderr.splitlines() if line not in tools_lines)
+    kinds = {each.kind for each in standing_sightings(text, signs)}
+    return kinds & {SignKind.MEMORY_KILL, SignKind.WALLTIME, SignKind.CANCELLED}

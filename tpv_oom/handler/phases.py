@@ -22,7 +22,7 @@ from tpv_oom.core.record import Attempt, Ending, Record
 if TYPE_CHECKING:
     from galaxy.model import Job
 
-DISPATCHED_STATES = ("queued", "running")
+DISPATCHED_STATES = ("queued", "running", "finishing")
 IN_FLIGHT_STATES = ("new", "resubmitted", *DISPATCHED_STATES)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import os
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
@@ -10,6 +11,7 @@ from galaxy.jobs.runners import BaseJobRunner
 
 from tpv_oom.core.errors import InputError
 from tpv_oom.core.settings import parse_settings
+from tpv_oom.handler import status_file
 from tpv_oom.handler.host.patches import before_runners_start, why_not_imported
 
 if TYPE_CHECKING:
@@ -36,17 +38,20 @@ class ResubmitHandler(BaseJobRunner):
         if self._running is not None:
             return
         self._running = ExitStack()
+        stop_file = self._settings.stop_file or os.path.join(self.app.config.data_dir, "tpv_oom.stop")
         try:
             # Imported late, as it stands on parts of Galaxy and TPV that may not be there.
             from tpv_oom.handler.host.install import install
 
-            self._running = install(self.app, self._settings)
+            self._running = install(self.app, self._settings, stop_file)
         except Exception as error:
+            reason = why_not_imported(error) if isinstance(error, ImportError) else str(error)
             log.critical(
                 "tpv-oom IS NOT ACTIVE, and Galaxy's own resubmission stays in place: %s",
-                why_not_imported(error) if isinstance(error, ImportError) else error,
+                reason,
                 exc_info=not isinstance(error, (InputError, ImportError)),
             )
+            self._running.callback(status_file.staying_out(stop_file, self.app.config.server_name, reason))
 
     def put(self, job_wrapper: MinimalJobWrapper) -> bool:
         job_wrapper.fail("This job was sent to the tpv-oom runner, which runs no jobs. Tell your administrator.")

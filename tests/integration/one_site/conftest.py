@@ -2,7 +2,8 @@
 
 import pytest
 import yaml
-from support.galaxy import ROOT, RULES, SABOTEUR, SAMPLES, TOOLS, WITH_SITE_PLUGINS, tools_in
+from support.galaxy import GALAXY_RELEASE, ROOT, RULES, SABOTEUR, SAMPLES, TOOLS, WITH_SITE_PLUGINS, tools_in
+from support.slurm_site import galaxy_bound_by_permissions
 
 from tpv_oom.harness.configs import merged
 
@@ -33,11 +34,19 @@ ENVIRONMENTS = {
         metrics=[{"type": "cgroup", "version": "2", "cgroup_mount": "$_GALAXY_JOB_DIR/cgroup"}],
     ),
 }
+BATCH = {
+    "no_cloud": {"load": "local_gcp_batch:NoCloud"},
+    "batch": {"load": "galaxy.jobs.runners.gcp_batch", "project_id": "none", "polling_interval": 0},
+}
 ROUTES = {name: name for name in ENVIRONMENTS}
 JOB_CONFIG = merged(
     SAMPLE,
     {
-        "runners": {**SABOTEUR, "judging": {"load": "judging_runner:JudgingRunner"}},
+        "runners": {
+            **SABOTEUR,
+            **(BATCH if GALAXY_RELEASE >= (26, 0) else {}),
+            "judging": {"load": "judging_runner:JudgingRunner"},
+        },
         "execution": {"environments": ENVIRONMENTS},
         "tools": [{"id": tool, "environment": environment} for tool, environment in ROUTES.items()],
         "limits": [{"type": "environment_user_concurrent_jobs", "id": "limited", "value": 2}],
@@ -48,10 +57,11 @@ HOGS = sorted({*tools_in(*TPV_FILES), *ROUTES} - {file.stem for file in TOOL_FIL
 
 @pytest.fixture
 def galaxy(start_galaxy):
-    return start_galaxy(
-        TPV_FILES,
-        tools=[*HOGS, *TOOL_FILES],
-        job_config=JOB_CONFIG,
-        galaxy_config={"interactivetools_enable": True, "enable_quotas": True},
-        env=WITH_SITE_PLUGINS,
-    )
+    with galaxy_bound_by_permissions():
+        return start_galaxy(
+            TPV_FILES,
+            tools=[*HOGS, *TOOL_FILES],
+            job_config=JOB_CONFIG,
+            galaxy_config={"interactivetools_enable": True, "enable_quotas": True},
+            env=WITH_SITE_PLUGINS,
+        )

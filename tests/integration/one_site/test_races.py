@@ -19,7 +19,7 @@ from support.galaxy import (
 from tpv_oom.core.record import Stop
 from tpv_oom.harness.api import wait_for
 
-TRANSITIONS = ("deciding", "recording", "clearing", "requeueing", "mapping", "dispatching", "preparing", "finishing")
+TRANSITIONS = ("deciding", "recording", "clearing", "requeueing", "mapping", "dispatching", "preparing")
 
 
 def cancel_job(galaxy, job):

@@ -1,5 +1,6 @@
 """A retry that waits, or cannot be mapped, troubles no other job."""
 
+import re
 from itertools import pairwise
 
 import pytest
@@ -26,7 +27,8 @@ def test_a_delay_is_an_expression_as_in_galaxy(galaxy):
 def test_a_waiting_dataset_says_why_and_with_how_much(galaxy):
     job = galaxy.submit("delayed_for_long", need_gb=20)
     wait_for_retry(galaxy, job)
-    assert job.info == "Ran out of memory with 5 GB on attempt 1. It will run again with 10 GB on small_nodes."
+    said = r"Ran out of memory with 5 GB on attempt 1. It will run again after [-\d :]+ UTC with 10 GB on small_nodes."
+    assert re.fullmatch(said, job.info)
     assert job.dataset["state"] in ("new", "queued")
     let_galaxy_catch_up(galaxy)
     assert job.sizes_gb == [5]

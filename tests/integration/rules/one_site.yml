@@ -52,6 +52,9 @@ tools:
   delayed_for_long:
     resubmit:
       more_memory: {<<: *up_to_nine, delay: 600}
+  delayed_and_kept:
+    inherits: delayed_for_long
+    params: {cleanup_job: onsuccess}
   gated:
     rules:
       - if: import os; retry.attempt > 1 and os.path.exists("gate")
@@ -134,6 +137,24 @@ tools:
   limited:
     scheduling: {require: [limited]}
 
+  shell_unmeasured:
+    params: {tpv_oom_measure: false}
+  shell_gated:
+    inherits: gated
+  judged_again:
+    scheduling: {require: [judged]}
+    resubmit:
+      again: {condition: any_failure and attempt == 1, destination: tpv_dispatcher}
+  shell_again:
+    resubmit:
+      again: {condition: any_failure and attempt == 1, destination: tpv_dispatcher}
+  on_batch:
+    cores: 2
+    mem: 3.8
+    scheduling: {require: [batch]}
+    resubmit:
+      more_time: {condition: walltime_reached and attempt == 1, destination: tpv_dispatcher, scale_time: 2}
+
   manager_with_own_rule:
     resubmit:
       its_own: {condition: memory_limit_reached and attempt <= 1, destination: tpv_dispatcher, scale_mem: 2}
@@ -149,6 +170,10 @@ destinations:
   judged:
     runner: judging
     scheduling: {require: [judged]}
+  batch:
+    runner: batch
+    scheduling: {require: [batch]}
+    params: {cores: "{cores}", mem: "{mem}", max_run_duration: "{int(60 * retry.time_factor)}s"}
   limited:
     runner: local
     scheduling: {require: [limited]}

@@ -17,6 +17,7 @@ from sqlalchemy.exc import OperationalError
 from tpv_oom.handler import failure, phases
 from tpv_oom.handler.host import workspace
 from tpv_oom.handler.host.job import GalaxyJob
+from tpv_oom.handler.host.runners.every_runner import Runner
 
 POINTS = {
     "deciding": (failure, "decide"),
@@ -29,6 +30,7 @@ POINTS = {
     "preparing": (JobWrapper, "prepare"),
     "failing": (JobWrapper, "fail"),
     "finishing": (JobWrapper, "finish"),
+    "discovering": (JobWrapper, "discover_outputs"),
     "storing_the_id": (JobWrapper, "set_external_id"),
 }
 
@@ -43,12 +45,15 @@ class Saboteur(BaseJobRunner):
     def start(self):
         for point, (module, name) in POINTS.items():
             setattr(module, name, _with_trap(point, getattr(module, name)))
-        for runner in self.app.job_manager.job_handler.dispatcher.job_runners.values():
-            runner.runner_state_handlers["failure"].insert(0, self._keep_report)
+        Runner.finish_unless_failed = self._keeping_reports(Runner.finish_unless_failed)
         threading.Thread(target=self._repeat_reports, daemon=True).start()
 
-    def _keep_report(self, app, runner, job_state):
-        self._first_reports.setdefault(job_state.job_wrapper.job_id, (runner, copy.copy(job_state)))
+    def _keeping_reports(self, finish):
+        def keep_and_finish(patches, call, job_state, *arguments, **options):
+            self._first_reports.setdefault(job_state.job_wrapper.job_id, (patches.target, copy.copy(job_state)))
+            finish(patches, call, job_state, *arguments, **options)
+
+        return keep_and_finish
 
     def _repeat_reports(self):
         while True:

@@ -15,6 +15,7 @@ from __future__ import annotations
 import itertools
 import logging
 import os
+import re
 import shlex
 from collections.abc import Mapping
 from contextlib import suppress
@@ -23,10 +24,8 @@ from pathlib import Path
 from galaxy.jobs.handler import JobHandlerQueue
 from galaxy.model import Job
 
-from tpv_oom.core.condor_log import last_submitted
-from tpv_oom.core.external_ids import drmaa_id
 from tpv_oom.core.record import PARAMETER
-from tpv_oom.handler.host.patches import Hook
+from tpv_oom.handler.host.condor_log import last_submitted
 
 log = logging.getLogger(__name__)
 
@@ -71,20 +70,20 @@ def has_voids(directory: str) -> bool:
 
 
 def copy_voids(old_directory: str, new_directory: str) -> None:
-    """Keep voided scripts void. One may wait in the scheduler's queue for longer than its replacement takes to fail."""
+    """Copy the cancellation markers to the new directory. A cancelled script may still be queued."""
     for number in range(_voids_in(old_directory)):
         with suppress(FileExistsError):
             os.symlink(_VOID, _claim(new_directory, number))
 
 
-def check_job_at_startup(hook: Hook[JobHandlerQueue], job: Job) -> None:
+def find_submitted_job(queue: JobHandlerQueue, job: Job) -> None:
+    """At start-up, give the job its id at the scheduler, if it got there without Galaxy storing that."""
     try:
-        if _may_have_been_submitted(job) and (external_id := _find_or_void(hook.owner, job)):
+        if _may_have_been_submitted(job) and (external_id := _find_or_void(queue, job)):
             log.info("(%s) tpv-oom found this job on the scheduler as %s", job.id, external_id)
             job.job_runner_external_id = external_id
     except Exception:
         log.exception("(%s) tpv-oom cannot tell whether this job was submitted; Galaxy submits it again", job.id)
-    hook.original(job)
 
 
 def _may_have_been_submitted(job: Job) -> bool:
@@ -117,6 +116,13 @@ def settle(working_directory: str, drmaa_params: Mapping[str, object]) -> str | 
         if job_id != _UNKNOWN:
             return job_id if "." in job_id else drmaa_id(job_id, cluster, drmaa_params)
     return None
+
+
+def drmaa_id(job_id: str, cluster: str, params: Mapping[str, object]) -> str:
+    """Return slurm-drmaa's id, which is `123.name` if the request named clusters. `cluster` may be unknown."""
+    request = str(params.get("nativeSpecification") or params.get("native_specification") or "")
+    named = re.findall(r"(?:^|\s)(?:--clusters=|-M\s+)(\S+)", request)
+    return f"{job_id}.{cluster or named[-1].partition(',')[0]}" if named else job_id
 
 
 def _kinds(runner: object) -> set[str]:

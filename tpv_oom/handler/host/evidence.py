@@ -1,206 +1,264 @@
-"""Gather what Galaxy, the scheduler and the job's files know of a failure, and diagnose it."""
+"""Gather what Galaxy, the scheduler and the job's files know of an attempt that has ended, and diagnose it."""
 
 from __future__ import annotations
 
 import logging
 import os
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timezone
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, TypeVar
 
+from galaxy.job_execution.output_collect import default_exit_code_file
 from galaxy.jobs import JobWrapper
 from galaxy.jobs.runners import JobState
 from galaxy.jobs.runners.state_handlers._safe_eval import safe_eval
 from galaxy.model import Job
+from galaxy.tool_util.output_checker import DETECTED_JOB_STATE
 
 from tpv_oom.core.causes import Cause
-from tpv_oom.core.conditions import Evaluate, Facts
+from tpv_oom.core.conditions import Facts
 from tpv_oom.core.errors import InputError
-from tpv_oom.core.record import Attempt, FailedAttempt, Record, without_record
+from tpv_oom.core.record import Attempt, FailedAttempt, without_record
+from tpv_oom.core.request import ran_in
 from tpv_oom.core.sizes import as_number
 from tpv_oom.diagnosis import Diagnosis, Failure, MemoryPattern, compile_memory_regex, diagnose, plain_tail, read_output
 from tpv_oom.diagnosis.cgroups import killed_in_own_cgroup, peak_bytes
-from tpv_oom.handler.site import Site
+from tpv_oom.diagnosis.kills import Kill, evidence_of_kill
+from tpv_oom.handler.outages import may_pass
+from tpv_oom.measure.measurement import Measurement
+
+if TYPE_CHECKING:
+    from tpv_oom.handler.host.wrapper import AttemptWrapper
 
 log = logging.getLogger(__name__)
 
 STDERR_TAIL_CHARS = 2000
+FROM_PULSAR = "metadata"
+"""Where Pulsar puts a job's metrics and its whole streams. Its messages and live updates stop after a MiB."""
+MAY_STILL_RUN = "may_still_run"
+"""A runner state of our own, for an attempt that could not be stopped."""
 
-# Where Pulsar puts a job's metrics and its whole streams. Its messages and live updates stop after a MiB.
-_FROM_PULSAR = "metadata"
-_STATES = JobState.runner_states
-_TOOL_TIME_LIMIT = getattr(_STATES, "TOOL_TIMELIMIT_REACHED", "tool_timelimit_reached")
-_VERDICTS = {_STATES.MEMORY_LIMIT_REACHED: Cause.MEMORY, _STATES.WALLTIME_REACHED: Cause.WALLTIME}
-# As in Galaxy, the site's own limits on walltime and output size are final.
-_RETRIABLE_STATES = (
-    *_VERDICTS,
-    _STATES.JOB_OUTPUT_NOT_RETURNED_FROM_CLUSTER,
-    _STATES.TOOL_DETECT_ERROR,
-    _STATES.UNKNOWN_ERROR,
-    _TOOL_TIME_LIMIT,
-)
+STATES = JobState.runner_states
+VERDICTS = {STATES.MEMORY_LIMIT_REACHED: Cause.MEMORY, STATES.WALLTIME_REACHED: Cause.WALLTIME}
+# As in Galaxy, the site's own limits on walltime and output size are final. Any other reason goes to the rules.
+_FINAL_STATES = (STATES.GLOBAL_WALLTIME_REACHED, STATES.OUTPUT_SIZE_LIMIT, MAY_STILL_RUN)
+_NEVER_MEMORY = {
+    "tool_timelimit_reached": "Galaxy stopped the job at the tool's own time limit",
+    "node_failure": "the job's node failed",
+    "preempted": "the job was preempted",
+}
+
+_Value = TypeVar("_Value")
 
 
 @dataclass(frozen=True)
 class Output:
-    """The names are those of Galaxy's arguments."""
+    """The names of the streams are those of Galaxy's arguments."""
 
     tool_stdout: str = ""
     tool_stderr: str = ""
     job_stdout: str | None = None
     job_stderr: str | None = None
     exit_code: int | None = None
-    fails_the_tools_rules: bool = False
+    has_started: bool = False
+    detected_state: str = DETECTED_JOB_STATE.OK
+    """What the tool's own rules make of it."""
+
+
+@dataclass(frozen=True)
+class Result:
+    """All that is known of an attempt that has ended."""
+
+    wrapper: AttemptWrapper
+    output: Output
+    measurement: Measurement = field(default_factory=Measurement)
+    kill: Kill | None = None
+
+    @cached_property
+    def evidence_of_kill(self) -> str | None:
+        return evidence_of_kill(
+            self.failure, self.measurement, self.kill, self.wrapper.survives_kills, self.wrapper.site.signs
+        )
+
+    @property
+    def is_incomplete(self) -> bool:
+        return bool(self.evidence_of_kill) or (self.output.has_started and self.output.exit_code is None)
+
+    @cached_property
+    def failure(self) -> Failure:
+        output, seen, kill = self.output, self.measurement, self.kill
+        lost_a_stage = seen.stage_was_killed and not self.wrapper.survives_kills
+        facts = Failure(
+            scheduler_verdict=kill.cause if kill and kill.cause is not Cause.OTHER else None,
+            tool_says_memory=output.detected_state == DETECTED_JOB_STATE.OUT_OF_MEMORY_ERROR,
+            exit_code=output.exit_code,
+            oom_kills=seen.oom_kills,
+            was_sigkilled=lost_a_stage or seen.script_was_killed or bool(kill and kill.by_sigkill),
+            metadata_was_killed=bool(seen.later_oom_kills),
+            thrashed=seen.thrashed,
+        )
+        if not self.wrapper.site.settings.diagnose:
+            return facts
+        return replace(
+            facts,
+            runner_message=kill.message if kill else "",
+            tool_streams=(output.tool_stderr, output.tool_stdout),
+            job_streams=(output.job_stderr or "", output.job_stdout or ""),
+        )
 
 
 @dataclass(frozen=True)
 class RunnerReport:
     """A runner's report of a failed attempt, as `failure.Report` describes it."""
 
-    site: Site
-    wrapper: JobWrapper
-    job_state: JobState
-    record: Record
-    output: Output
+    wrapper: AttemptWrapper
+    result: Result
+    runner_state: str
 
-    @property
-    def evaluate(self) -> Evaluate:
-        return safe_eval
+    def evaluate(self, expression: str, names: dict[str, bool | float | None]) -> object:
+        """Evaluate as Galaxy does. Each reason that a later Galaxy gives for a failure is a name too."""
+        reasons = {each: each == self.runner_state for each in STATES.values() if each.isidentifier()}
+        return safe_eval(expression, {**reasons, **names})
 
     def destination_params(self) -> dict[str, object]:
         return without_record(self.wrapper.get_job().destination_params)
 
     def clean_up(self) -> None:
-        self.wrapper.cleanup(delete_files=self.wrapper.cleanup_job != "never")
+        self.wrapper.clean_up_after_cancel()
 
     def diagnose(self) -> tuple[FailedAttempt, Facts]:
-        given, metrics = self.record.current or Attempt(), self._metrics()
-        facts, output = self._facts(), self.output
-        diagnosis = self._diagnosis(killed_in_own_cgroup(metrics, given.mem_gb))
-        failure = FailedAttempt(
+        job, output, seen = self.wrapper.get_job(), self.result.output, self.result.measurement
+        container, facts = job.container.container_type if job.container else None, self._facts(job)
+        given = ran_in(self.wrapper.hosted.record.current or Attempt(), container)
+        metrics = log_errors(self.wrapper, lambda: _galaxys_metrics(self.wrapper)) or {}
+        failure = self.result.failure
+        if failure.oom_kills is None and killed_in_own_cgroup(metrics, given.mem_gb):
+            failure = replace(failure, oom_kills=1)
+        diagnosis = self._diagnosis(failure)
+        failed = FailedAttempt(
             given=given,
             cause=diagnosis.cause,
             evidence=diagnosis.evidence,
+            stream=diagnosis.stream,
             needed_gb=diagnosis.needed_gb,
             exit_code=output.exit_code,
             seconds=round(facts.seconds_running, 1),
-            peak_bytes=peak_bytes(metrics),
+            peak_bytes=peak_bytes(metrics) or seen.peak_bytes,
+            # A job that is killed whole records no need. It then held its limit.
+            need_bytes=seen.need_bytes or (seen.limit_bytes if failure.oom_kills else None),
+            is_incomplete=self.result.is_incomplete,
+            thrashed=seen.thrashed,
             stderr_tail=plain_tail(output.tool_stderr or output.job_stderr or "", STDERR_TAIL_CHARS),
-            ended_at=self.site.now(),
-            object_store_id=self.wrapper.get_job().object_store_id,
+            ended_at=self.wrapper.site.now(),
+            object_store_id=job.object_store_id,
+            job_working_directory=getattr(job, "working_directory", None),
+            killed_at_limit=bool(failure.oom_kills or (self.result.kill and self.result.kill.at_limit)),
         )
-        return failure, facts
+        return failed, facts
 
-    def _facts(self) -> Facts:
-        job = self.wrapper.get_job()
+    def _facts(self, job: Job) -> Facts:
         self.wrapper.sa_session.expire(job, ["state_history"])
         history = sorted(job.state_history, key=lambda entry: entry.id)
         starts = [index for index, entry in enumerate(history) if entry.state == Job.states.RESUBMITTED]
         since = {entry.state: entry.create_time for entry in history[starts[-1] if starts else 0 :]}
         now = datetime.now(timezone.utc).replace(tzinfo=None)
-        runner_state = _runner_state(self.job_state)
         return Facts(
             attempt=1 + len(starts),
-            tool_detected_failure=runner_state == _STATES.TOOL_DETECT_ERROR,
-            unknown_error=runner_state == _STATES.UNKNOWN_ERROR,
-            tool_timelimit_reached=runner_state == _TOOL_TIME_LIMIT,
+            tool_detected_failure=self.runner_state == STATES.TOOL_DETECT_ERROR,
+            unknown_error=self.runner_state == STATES.UNKNOWN_ERROR,
+            tool_timelimit_reached=self.runner_state == "tool_timelimit_reached",
             seconds_running=(now - since.get(Job.states.RUNNING, now)).total_seconds(),
             seconds_since_queued=(now - since.get(Job.states.QUEUED, now)).total_seconds(),
         )
 
-    def _diagnosis(self, kernel_says_memory: bool) -> Diagnosis:
-        runner_state, output, patterns = _runner_state(self.job_state), self.output, self._memory_patterns()
-        if runner_state == _TOOL_TIME_LIMIT:
-            return Diagnosis(Cause.OTHER, "Galaxy stopped the job at the tool's own time limit")
-        verdict = _VERDICTS.get(runner_state)
-        tool_streams = (output.tool_stderr, output.tool_stdout)
-        if not self.site.settings.diagnose:
-            if not verdict and any(pattern.spans(stream) for pattern in patterns for stream in tool_streams):
-                return Diagnosis(Cause.MEMORY, "memory_regex matched")
-            return Diagnosis(verdict or Cause.OTHER, f"Galaxy's verdict: {runner_state}")
-        # Galaxy has one state for a scheduler's kill and for a match of the tool's own pattern.
-        message = str(getattr(self.job_state, "fail_message", None) or "")
-        failure = Failure(
-            exit_code=output.exit_code,
-            scheduler_verdict=None if output.fails_the_tools_rules or is_a_guess(message) else verdict,
-            tool_says_memory=output.fails_the_tools_rules and verdict is Cause.MEMORY,
-            runner_message=message,
-            tool_streams=tool_streams,
-            job_streams=(output.job_stderr or "", output.job_stdout or ""),
-            oom_kills=1 if kernel_says_memory else None,
-        )
-        return diagnose(failure, self.site.signs, patterns)
+    def _diagnosis(self, failure: Failure) -> Diagnosis:
+        site, output, kill, patterns = self.wrapper.site, self.result.output, self.result.kill, self._memory_patterns()
+        if reason := _NEVER_MEMORY.get(self.runner_state):
+            return Diagnosis(Cause.OTHER, reason)
+        if kill and kill.cause is Cause.OTHER:
+            return Diagnosis(Cause.OTHER, plain_tail(" ".join(kill.message.split())[:200], 200))
+        if not site.settings.diagnose:
+            streams = (output.tool_stderr, output.tool_stdout)
+            has_matched = any(pattern.spans(stream) for pattern in patterns for stream in streams)
+            failure = replace(failure, exit_code=None, tool_says_memory=failure.tool_says_memory or has_matched)
+        return diagnose(failure, site.signs, patterns)
 
     def _memory_patterns(self) -> list[MemoryPattern]:
         patterns = []
-        for rule in self.record.rules:
+        for rule in self.wrapper.hosted.record.rules:
             try:
                 if (pattern := rule.get("memory_regex")) is not None:
                     patterns.append(compile_memory_regex(str(pattern)))
             except InputError as error:
-                self.site.report_once(f"{error} The rule applies without it.")
+                self.wrapper.site.report_once(f"{error} The rule applies without it.")
         return patterns
 
-    def _metrics(self) -> dict[str, object]:
-        wrapper, destination_id = self.wrapper, self.wrapper.get_job().destination_id
-        try:
-            from_pulsar = Path(wrapper.working_directory, _FROM_PULSAR)
-            folder = str(from_pulsar) if any(from_pulsar.glob("__instrument_*")) else wrapper.working_directory
-            by_plugin = wrapper.app.job_metrics.collect_properties(destination_id, wrapper.job_id, folder)
-        except Exception:
-            log.debug("(%s) The failed attempt left no job metrics", wrapper.job_id, exc_info=True)
-            return {}
-        return {name: value for metrics in by_plugin.values() for name, value in metrics.items()}
+
+def report_of(wrapper: AttemptWrapper, job_state: JobState) -> RunnerReport | None:
+    """Return what to diagnose, or None for a failure that no rule may retry."""
+    runner_state = getattr(job_state, "runner_state", None) or STATES.UNKNOWN_ERROR
+    if not wrapper.result or runner_state in _FINAL_STATES:
+        return None
+    return RunnerReport(wrapper, wrapper.result, runner_state)
 
 
-def is_retriable(job_state: JobState) -> bool:
-    return _runner_state(job_state) in _RETRIABLE_STATES
+def reported_kill(job_state: JobState) -> Kill | None:
+    """Return the verdict that Galaxy's runner has reached by itself."""
+    message = str(getattr(job_state, "fail_message", None) or "")
+    # The slurm runner blames memory for any cancelled job that had a warning about it.
+    cause = None if "cancelled probably because" in message else VERDICTS.get(job_state.runner_state)
+    return Kill(cause, message) if cause or message else None
 
 
-def output_of(job_state: JobState, full_status: dict[str, Any] | None) -> Output:
-    """Read the output of an attempt whose failure the scheduler reported. The database has none of it."""
-    status, wrapper = full_status or {}, job_state.job_wrapper
-
-    def stream(name: str) -> str:
-        folders = (_FROM_PULSAR, wrapper.outputs_directory or "")
-        texts = (_read(os.path.join(wrapper.working_directory, folder, f"tool_{name}")) for folder in folders)
-        return next(filter(None, texts), status.get(name) or "")
-
-    exit_code = as_number(status.get("returncode", _read(job_state.exit_code_file).strip()))
-    return Output(
-        stream("stdout"),
-        stream("stderr"),
-        _read(getattr(job_state, "output_file", None)) or status.get("job_stdout"),
-        _read(getattr(job_state, "error_file", None)) or status.get("job_stderr"),
-        None if exit_code is None else int(exit_code),
-    )
+def log_errors(wrapper: AttemptWrapper, check: Callable[[], _Value]) -> _Value | None:
+    """Call `check`. On an error, log it and return None, unless it is one of the database that may pass."""
+    try:
+        return check()
+    except Exception as error:
+        if may_pass(error):
+            raise
+        log.exception("(%s) tpv-oom failed; the job goes on in Galaxy's usual way", wrapper.job_id)
+        wrapper.site.count("fault", wrapper.hosted.breaker_key.tool_id)
+        return None
 
 
-def cause_of_kill(site: Site, job_stderr: str, exit_code: int | None = None) -> Cause | None:
-    """Return the limit at which a job was killed, where only the scheduler's own words, or a signal, tell of it."""
-    cause = diagnose(Failure(exit_code=exit_code, job_streams=(job_stderr,)), site.signs).cause
-    return cause if cause in _VERDICTS.values() and site.settings.diagnose else None
+def read_exit_code(job_state: JobState) -> int | None:
+    """Return the exit code that the job script wrote. Galaxy takes a missing one for 0."""
+    wrapper = job_state.job_wrapper
+    # The pbs runner looks for it in a file that the job script does not write.
+    paths = (job_state.exit_code_file, default_exit_code_file(wrapper.working_directory, wrapper.get_id_tag()))
+    number = as_number((read_text(paths[0]) or read_text(paths[1])).strip())
+    return None if number is None else int(number)
 
 
-def blame(job_state: JobState, cause: Cause, message: str) -> None:
-    """Give a job state the verdict that its runner should have reached."""
-    states = (state for state, verdict in _VERDICTS.items() if verdict is cause)
-    vars(job_state).update(runner_state=next(states, _STATES.UNKNOWN_ERROR), fail_message=message)
-
-
-def is_a_guess(runner_message: str) -> bool:
-    """Tell whether the slurm runner blames memory only because a cancelled job had a warning about it."""
-    return "cancelled probably because" in runner_message
-
-
-def _runner_state(job_state: JobState) -> str:
-    return getattr(job_state, "runner_state", None) or str(_STATES.UNKNOWN_ERROR)
-
-
-def _read(path: str | None) -> str:
+def read_text(path: str | Path | None) -> str:
+    """Return both ends of a file that the job wrote, or nothing if it cannot be read."""
     try:
         # Opening a named pipe would wait for ever.
         return read_output(path) if path and os.path.isfile(path) else ""
     except OSError:
         return ""
+
+
+@dataclass
+class _MetricsOf:
+    """Takes the metrics that Galaxy would add to a job."""
+
+    job: Job
+    values: dict[str, object] = field(default_factory=dict)
+
+    def get_job(self) -> Job:
+        return self.job
+
+    def add_metric(self, plugin: str, name: str, value: object) -> None:
+        self.values[name] = value
+
+
+def _galaxys_metrics(wrapper: AttemptWrapper) -> dict[str, object]:
+    metrics, from_pulsar = _MetricsOf(wrapper.get_job()), Path(wrapper.working_directory, FROM_PULSAR)
+    is_from_pulsar = any(from_pulsar.glob("__instrument_cgroup*"))
+    JobWrapper._collect_metrics(wrapper, metrics, str(from_pulsar) if is_from_pulsar else wrapper.working_directory)
+    return metrics.values

@@ -3,25 +3,44 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from contextlib import suppress
+from importlib import import_module
 from importlib.metadata import version
 
-from tpv_oom.handler.host.patches import why_not_imported
+from tpv_oom.handler.host.patches import Part, why_not_imported
 
 _NEWEST_TESTED_GALAXY = (26, 1)
-_ONE_RUNNERS_MODULE = "galaxy.jobs.runners."
 
 
-def misfits(runner_modules: Iterable[str] = ()) -> list[str]:
-    """Return each reason why we cannot work. A part of one runner counts only if its module is among those given."""
+def misfits() -> list[str]:
+    """Return each reason why we cannot work at all."""
     try:
-        from tpv_oom.handler.host.declarations import PATCHES, RELIED_ON
+        from tpv_oom.handler.host.declarations import REQUIRED
     except ImportError as error:
         return [why_not_imported(error)]
-    in_use = set(runner_modules)
-    parts = dict.fromkeys((*(patch.part for patch in PATCHES), *RELIED_ON))
-    modules = ((part, part.owner.partition(":")[0]) for part in parts)
-    relevant = (part for part, module in modules if module in in_use or not module.startswith(_ONE_RUNNERS_MODULE))
-    return [misfit for part in relevant if (misfit := part.misfit())]
+    return _incompatibilities(REQUIRED)
+
+
+def why_left_to_galaxy(runner: type) -> str | None:
+    """Return why we cannot work on runners of this class."""
+    from tpv_oom.handler.host.declarations import patches_for
+
+    if not (patches := patches_for(runner)):
+        return f"{runner.__name__} is not built on Galaxy's BaseJobRunner"
+    return "; ".join(_incompatibilities(patches.parts())) or None
+
+
+def runner_misfits(loads: Iterable[str]) -> dict[str, str]:
+    """Return the reason for each runner that would be left to Galaxy, by its `load`. Only Galaxy's own are imported."""
+    reasons = {}
+    for load in loads:
+        module_name, _, name = load.partition(":")
+        if module_name.startswith("galaxy.jobs.runners."):
+            with suppress(ImportError, AttributeError):
+                module = import_module(module_name)
+                if reason := why_left_to_galaxy(getattr(module, name or module.__all__[0])):
+                    reasons[load] = reason
+    return reasons
 
 
 def untested_galaxy() -> str | None:
@@ -31,3 +50,7 @@ def untested_galaxy() -> str | None:
     if tuple(map(int, VERSION_MAJOR.split("."))) <= _NEWEST_TESTED_GALAXY:
         return None
     return f"tpv-oom {version('tpv-oom')} has not been tested with Galaxy {VERSION_MAJOR}."
+
+
+def _incompatibilities(parts: Iterable[Part]) -> list[str]:
+    return list(dict.fromkeys(filter(None, (part.incompatibility() for part in parts))))

@@ -3,29 +3,30 @@
 from __future__ import annotations
 
 import logging
-import os
 import re
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from functools import partial
-from typing import TYPE_CHECKING
+from importlib import import_module
+from typing import TYPE_CHECKING, cast
 
-from galaxy.jobs.handler import JobHandler
+from galaxy.jobs.handler import JobHandler, JobHandlerQueue, JobHandlerStopQueue
 from galaxy.model import Job
 from sqlalchemy import update
 from sqlalchemy.exc import SQLAlchemyError
-from tpv.core import entities
 
 from tpv_oom.core.errors import InputError
 from tpv_oom.core.settings import Settings
 from tpv_oom.handler import status_file
 from tpv_oom.handler.advisor import HistoryAdvisor
-from tpv_oom.handler.host.declarations import PATCHES
-from tpv_oom.handler.host.fit import misfits, untested_galaxy
-from tpv_oom.handler.host.patches import Mode
+from tpv_oom.handler.host.declarations import patches_for
+from tpv_oom.handler.host.fit import misfits, untested_galaxy, why_left_to_galaxy
+from tpv_oom.handler.host.queue import NewJobs, StoppedJobs
+from tpv_oom.handler.host.runners.every_runner import JobScripts
 from tpv_oom.handler.site import Site
 from tpv_oom.handler.startup_check import log_findings
+from tpv_oom.mapping.tpv_internals import refine_rules_in_tpv
 
 if TYPE_CHECKING:
     from galaxy.app import GalaxyManagerApplication
@@ -33,25 +34,31 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-def install(app: GalaxyManagerApplication, settings: Settings) -> ExitStack:
+def install(app: GalaxyManagerApplication, settings: Settings, stop_file: str) -> ExitStack:
     """Return what to close at shutdown. Raises, with nothing changed, if we cannot work here."""
     handler = app.job_manager.job_handler
     assert isinstance(handler, JobHandler)
     assert handler.dispatcher
-    if "tpv_oom_site" in vars(handler):
+    new_jobs, stopped_jobs = cast(JobHandlerQueue, handler.job_queue), cast(JobHandlerStopQueue, handler.job_stop_queue)
+    if "job_wrapper" in vars(new_jobs):
         log.warning("tpv-oom is listed twice under runners. The first entry's settings apply.")
         return ExitStack()
     if not app.config.track_jobs_in_database:
         raise InputError("it needs track_jobs_in_database: true in galaxy.yml")
+    if problems := misfits():
+        raise InputError("; ".join(problems))
     runners = {
         name: runner
         for name, runner in handler.dispatcher.job_runners.items()
         if not type(runner).__module__.startswith("tpv_oom.handler")
     }
-    stop_file = settings.stop_file or os.path.join(app.config.data_dir, "tpv_oom.stop")
     site = Site(settings, stop_file, _Database(app), partial(_count, app))
     with ExitStack() as undo, ExitStack() as running:
-        apply_patches(site, [handler.job_queue, entities, *runners.values()], undo)
+        patched = _patch_runners(site, runners, undo)
+        NewJobs(site, new_jobs, frozenset(runners.keys() - patched)).apply(undo)
+        StoppedJobs(site, stopped_jobs, new_jobs).apply(undo)
+        if not settings.observe_only:
+            undo.enter_context(refine_rules_in_tpv())
         running.callback(site.stopping.set)
         if settings.learn:
             site.advisor = advisor = HistoryAdvisor(app.model.engine, settings)
@@ -61,33 +68,32 @@ def install(app: GalaxyManagerApplication, settings: Settings) -> ExitStack:
         threading.Thread(target=status_file.keep_writing, args=arguments, name="tpv-oom status", daemon=True).start()
         if warning := untested_galaxy():
             log.warning("%s All the parts that it relies on are as it expects, so it runs.", warning)
-        vars(handler)["tpv_oom_site"] = site
         undo.pop_all()  # The patches outlast the shutdown, as the other runners' threads may.
         stop = running.pop_all()
     log.info(
         "tpv-oom %s the runners %s. To stop all retries, create %s",
         "only observes" if settings.observe_only else "is active on",
-        ", ".join(runners),
+        ", ".join(patched),
         stop_file,
     )
     log_findings(app)
     return stop
 
 
-def apply_patches(site: Site, objects: Sequence[object], undo: ExitStack) -> None:
-    """Patch the queue, runners and modules among `objects`. Raises InputError, before any change, if one differs."""
-    mode = Mode.OBSERVING if site.settings.observe_only else Mode.RETRYING
-    chosen = [patch for patch in PATCHES if patch.mode in (mode, Mode.ALWAYS)]
-    targets = [(patch, owner) for patch in chosen for owner in patch.owners_among(objects)]
-    problems = misfits(kind.__module__ for each in objects for kind in type(each).__mro__) or [
-        f"{type(owner).__name__}.{patch.part.name} is missing"
-        for patch, owner in targets
-        if getattr(owner, patch.part.name, None) is None
-    ]
-    if problems:
-        raise InputError("; ".join(problems))
-    for patch, owner in targets:
-        patch.apply(site, owner, undo)
+def _patch_runners(site: Site, runners: Mapping[str, object], undo: ExitStack) -> list[str]:
+    """Patch each runner that fits, and return their names."""
+    patched, script_modules = [], set()
+    for name, runner in runners.items():
+        reason, patches = why_left_to_galaxy(type(runner)), patches_for(type(runner))
+        if reason or not patches or not hasattr(runner, "runner_state_handlers"):
+            log.error("tpv-oom leaves the runner %s to Galaxy: %s", name, reason or "runner_state_handlers is missing")
+            continue
+        patches(site, runner).apply(undo)
+        patched.append(name)
+        script_modules.add(patches.SCRIPTS_MODULE)
+    for module in script_modules:
+        JobScripts(site, import_module(module)).apply(undo)
+    return patched
 
 
 class _Database:

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from datetime import timezone
 from typing import TYPE_CHECKING, cast
 
-from galaxy.jobs import JobDestination, JobWrapper
+from galaxy.jobs import JobDestination
 from galaxy.jobs.mapper import JobMappingException, JobRunnerMapper
 from galaxy.model import (
     HistoryDatasetAssociation,
@@ -36,9 +36,11 @@ from tpv_oom.mapping.tpv_internals import release_pool_share
 if TYPE_CHECKING:
     from galaxy.app import UniverseApplication
 
+    from tpv_oom.handler.host.wrapper import AttemptWrapper
+
 
 class GalaxyJob:
-    def __init__(self, site: Site, wrapper: JobWrapper, job: Job, record: Record) -> None:
+    def __init__(self, site: Site, wrapper: AttemptWrapper, job: Job, record: Record) -> None:
         self.id = job.id
         self.breaker_key = BreakerKey(str(job.tool_id), job.user_id, None if job.user_id else job.session_id)
         self.record = record
@@ -82,8 +84,10 @@ class GalaxyJob:
         job.destination_params = with_record(job.destination_params, record) if record else None
 
     def detach(self, info: str) -> None:
-        job = self._without_runner_and_streams()
+        job, result = self._without_runner_and_streams(), self._wrapper.result
         job.destination_id, job.info = None, info
+        if result:  # In case the retry never runs.
+            job.set_streams(result.output.tool_stdout, "", job_stdout=result.output.job_stdout)
         # Galaxy counts attempts by these rows.
         entry = JobStateHistory(job)
         entry.state = Job.states.RESUBMITTED
@@ -143,7 +147,7 @@ class GalaxyJob:
 
     def fail(self, record: Record) -> None:
         self.record = record
-        self._wrapper.fail(messages.after_last_failure(record) or "The job failed.")
+        self._wrapper.fail(messages.dataset_info(record) or "The job failed.")
 
     def changed_at(self) -> float:
         changed = self._wrapper.get_job().update_time

@@ -1,9 +1,11 @@
-"""The wrapper of a site that retries: it hands failures to `failure`, and keeps its job through a database's outage."""
+"""The wrapper of a site that retries: it hands failures to `failure`, and keeps its job through a database's outage.
+
+A write that can be repeated waits for the database, and so does a submission. Galaxy's `finish` runs once.
+"""
 
 from __future__ import annotations
 
 import logging
-import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,22 +13,22 @@ from contextvars import ContextVar
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from galaxy.job_execution.compute_environment import ComputeEnvironment
 from galaxy.jobs import JobDestination
 from galaxy.jobs.runners import BaseJobRunner, JobState
 from galaxy.model import Dataset, Job
-from galaxy.tool_util.output_checker import DETECTED_JOB_STATE
 from typing_extensions import override
 
 from tpv_oom.handler.failure import handle_failure
 from tpv_oom.handler.host import claims, workspace
+from tpv_oom.handler.host.evidence import log_errors, report_of
 from tpv_oom.handler.host.wrapper import AttemptWrapper
-from tpv_oom.handler.outages import may_pass
+from tpv_oom.handler.outages import GaveUp, may_pass
+from tpv_oom.handler.phases import Phase
 
 log = logging.getLogger(__name__)
 
 _Parameters = ParamSpec("_Parameters")
-_Result = TypeVar("_Result")
+_Value = TypeVar("_Value")
 _is_within_a_step = ContextVar("tpv_oom_is_within_a_step", default=False)
 
 
@@ -40,48 +42,70 @@ def one_step() -> Iterator[None]:
         _is_within_a_step.reset(token)
 
 
-def pass_on_database_error() -> None:
-    """Raise the error of the database for which Galaxy is about to fail a job, so that the step is repeated."""
-    if (error := sys.exc_info()[1]) and may_pass(error):
-        raise error
-
-
 def _patient(
-    method: Callable[Concatenate[Any, _Parameters], _Result],
-) -> Callable[Concatenate[RetryingWrapper, _Parameters], _Result]:
+    method: Callable[Concatenate[Any, _Parameters], _Value],
+) -> Callable[Concatenate[RetryingWrapper, _Parameters], _Value]:
     @wraps(method)
-    def repeated(self: RetryingWrapper, /, *args: _Parameters.args, **options: _Parameters.kwargs) -> _Result:
+    def repeated(self: RetryingWrapper, /, *args: _Parameters.args, **options: _Parameters.kwargs) -> _Value:
         return self.patiently(lambda: method(self, *args, **options))
 
     return repeated
 
 
 class RetryingWrapper(AttemptWrapper):
-    has_reached_scheduler = False
+    _has_reached_scheduler = False
+    _may_be_retried = True
+    """False once its failure has gone to the rules, or Galaxy has begun to finish it."""
     _old_store_ids: dict[Job | Dataset, str | None] | None = None
 
-    def patiently(self, step: Callable[[], _Result]) -> _Result:
+    def patiently(self, step: Callable[[], _Value]) -> _Value:
         if _is_within_a_step.get() or not self.attempt_record:
             return step()
         with one_step():
             return self.site.patiently(step)
 
+    def pass_on_database_error(self) -> None:
+        """Raise the error of the database for which Galaxy is about to fail a job, so that `submit` goes on."""
+        if self.is_being_submitted and (error := sys.exc_info()[1]) and may_pass(error):
+            raise error
+
+    def submit(self, queue_job: Callable[[], None]) -> None:
+        """Submit the job, and again after an error of the database, unless its scheduler already has it."""
+
+        def once() -> None:
+            if self._has_reached_scheduler:
+                raise GaveUp("Galaxy lost track of this job while its database was away.")
+            queue_job()
+
+        self.is_being_submitted = True
+        try:
+            self.site.patiently(once)
+        finally:
+            self.is_being_submitted = False
+
     def needs_pickup(self) -> bool:
         return self.attempt_record is not None
 
     def on_failure(self, runner: BaseJobRunner, job_state: JobState, is_shown_to_galaxy: bool = True) -> None:
-        if report := self._report_of(job_state):
-            with one_step():
-                job_state.runner_state_handled = handle_failure(self.site, self.hosted, report)
-            if job_state.runner_state_handled and (sleeper := getattr(self.queue, "sleeper", None)):
-                sleeper.wake()  # Or the retry would wait for Galaxy's next look at new jobs.
+        may_be_retried, self._may_be_retried = self._may_be_retried, False
+        report = report_of(self, job_state)
+        # Galaxy itself ends a job whose outputs are deleted, and purges what the tool wrote to them since.
+        if not (may_be_retried and report and self.patiently(self.hosted.is_wanted)):
+            return
+        with one_step():
+            job_state.runner_state_handled = handle_failure(self.site, self.hosted, report)
+        if job_state.runner_state_handled:
+            self.queue.sleeper.wake()  # Or the retry would wait for Galaxy's next look at new jobs.
+            if self.patiently(self.hosted.read).phase is Phase.CANCELLED:  # Clearing has made its files anew.
+                log_errors(self, self.clean_up_after_cancel)
 
     @override
-    def enqueue(self) -> bool:
+    def enqueue(self, *args: Any, **options: Any) -> bool:
         """Queue the job. After an error of the database it stays new, where Galaxy would fail it."""
+        old_directory = self.working_directory if self.hosted.record.plan and self.working_directory_exists() else None
         try:
             with one_step():
-                is_queued: bool = super().enqueue()
+                is_queued: bool = super().enqueue(*args, **options)
         except Exception as error:
             if not may_pass(error):
                 raise
@@ -89,108 +113,102 @@ class RetryingWrapper(AttemptWrapper):
             self.site.database.rollback()
             # The commit may have gone through, and only its answer been lost.
             is_queued = self.site.patiently(self.hosted.read).state == Job.states.QUEUED
-        if self._old_store_ids:
-            try:
-                workspace.delete_from_old_store(self, self._old_store_ids)
-            except Exception:
-                log.exception("(%s) tpv-oom left empty files in the job's earlier object store", self.job_id)
-                self.site.database.rollback()
+            if not is_queued:
+                return False
+        try:
+            workspace.leave_old_places(self, old_directory, self._old_store_ids or {})
+        except Exception:
+            log.exception("(%s) tpv-oom left empty files where the job's last attempt ran", self.job_id)
+            self.site.database.rollback()
         return is_queued
 
     @override
-    def queue_with_limit(self, job: Job, job_destination: JobDestination) -> bool:
-        """Have Galaxy choose the object store again, if the retry's destination names another."""
+    def queue_with_limit(self, job: Job, job_destination: JobDestination, *args: Any, **options: Any) -> bool:
+        """Have Galaxy choose the object store and the working directory again, as the retry's destination says."""
         plan, wanted = self.hosted.record.plan, job_destination.params.get("object_store_id")
-        is_queued = super().queue_with_limit(job, job_destination)
-        is_elsewhere = plan and wanted not in (plan.failed_params.get("object_store_id"), job.object_store_id)
-        if is_queued and is_elsewhere and workspace.may_change_store(job):
+        is_queued = super().queue_with_limit(job, job_destination, *args, **options)
+        if not (is_queued and plan):
+            return is_queued
+        is_elsewhere = wanted not in (plan.failed_params.get("object_store_id"), job.object_store_id)
+        if is_elsewhere and workspace.may_change_store(job):
             datasets = [output.dataset for output in workspace.outputs(job) if output.dataset]
             self._old_store_ids = {job: job.object_store_id, **{each: each.object_store_id for each in datasets}}
             job.object_store_id = job.object_store_id_overrides = None
-        return is_queued
+        else:
+            self._setup_working_directory(job)
+        return True
 
     @override
     @_patient
-    def prepare(self, compute_environment: ComputeEnvironment | None = None) -> object:
+    def prepare(self, *args: Any, **options: Any) -> object:
         """Prepare the job in a clean directory. Galaxy cannot write a tool's named config files a second time."""
-        if self.attempt_record and self._has_used_its_directory():
-            workspace.renew_working_directory(self, "interrupted-")
+        if self.attempt_record and workspace.begin_preparing(self):
             self._job_io = None
-        return super().prepare(compute_environment)
+        return super().prepare(*args, **options)
 
     @override
-    def get_env_setup_clause(self) -> str:
-        clause: str = super().get_env_setup_clause()
-        if self.attempt_record and claims.applies_to(
-            self.queue.dispatcher.job_runners.get(self.job_destination.runner)
-        ):
+    def get_env_setup_clause(self, *args: Any, **options: Any) -> str:
+        clause: str = super().get_env_setup_clause(*args, **options)
+        runner = self.queue.dispatcher.job_runners.get(self.job_destination.runner)
+        if self.attempt_record and claims.applies_to(runner):
             return f"{claims.claim_command(self.working_directory)}\n{clause or ''}"
         return clause
 
     @override
     @_patient
-    def get_job(self) -> Job:
-        return super().get_job()
+    def get_job(self, *args: Any, **options: Any) -> Job:
+        return super().get_job(*args, **options)
 
     @override
     @_patient
-    def get_state(self) -> str:
-        return super().get_state()
+    def get_state(self, *args: Any, **options: Any) -> str:
+        return super().get_state(*args, **options)
 
     @override
     @_patient
-    def set_external_id(self, external_id: object, job: Job | None = None, flush: bool = True) -> None:
+    def set_external_id(
+        self, external_id: object, job: Job | None = None, flush: bool = True, *args: Any, **options: Any
+    ) -> None:
         self._note_submission(external_id)
-        super().set_external_id(external_id, job, flush or bool(self.attempt_record))
+        super().set_external_id(external_id, job, flush or bool(self.attempt_record), *args, **options)
 
     @override
     @_patient
     def set_job_destination(
-        self,
-        job_destination: JobDestination,
-        external_id: str | None = None,
-        flush: bool = True,
-        job: Job | None = None,
+        self, job_destination: JobDestination, external_id: str | None = None, *args: Any, **options: Any
     ) -> None:
         if external_id is not None:
             self._note_submission(external_id)
-        super().set_job_destination(job_destination, external_id, flush, job)
+        super().set_job_destination(job_destination, external_id, *args, **options)
 
     @override
     @_patient
-    def change_state(self, state: str, info: object = False, flush: bool = True, job: Job | None = None) -> None:
-        self.has_reached_scheduler |= state == Job.states.RUNNING
-        super().change_state(state, info, flush, job)
+    def change_state(self, state: str, *args: Any, **options: Any) -> None:
+        self._has_reached_scheduler |= state == Job.states.RUNNING
+        super().change_state(state, *args, **options)
 
-    @override
-    def check_tool_output(
-        self,
-        tool_stdout: str,
-        tool_stderr: str,
-        tool_exit_code: int | None,
-        job: Job | None,
-        job_stdout: str | None = None,
-        job_stderr: str | None = None,
-    ) -> str:
-        """Store a failure's streams only if it is the last. Galaxy ends a cancelled job with stderr as an error."""
-        check = super().check_tool_output
-        if self.hosted.record.current:
-            state = check(tool_stdout, tool_stderr, tool_exit_code, None, job_stdout, job_stderr)
-            if state != DETECTED_JOB_STATE.OK:
-                return state
-        return check(tool_stdout, tool_stderr, tool_exit_code, job, job_stdout, job_stderr)
+    def finish(self, *args: Any, **options: Any) -> None:
+        """Finish the job once. A second run would store and charge its discovered outputs again."""
+        self._may_be_retried = self.is_being_submitted = False
+        self._has_reached_scheduler = True
+        if self.attempt_record:
+            self.patiently(self.hosted.read)
+        with one_step():
+            super().finish(*args, **options)
 
     def fail(self, *args: Any, **options: Any) -> None:
-        if self.attempt_record:
-            pass_on_database_error()
-        self.patiently(lambda: AttemptWrapper.fail(self, *args, **options))
+        """Fail the job once the database lets us, where Galaxy would leave it running."""
+        self.pass_on_database_error()
+        final_states = [Job.states.OK]
 
-    def _has_used_its_directory(self) -> bool:
-        # A script that has started keeps a copy of its config files, and the next would put that in place of its own.
-        has_started = os.path.isdir(os.path.join(self.working_directory, "_configs"))
-        return has_started or (os.path.isdir(folder := self.tool_working_directory) and bool(os.listdir(folder)))
+        def once() -> None:
+            if not self.attempt_record or self.hosted.read().state not in final_states:
+                final_states.append(Job.states.ERROR)
+                AttemptWrapper.fail(self, *args, **options)
+
+        self.patiently(once)
 
     def _note_submission(self, external_id: object) -> None:
-        self.has_reached_scheduler = True
+        self._has_reached_scheduler = True
         if self.attempt_record:
             claims.name_the_job(self.working_directory, external_id)

@@ -6,6 +6,7 @@ A tool may leave a link where its output should be. The stores follow links, so 
 from __future__ import annotations
 
 import json
+import os
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -19,16 +20,19 @@ from galaxy.jobs import JobWrapper
 from galaxy.model import Dataset, DatasetInstance, Job, MetadataFile
 from galaxy.model.store import ATTRS_FILENAME_DATASETS
 from galaxy.objectstore import ObjectStore
+from galaxy.util import directory_hash_id
 from sqlalchemy import select
 
 from tpv_oom.core.record import Record
 from tpv_oom.handler.host.claims import copy_voids, has_voids
+from tpv_oom.handler.host.evidence import read_text
 from tpv_oom.handler.outages import may_pass
 from tpv_oom.mapping.resubmitted import showing
 
 # Galaxy's own names for these places, as its stores take them.
 _WORKING_DIRECTORY: dict[str, Any] = {"base_dir": "job_work", "dir_only": True, "obj_dir": True}
 _ARCHIVE: dict[str, Any] = {**_WORKING_DIRECTORY, "extra_dir": "_cleared_contents", "extra_dir_at_root": True}
+_PREPARED = "tpv_oom_prepared"
 _METADATA_FILES: dict[str, Any] = {"extra_dir": "_metadata_files", "extra_dir_at_root": True}
 
 
@@ -43,56 +47,118 @@ def clear_attempt(wrapper: JobWrapper, record: Record) -> None:
         _delete_unowned_files(wrapper)
         for dataset in _own_datasets(job):
             _delete_dataset(store, dataset)
-            store.create(dataset)
-        renew_working_directory(wrapper, f"attempt-{len(record.failures)}-")
-        if wrapper.get_job().get_destination_configuration({}, wrapper.app.config, "cleanup_job") == "always":
-            delete_archives(wrapper, record)
+            if not dataset.purged:
+                store.create(dataset)
+        _renew_working_directory(wrapper, f"attempt-{len(record.failures)}-")
+        if job.get_destination_configuration({}, wrapper.app.config, "cleanup_job") == "always":
+            delete_archives(store, job, record)
 
 
-def renew_working_directory(wrapper: JobWrapper, prefix: str) -> None:
-    """Move the working directory to where Galaxy's own resubmission keeps old ones."""
-    job, store = wrapper.get_job(), wrapper.app.object_store
-    archive = None
-    if wrapper.working_directory_exists():
-        store.create(job, **_ARCHIVE)
-        archive = tempfile.mktemp(prefix=prefix, dir=store.get_filename(job, **_ARCHIVE))
-        shutil.move(wrapper.working_directory, archive)
-    wrapper._setup_working_directory(job=job)
-    if archive:
-        copy_voids(archive, wrapper.working_directory)
+def begin_preparing(wrapper: JobWrapper) -> bool:
+    """Note what Galaxy has put in `working` for the tool. Return True if it was prepared before, and renewed."""
+    note = Path(wrapper.working_directory, _PREPARED)
+    if was_prepared := note.exists():
+        _renew_working_directory(wrapper, "interrupted-")
+    with suppress(FileNotFoundError):  # Galaxy makes a missing directory itself.
+        note.write_text("/".join(os.listdir(wrapper.tool_working_directory)))
+    return was_prepared
 
 
-def delete_archives(wrapper: JobWrapper, record: Record) -> None:
+def abandon_discovery(wrapper: JobWrapper, message: str) -> None:
+    """Mark the collections of a job that fails unfinished as failed, and delete the files that were meant for them."""
     job = wrapper.get_job()
-    for store_id in {failure.object_store_id or job.object_store_id for failure in record.failures}:
+    instances = (each.dataset_collection_instance for each in job.output_dataset_collection_instances)
+    collections = [each.dataset_collection for each in job.output_dataset_collections]
+    for collection in (*collections, *(each.collection for each in instances if not each.implicit_output_name)):
+        if collection.populated_state == collection.populated_states.NEW:
+            collection.handle_population_failed(message)
+    _delete_unowned_files(wrapper)
+
+
+def purge_outputs(wrapper: JobWrapper) -> None:
+    """Delete all that a cancelled job has put in the store."""
+    _delete_unowned_files(wrapper)
+    for dataset in _own_datasets(wrapper.get_job()):
+        if dataset.state == Dataset.states.DISCARDED or dataset.purged:
+            _delete_dataset(wrapper.app.object_store, dataset)
+            dataset.deleted = dataset.purged = True
+
+
+def delete_archives(store: ObjectStore, job: Job, record: Record) -> None:
+    places = {(each.object_store_id or job.object_store_id, each.job_working_directory) for each in record.failures}
+    for store_id, base in places | {(job.object_store_id, own_base_directory(job))}:
         with showing(job, object_store_id=store_id):
-            # A caching store logs an error if the folder is not there, unless it is asked about it first.
-            if wrapper.app.object_store.exists(job, **_ARCHIVE):
-                wrapper.app.object_store.delete(job, entire_dir=True, **_ARCHIVE)
+            remove_tree(_archives(store, job, base))
+
+
+def own_base_directory(job: Job) -> str | None:
+    """Return the `job_working_directory` of the job's destination, which Galaxy obeys from 26.2."""
+    return getattr(job, "working_directory", None)
 
 
 def may_change_store(job: Job) -> bool:
     """Tell whether all outputs are empty files of the job's own, so that Galaxy may create them anew elsewhere."""
-    return _own_datasets(job) == {output.dataset for output in outputs(job)}
+    return {each for each in _own_datasets(job) if not each.purged} == {output.dataset for output in outputs(job)}
 
 
-def delete_from_old_store(wrapper: JobWrapper, old_ids: dict[Job | Dataset, str | None]) -> None:
-    """Delete the empty outputs and working directory of a job that Galaxy has given another store."""
-    store = wrapper.app.object_store
+def leave_old_places(wrapper: JobWrapper, old_directory: str | None, old_ids: dict[Job | Dataset, str | None]) -> None:
+    """Delete the empty outputs and the working directory of a retry to which Galaxy has given others."""
     for each, old_id in old_ids.items():
-        if each.object_store_id == old_id:
-            continue
-        with showing(each, object_store_id=old_id), suppress(ObjectNotFound):
-            if isinstance(each, Dataset):
-                store.delete(each)
-            elif not has_voids(store.get_filename(each, **_WORKING_DIRECTORY)):
-                store.delete(each, entire_dir=True, **_WORKING_DIRECTORY)
+        if isinstance(each, Dataset) and each.object_store_id != old_id:
+            with showing(each, object_store_id=old_id), suppress(ObjectNotFound):
+                wrapper.app.object_store.delete(each)
+    if old_directory and os.path.realpath(old_directory) != os.path.realpath(wrapper.working_directory):
+        shutil.copytree(Path(old_directory, "working"), wrapper.tool_working_directory, True, dirs_exist_ok=True)
+        if not has_voids(old_directory):
+            remove_tree(Path(old_directory))
+
+
+def remove_tree(path: Path) -> None:
+    """Delete a file, a link or a folder, even one that the tool has made read-only."""
+    if path.is_symlink() or not path.is_dir():
+        path.unlink(missing_ok=True)
+        return
+    with suppress(OSError):  # It may be another user's, and writable all the same.
+        path.chmod(0o700)
+        for parent, folders, _ in os.walk(path):
+            for folder in (Path(parent, name) for name in folders):
+                if not folder.is_symlink():
+                    folder.chmod(0o700)
+    with suppress(FileNotFoundError):  # Another thread is at it too.
+        shutil.rmtree(path)
+
+
+def _renew_working_directory(wrapper: JobWrapper, prefix: str) -> None:
+    """Move the working directory to the job's archives, and bring back what Galaxy gave the tool before queueing it."""
+    job = wrapper.get_job()
+    if not wrapper.working_directory_exists():
+        wrapper._setup_working_directory(job=job)
+        return
+    archives = _archives(wrapper.app.object_store, job, own_base_directory(job))
+    archives.mkdir(parents=True, exist_ok=True)
+    archive = Path(tempfile.mktemp(prefix=prefix, dir=archives))
+    shutil.move(wrapper.working_directory, archive)
+    wrapper._setup_working_directory(job=job)
+    copy_voids(str(archive), wrapper.working_directory)
+    # The job script keeps an untouched copy.
+    source = archive / "_working" if (archive / "_working").is_dir() else archive / "working"
+    if (given := read_text(archive / _PREPARED)) and source.is_dir() and not source.is_symlink():
+        for name in set(given.split("/")).intersection(os.listdir(source)):
+            shutil.move(source / name, wrapper.tool_working_directory)
+        Path(wrapper.working_directory, _PREPARED).write_text(given)  # In case it is cleared again.
+
+
+def _archives(store: ObjectStore, job: Job, base_directory: str | None) -> Path:
+    """Return the folder of the job's old working directories, on the file system that holds the directory itself."""
+    if base_directory:
+        return Path(base_directory, _ARCHIVE["extra_dir"], *directory_hash_id(job.id), str(job.id))
+    return Path(store.construct_path(job, **_ARCHIVE))
 
 
 def _own_datasets(job: Job) -> set[Dataset]:
     inputs = [each.dataset for each in job.input_datasets] + [each.dataset for each in job.input_library_datasets]
     datasets = {output.dataset for output in outputs(job) if output.dataset} - {each.dataset for each in inputs if each}
-    return {dataset for dataset in datasets if not (dataset.purged or dataset.external_filename)}
+    return {dataset for dataset in datasets if not dataset.external_filename}
 
 
 def _delete_dataset(store: ObjectStore, dataset: Dataset) -> None:
@@ -106,10 +172,7 @@ def _delete(store: ObjectStore, stored: Dataset | MetadataFile, **where: Any) ->
     """Delete a file or a folder from the store and its cache, without following a link."""
     local = Path(store.construct_path(stored, in_cache=True, **where))
     if local.is_absolute():
-        if local.is_dir() and not local.is_symlink():
-            shutil.rmtree(local)
-        else:
-            local.unlink(missing_ok=True)
+        remove_tree(local)
     if store.exists(stored, **where):
         store.delete(stored, entire_dir=where.get("dir_only", False), **where)
         if store.exists(stored, **where):

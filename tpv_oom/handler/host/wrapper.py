@@ -8,40 +8,55 @@ from __future__ import annotations
 import copy
 import logging
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from galaxy.jobs import JobDestination, JobWrapper
-from galaxy.jobs.handler import BaseJobHandlerQueue
 from galaxy.jobs.runners import BaseJobRunner, JobState
 from galaxy.jobs.runners.state_handlers import resubmit as galaxy_resubmit
 from galaxy.model import Job
 from galaxy.tool_util.output_checker import DETECTED_JOB_STATE
-from tpv.rules.gateway import ACTIVE_DESTINATION_MAPPERS
+from galaxy.tool_util.parser.stdio import StdioErrorLevel
+from galaxy.util import string_as_bool
 from typing_extensions import override
 
 from tpv_oom.core import messages
 from tpv_oom.core.errors import InputError
 from tpv_oom.core.record import PARAMETER, Record, Stop, read_record, with_record, without_record
 from tpv_oom.core.rules import galaxy_understands
+from tpv_oom.diagnosis.kills import Kill
 from tpv_oom.handler import phases
 from tpv_oom.handler.failure import observe_failure
-from tpv_oom.handler.host import job_page, workspace
-from tpv_oom.handler.host.evidence import Output, RunnerReport, is_retriable, output_of
+from tpv_oom.handler.host import job_page, measuring, workspace
+from tpv_oom.handler.host.evidence import Output, Result, log_errors, report_of
 from tpv_oom.handler.host.job import GalaxyJob
 from tpv_oom.handler.phases import Phase
 from tpv_oom.handler.site import Site
 from tpv_oom.mapping.attempts import begin_attempt
+from tpv_oom.mapping.tpv_internals import active_mappers
+from tpv_oom.measure.measurement import Measurement
 
 log = logging.getLogger(__name__)
 
-_Result = TypeVar("_Result")
+_Value = TypeVar("_Value")
 
 
 class AttemptWrapper(JobWrapper):
     """Serves one attempt. Once its retry is recorded, whatever Galaxy still reports through it is ignored."""
 
+    result: Result | None = None
+    """Set once the attempt has ended."""
+    kill: Kill | None = None
+    """What a runner's patch learned of a kill before the job was reported."""
+    full_status: dict[str, Any] | None = None
+    """Pulsar's message about the attempt's end."""
+    is_being_submitted = False
+    _is_destination_stored = False
+    _has_looked_for_rules = False
+    _outdated_info: str | None = None
+
     def __init__(
-        self, site: Site, queue: BaseJobHandlerQueue, job: Job, use_persisted_destination: bool = False
+        self, site: Site, runners_left_to_galaxy: frozenset[str], job: Job, *args: Any, **options: Any
     ) -> None:
         try:
             record = read_record(job.destination_params)
@@ -51,32 +66,63 @@ class AttemptWrapper(JobWrapper):
         self.site = site
         self.memory_advisor = site.advisor
         self.hosted = GalaxyJob(site, self, job, record or Record())
-        self.output: Output | None = None
-        self.full_status: dict[str, Any] | None = None
-        self._is_destination_stored = False
-        self._outdated_info: str | None = None
-        super().__init__(job, queue, use_persisted_destination=use_persisted_destination)
+        self._runners_left_to_galaxy = runners_left_to_galaxy
+        super().__init__(job, *args, **options)
 
     @property
     def attempt_record(self) -> Record | None:
         """The job's record, or None for a job in which we have no part."""
         return self.hosted.record if self.hosted.record.attempts else None
 
+    def takes_part(self) -> bool:
+        """Tell whether a dispatched job is ours. One that started before we were installed may have rules too."""
+        if not (self.attempt_record or self._has_looked_for_rules):
+            self._has_looked_for_rules = True
+            if self.hosted.is_mapped() and self.job_destination.resubmit:
+                self.hosted.record = self._begun_at(self.job_destination)
+        return self.attempt_record is not None
+
     def needs_pickup(self) -> bool:
         return self.hosted.record.plan is not None
 
-    def patiently(self, step: Callable[[], _Result]) -> _Result:
+    def patiently(self, step: Callable[[], _Value]) -> _Value:
         """Run a step that can be repeated."""
         return step()
+
+    def pass_on_database_error(self) -> None:
+        """Do nothing: while we only observe, no submission is repeated."""
 
     def is_late(self) -> bool:
         """Tell whether this wrapper's attempt has been dealt with. If its failure was the last, take on the ending."""
         if not self.attempt_record:
             return False
-        row = self.hosted.read()
+        row = self.patiently(self.hosted.read)
         if row.record and row.phase is Phase.ENDING:
             self.hosted.record = row.record
         return row.is_past(self.hosted.record)
+
+    @property
+    def is_measured(self) -> bool:
+        is_on = self.site.settings.measure and self.job_destination.runner not in self._runners_left_to_galaxy
+        return is_on and self.attempt_record is not None and not self._is_exempt()
+
+    @property
+    def survives_kills(self) -> bool:
+        """Whether the site says that the tool may lose processes, or the tool declares exit code 137 harmless."""
+        ranges = self.tool.stdio_exit_codes if self.tool else ()
+
+        def levels(code: int) -> list[float]:
+            return [each.error_level for each in ranges if each.range_start <= code <= each.range_end]
+
+        # A tool may also declare it by leaving it out from between other codes.
+        is_declared = bool(levels(137) or (levels(136) and levels(138)))
+        return (is_declared and max(levels(137), default=0) < StdioErrorLevel.FATAL) or self._is_exempt()
+
+    def read_measurement(self) -> Measurement:
+        seen = measuring.read(self)
+        if seen.later_oom_kills and self.external_output_metadata.extended:  # Galaxy cannot redo that step by itself.
+            return replace(seen, oom_kills=(seen.oom_kills or 0) + seen.later_oom_kills, later_oom_kills=0)
+        return seen
 
     def on_failure(self, runner: BaseJobRunner, job_state: JobState, is_shown_to_galaxy: bool = True) -> None:
         """Observe the failure. The rules that worked without us go on working."""
@@ -88,10 +134,22 @@ class AttemptWrapper(JobWrapper):
                 galaxy_resubmit.failure(runner.app, runner, job_state)
             return job_state.runner_state_handled
 
-        if report := self._report_of(job_state):
+        if (report := report_of(self, job_state)) and self.hosted.is_wanted():
             observe_failure(self.site, self.hosted, report, galaxy_resubmits)
         else:
             galaxy_resubmits()
+
+    def clean_up_after_cancel(self) -> None:
+        """Delete the files of a cancelled job that no runner has, as Galaxy does for one that it stops on a runner."""
+        with self.hosted.locked() as row:  # This waits for the cancel's own transaction.
+            if row.phase not in (Phase.CANCELLED, Phase.ENDED):
+                return
+        self._keep_from_being_mapped()
+        workspace.purge_outputs(self)
+        self.sa_session.commit()
+        if self.cleanup_job != "never":
+            super().cleanup()
+            workspace.delete_archives(self.object_store, self.get_job(), row.record or Record())
 
     @property
     @override
@@ -103,7 +161,7 @@ class AttemptWrapper(JobWrapper):
         return destination
 
     @override
-    def queue_with_limit(self, job: Job, job_destination: JobDestination) -> bool:
+    def queue_with_limit(self, job: Job, job_destination: JobDestination, *args: Any, **options: Any) -> bool:
         """Store the record in the same UPDATE that queues the job, so that no restart can part them."""
         record = self.hosted.record if self._is_destination_stored else self._begun_at(job_destination)
         if record.plan:
@@ -112,41 +170,26 @@ class AttemptWrapper(JobWrapper):
             if self.hosted.lock().state not in (Job.states.NEW, Job.states.RESUBMITTED):
                 self.sa_session.commit()
                 return False
-        is_queued: bool = super().queue_with_limit(job, _carrying(record, job_destination))
+        is_queued: bool = super().queue_with_limit(job, _carrying(record, job_destination), *args, **options)
         if is_queued:
-            self.hosted.record = record
+            self.hosted.record, self._has_looked_for_rules = record, True
+            if record.plan:
+                job.info, job.tool_stdout, job.job_stdout = messages.while_running(record), None, None
         return is_queued
 
     @override
-    def set_job_destination(
-        self,
-        job_destination: JobDestination,
-        external_id: str | None = None,
-        flush: bool = True,
-        job: Job | None = None,
-    ) -> None:
-        super().set_job_destination(_carrying(self.hosted.record, job_destination), external_id, flush, job)
+    def set_job_destination(self, job_destination: JobDestination, *args: Any, **options: Any) -> None:
+        super().set_job_destination(_carrying(self.hosted.record, job_destination), *args, **options)
 
     @override
-    def change_state(self, state: str, info: object = False, flush: bool = True, job: Job | None = None) -> None:
+    def get_command_line(self, *args: Any, **options: Any) -> str | None:
+        command: str | None = super().get_command_line(*args, **options)
+        return measuring.tool_command(self, command) if self.is_measured else command
+
+    @override
+    def change_state(self, state: str, *args: Any, **options: Any) -> None:
         if not self.is_late():
-            super().change_state(state, info, flush, job)
-
-    @override
-    def check_tool_output(
-        self,
-        tool_stdout: str,
-        tool_stderr: str,
-        tool_exit_code: int | None,
-        job: Job | None,
-        job_stdout: str | None = None,
-        job_stderr: str | None = None,
-    ) -> str:
-        """Keep the streams and the exit code of a failure, which Galaxy does not store until the job is final."""
-        state: str = super().check_tool_output(tool_stdout, tool_stderr, tool_exit_code, job, job_stdout, job_stderr)
-        if state != DETECTED_JOB_STATE.OK:
-            self.output = Output(tool_stdout or "", tool_stderr or "", job_stdout, job_stderr, tool_exit_code, True)
-        return state
+            super().change_state(state, *args, **options)
 
     @override
     def finish(
@@ -157,31 +200,22 @@ class AttemptWrapper(JobWrapper):
         job_stdout: str | None = None,
         job_stderr: str | None = None,
         check_output_detected_state: str | None = None,
-        remote_metadata_directory: str | None = None,
-        job_metrics_directory: str | None = None,
+        *args: Any,
+        **options: Any,
     ) -> None:
         if self.is_late():
             return
+        streams = (tool_stdout, tool_stderr, tool_exit_code, job_stdout, job_stderr)
         state, record = check_output_detected_state, self.hosted.record
-        if self.attempt_record:
+        if self._has_failures_to_report():
             job = self.get_job()
-            if self.output or state is None:  # This stores the streams.
-                state = super().check_tool_output(tool_stdout, tool_stderr, tool_exit_code, job, job_stdout, job_stderr)
-            if self._has_news():
-                self._outdated_info, job.info = job.info, None
-                self._update_infos(job, messages.after_last_failure(record))
-                if record.ending and state == DETECTED_JOB_STATE.OK:  # After a restart, a scheduler's verdict is gone.
-                    state = DETECTED_JOB_STATE.GENERIC_ERROR
-        super().finish(
-            tool_stdout,
-            tool_stderr,
-            tool_exit_code,
-            job_stdout,
-            job_stderr,
-            state,
-            remote_metadata_directory,
-            job_metrics_directory,
-        )
+            self._outdated_info, job.info = job.info, None
+            job_page.set_infos(job, messages.dataset_info(record), self._outdated_info)
+            if record.ending:
+                state = state or self.check_tool_output(*streams[:3], job, job_stdout, job_stderr)
+                # After a restart, the runner may no longer know why the job failed.
+                state = DETECTED_JOB_STATE.GENERIC_ERROR if state == DETECTED_JOB_STATE.OK else state
+        super().finish(*streams, state, *args, **options)
         if record.plan and self.hosted.read().state == Job.states.OK:
             log.info("(%s) tpv-oom: attempt %s succeeded", self.job_id, len(record.attempts))
             self.site.breaker.rescued(self.hosted.breaker_key, self.site.now())
@@ -197,78 +231,72 @@ class AttemptWrapper(JobWrapper):
         exit_code: int | None = None,
         job_stdout: str | None = None,
         job_stderr: str | None = None,
-        job_metrics_directory: str | None = None,
+        *args: Any,
+        **options: Any,
     ) -> None:
         if self.is_late():
             return
-        record = self.hosted.record
-        if record.failures and not self.hosted.is_mapped():  # Galaxy would map the retry just to fail it.
-            self.job_runner_mapper.cached_job_destination = JobDestination(id="__fail__")
-        if headline := messages.after_last_failure(record):
-            last = record.failures[-1]
-            output = self.output or Output(tool_stderr=last.stderr_tail, exit_code=last.exit_code)
-            message = message if str(message).startswith(headline) else f"{headline}\n{message}"
+        if self._has_failures_to_report():
+            self._keep_from_being_mapped()
+            job, record = self.get_job(), self.hosted.record
+            output = self.result.output if self.result else self._stored_output(job)
             tool_stdout, tool_stderr = tool_stdout or output.tool_stdout, tool_stderr or output.tool_stderr
             job_stdout, job_stderr = job_stdout or output.job_stdout, job_stderr or output.job_stderr
             exit_code = exit_code or output.exit_code
-        super().fail(
-            message, exception, tool_stdout, tool_stderr, exit_code, job_stdout, job_stderr, job_metrics_directory
-        )
+            message = job_page.failure_message(record, str(message))
+            self.command_line = self.command_line or job.command_line
+            self._outdated_info = self._outdated_info or job.info
+            log_errors(self, lambda: workspace.abandon_discovery(self, str(message)))
+        super().fail(message, exception, tool_stdout, tool_stderr, exit_code, job_stdout, job_stderr, *args, **options)
 
     @override
-    def cleanup(self, delete_files: bool = True) -> None:
+    def cleanup(self, delete_files: bool = True, *args: Any, **options: Any) -> None:
         if self.is_late():
             return
-        super().cleanup(delete_files=delete_files)
-        if delete_files and self.hosted.record.failures:
-            try:
-                workspace.delete_archives(self, self.hosted.record)
-            except Exception:
-                log.exception("(%s) tpv-oom could not delete the failed attempts' files", self.job_id)
+        super().cleanup(delete_files, *args, **options)
+        record = self.attempt_record
+        if delete_files and record and (record.failures or not self.site.settings.observe_only):
+            log_errors(self, lambda: workspace.delete_archives(self.object_store, self.get_job(), record))
 
     @override
-    def _fix_output_permissions(self) -> None:
-        """Have the last word before the job is final. Extended metadata has by now put the old info back."""
-        if self._has_news():
-            job, record = self.get_job(), self.hosted.record
-            has_failed = any(output.state == output.states.ERROR for output in workspace.outputs(job))
-            self._update_infos(
-                job, messages.after_last_failure(record) if has_failed else messages.rule_message(record)
-            )
-            job_page.show_attempts(job, record)
-            self.sa_session.commit()
-        super()._fix_output_permissions()
-
-    def _report_of(self, job_state: JobState) -> RunnerReport | None:
-        """Return what to diagnose, or None for a failure that no rule may retry."""
-        if not self.attempt_record:  # A job that started before we were installed may have rules all the same.
-            self.hosted.record = self._begun_at(self.job_destination)
-        if not (self.attempt_record and is_retriable(job_state)):
-            return None
-        self.output = self.output or output_of(job_state, self.full_status)
-        return RunnerReport(self.site, self, job_state, self.hosted.record, self.output)
+    def _collect_metrics(self, has_metrics: Any, *args: Any, **options: Any) -> None:
+        """Add our metrics and messages to the commit that makes the job final."""
+        super()._collect_metrics(has_metrics, *args, **options)
+        if self.attempt_record and has_metrics.state not in (Job.states.DELETING, Job.states.DELETED):
+            log_errors(self, lambda: job_page.add_measurement(has_metrics, self.result))
+        if self._has_failures_to_report() and has_metrics.state not in (Job.states.DELETING, Job.states.DELETED):
+            log_errors(self, lambda: job_page.add_attempts(has_metrics, self.hosted.record, self._outdated_info))
 
     def _begun_at(self, destination: JobDestination) -> Record:
         """Return the record with an attempt at `destination` begun, or an empty one if we have no part in the job."""
+        if not self.attempt_record and destination.runner in self._runners_left_to_galaxy:
+            return Record()
         try:
-            mappers = list(ACTIVE_DESTINATION_MAPPERS.values())
-            begun = begin_attempt(self.attempt_record, destination, self.app.job_config, self.tool, mappers)
+            begun = begin_attempt(self.attempt_record, destination, self.app.job_config, self.tool, active_mappers())
         except Exception:
             log.exception("(%s) tpv-oom could not record this attempt; the job runs all the same", self.job_id)
             return self.hosted.record
         return begun if self.attempt_record or begun.rules or begun.attempts[-1].sized_by else Record()
 
-    def _has_news(self) -> bool:
+    def _is_exempt(self) -> bool:
+        return not string_as_bool(self.job_destination.params.get("tpv_oom_measure", True))
+
+    def _has_failures_to_report(self) -> bool:
         record = self.hosted.record
         return bool(record.failures) and not (record.ending and record.ending.stop is Stop.OBSERVE_ONLY)
 
-    def _update_infos(self, job: Job, headline: str | None) -> None:
-        for output in workspace.outputs(job):
-            assert output.dataset
-            for instance in (*output.dataset.history_associations, *output.dataset.library_associations):
-                instance.info = messages.with_headline(instance.info, headline, self._outdated_info)
-        if job.state != Job.states.ERROR:
-            job.info = headline
+    def _keep_from_being_mapped(self) -> None:
+        """Give the job a stand-in destination, or Galaxy would map the retry just to end it."""
+        if not self.hosted.is_mapped():
+            self.job_runner_mapper.cached_job_destination = JobDestination(id="__fail__")
+
+    def _stored_output(self, job: Job) -> Output:
+        """Return what is left of the last attempt's output, for a retry that ends before it runs."""
+        record = self.hosted.record
+        if record.current:
+            return Output()
+        last = record.failures[-1]
+        return Output(job.tool_stdout or "", last.stderr_tail, job.job_stdout, exit_code=last.exit_code)
 
 
 def _carrying(record: Record, destination: JobDestination) -> JobDestination:

@@ -1,1 +1,1 @@
-"""What we put in place of methods of Galaxy's runners: `every_runner` for all, and a file for each that needs more."""
+"""What we change in Galaxy's runners: `every_runner` for all, and a module for each that knows more of a kill."""

@@ -7,7 +7,6 @@ tell it why. So no retry starts before its predecessor has left the queue, and a
 from __future__ import annotations
 
 import logging
-import signal
 import subprocess
 import time
 from collections.abc import Callable
@@ -15,26 +14,25 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
-
-from galaxy.jobs.runners import AsynchronousJobState, BaseJobRunner, JobState
-from galaxy.model import Job
+from typing import TYPE_CHECKING, Any, ClassVar
+from weakref import WeakKeyDictionary
 
 from tpv_oom.core.causes import Cause
-from tpv_oom.core.condor_log import CondorJob, is_ours_to_remove, read_job
-from tpv_oom.handler.host.evidence import blame
-from tpv_oom.handler.host.patches import Hook
-from tpv_oom.handler.host.runners.every_runner import fail_as, for_our_jobs, unless_we_fail
+from tpv_oom.diagnosis.kills import Kill
+from tpv_oom.handler.host.condor_log import OUT_OF_RESOURCES, POOL_POLICY, CondorJob, is_ours_to_remove, read_job
+from tpv_oom.handler.host.evidence import Output, log_errors
+from tpv_oom.handler.host.patches import Call, replaces
+from tpv_oom.handler.host.runners.every_runner import Runner, wrapper_of
 from tpv_oom.handler.host.wrapper import AttemptWrapper
+from tpv_oom.measure.measurement import Measurement
 
 if TYPE_CHECKING:
-    from galaxy.jobs.runners.condor import CondorJobRunner, CondorJobState
+    from galaxy.jobs.runners.condor import CondorJobState
     from galaxy.jobs.runners.htcondor import HTCondorJobState
 
     _CondorState = CondorJobState | HTCondorJobState
 
 log = logging.getLogger(__name__)
-
 
 _HELD = 5
 _ASK_AGAIN_SECONDS = 30
@@ -42,7 +40,7 @@ _COMMAND_SECONDS = 20
 
 
 @dataclass
-class Watch:
+class _Watch:
     """What we remember of a job between two rounds of the monitor."""
 
     log_size: int = 0
@@ -50,81 +48,86 @@ class Watch:
     ask_at: float = 0
 
 
-def watch_of(job_state: JobState) -> Watch:
-    watch: Watch = vars(job_state).setdefault("tpv_oom_watch", Watch())
-    return watch
+class _EitherRunner(Runner):
+    _watches: ClassVar[WeakKeyDictionary[_CondorState, _Watch]] = WeakKeyDictionary()
+
+    def why_killed(
+        self, wrapper: AttemptWrapper, job_state: _CondorState, output: Output, seen: Measurement
+    ) -> Kill | None:
+        job = self._read_log(job_state)
+        if job.is_removed:
+            job_state.stop_job = False
+        return job.kill if not job.is_held or job.limit is not Cause.OTHER else None
+
+    def _read_log(self, job_state: _CondorState) -> CondorJob:
+        """Read the job's event log, with HTCondor's own parser if the runner has it: that also reads XML and JSON."""
+        if not Path(getattr(job_state, "user_log", "")).is_file():
+            return CondorJob()
+        if htcondor := getattr(self.target, "htcondor", None):
+            with htcondor.JobEventLog(job_state.user_log) as event_log:
+                text = "".join(f"{event}...\n" for event in event_log.events(stop_after=0))
+        else:
+            text = Path(job_state.user_log).read_text(errors="replace")
+        return read_job(text, str(job_state.job_id))
+
+    def _remove_if_due(self, job_state: _CondorState, watch: _Watch, remove: Callable[[str], str | None]) -> None:
+        """Have a worker remove a held job, again and again until it is gone. `remove` takes a ClassAd constraint."""
+        if not (hold := watch.hold_to_remove) or time.monotonic() < watch.ask_at:
+            return
+
+        def remove_held_job(job_state: _CondorState) -> None:
+            job_id, cluster = job_state.job_wrapper.job_id, job_state.job_id
+            log.info("(%s) tpv-oom removes the held HTCondor job %s: %r", job_id, cluster, hold.reason)
+            # A job that someone has released in the meantime runs on.
+            if error := remove(f"ClusterId == {cluster} && JobStatus == {_HELD} && HoldReasonCode == {hold.hold_code}"):
+                log.warning("(%s) tpv-oom could not remove it, and tries again while it is held: %r", job_id, error)
+            watch.ask_at = time.monotonic() + _ASK_AGAIN_SECONDS
+
+        watch.ask_at = float("inf")
+        self.target.work_queue.put((remove_held_job, job_state))
 
 
-def read_log(runner: BaseJobRunner, job_state: _CondorState) -> CondorJob:
-    """Read the job's event log, with HTCondor's own parser if the runner has it: that also reads XML and JSON."""
-    if not Path(getattr(job_state, "user_log", "")).is_file():
-        return CondorJob()
-    if htcondor := getattr(runner, "htcondor", None):
-        with htcondor.JobEventLog(job_state.user_log) as event_log:
-            text = "".join(f"{event}...\n" for event in event_log.events(stop_after=0))
-    else:
-        text = Path(job_state.user_log).read_text(errors="replace")
-    return read_job(text, str(job_state.job_id))
+class Condor(_EitherRunner):
+    OWNER = "galaxy.jobs.runners.condor:CondorJobRunner"
+
+    @replaces(uses="user_log_size")
+    def check_watched_items(self, call: Call) -> None:
+        call()
+        for job_state in self.target.watched:
+            wrapper = job_state.job_wrapper
+            if isinstance(wrapper, AttemptWrapper) and wrapper.takes_part():
+                log_errors(wrapper, partial(self._look_for_hold, wrapper, job_state))
+
+    def _look_for_hold(self, wrapper: AttemptWrapper, job_state: CondorJobState) -> None:
+        watch = self._watches.setdefault(job_state, _Watch())
+        if watch.log_size != job_state.user_log_size:
+            with suppress(OSError):  # It is read again in the next round.
+                job = self._read_log(job_state)
+                watch.log_size = job_state.user_log_size
+                watch.hold_to_remove = job if is_ours_to_remove(job, wrapper.hosted.record) else None
+        self._remove_if_due(job_state, watch, _condor_rm)
 
 
-def remove_if_due(runner: BaseJobRunner, job_state: AsynchronousJobState, remove: Callable[[str], str | None]) -> None:
-    """Have a worker remove a held job, again and again until it is gone. `remove` takes a ClassAd constraint."""
-    watch, job_id = watch_of(job_state), job_state.job_wrapper.job_id
-    if not (hold := watch.hold_to_remove) or time.monotonic() < watch.ask_at:
-        return
+class HTCondor(_EitherRunner):
+    """Galaxy's `htcondor` runner takes every hold with code 26 or 34 for memory. Ours go the way of `condor`."""
 
-    def remove_held_job(job_state: AsynchronousJobState) -> None:
-        log.info("(%s) tpv-oom removes the held HTCondor job %s: %r", job_id, job_state.job_id, hold.reason)
-        # A job that someone has released in the meantime runs on.
-        constraint = f"ClusterId == {job_state.job_id} && JobStatus == {_HELD} && HoldReasonCode == {hold.hold_code}"
-        if error := remove(constraint):
-            log.warning("(%s) tpv-oom could not remove it, and tries again while it is held: %r", job_id, error)
-        watch.ask_at = time.monotonic() + _ASK_AGAIN_SECONDS
+    OWNER = "galaxy.jobs.runners.htcondor:HTCondorJobRunner"
+    RELIES_ON: ClassVar[dict[str, str | None]] = {"_condor_remove": "external_id, job_destination"}
 
-    watch.ask_at = float("inf")
-    runner.work_queue.put((remove_held_job, job_state))
-
-
-def check_watched_items(hook: Hook[CondorJobRunner]) -> None:
-    hook.original()
-    for job_state in hook.owner.watched:
-        wrapper = job_state.job_wrapper
-        if isinstance(wrapper, AttemptWrapper) and wrapper.attempt_record:
-            unless_we_fail(wrapper, partial(_look_for_hold, hook.owner, wrapper, job_state))
-
-
-@for_our_jobs
-def fail_job(
-    hook: Hook[BaseJobRunner], wrapper: AttemptWrapper, job_state: _CondorState, *args: object, **options: object
-) -> None:
-    """Say why HTCondor removed the job. Galaxy would take any removal for an unknown error."""
-    job = unless_we_fail(wrapper, lambda: read_log(hook.owner, job_state))
-    if job and (job.is_removed or (job.is_held and job.limit is not Cause.OTHER)):
-        blame(job_state, job.limit, job.message)
-        job_state.stop_job = not job.is_removed
-    hook.original(job_state, *args, **options)
-
-
-@for_our_jobs
-def finish_job(hook: Hook[BaseJobRunner], wrapper: AttemptWrapper, job_state: _CondorState) -> None:
-    """Fail a job whose script died of a signal. It leaves no exit code, so both runners would call it a success."""
-    job = unless_we_fail(wrapper, lambda: read_log(hook.owner, job_state))
-    if not job or not job.signal or wrapper.get_state() in (Job.states.STOPPING, Job.states.STOPPED):
-        hook.original(job_state)
-        return
-    job_state.stop_job = False
-    cause = Cause.MEMORY if job.signal == signal.SIGKILL else Cause.OTHER
-    fail_as(hook.owner, job_state, cause, f"This job was killed by signal {job.signal}.")
-
-
-def _look_for_hold(runner: CondorJobRunner, wrapper: AttemptWrapper, job_state: CondorJobState) -> None:
-    watch = watch_of(job_state)
-    if watch.log_size != job_state.user_log_size:
-        with suppress(OSError):  # It is read again in the next round.
-            job = read_log(runner, job_state)
-            watch.log_size = job_state.user_log_size
-            watch.hold_to_remove = job if is_ours_to_remove(job, wrapper.hosted.record) else None
-    remove_if_due(runner, job_state, _condor_rm)
+    @replaces()
+    def _summarize_event_log(self, call: Call, cjs: HTCondorJobState) -> Any:
+        """Hide a hold from Galaxy while we remove the job. The summary tells only of the events since the last one."""
+        summary, wrapper, watch = call(), wrapper_of(cjs), self._watches.setdefault(cjs, _Watch())
+        if summary.job_held or summary.job_released or summary.failure_event is not None:
+            job = log_errors(wrapper, lambda: self._read_log(cjs))
+            # A job that Galaxy alone would end still ends, but for its true reason.
+            galaxy_ends_it = job and job.is_held and job.hold_code in (POOL_POLICY, OUT_OF_RESOURCES)
+            is_ours = job and is_ours_to_remove(job, wrapper.hosted.record)
+            watch.hold_to_remove = job if galaxy_ends_it or is_ours else None
+        if not watch.hold_to_remove:
+            return summary
+        self._remove_if_due(cjs, watch, partial(self.target._condor_remove, job_destination=cjs.job_destination))
+        return summary._replace(job_held=False, failure_event=None)
 
 
 def _condor_rm(constraint: str) -> str | None:

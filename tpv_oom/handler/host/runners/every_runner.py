@@ -1,151 +1,254 @@
-"""The ways by which any runner starts a job and reports on it."""
+"""The patches that every runner gets: examine each attempt that ends, and hand its failure to the job's wrapper."""
 
 from __future__ import annotations
 
 import logging
 import os
 import threading
-from collections.abc import Callable
-from functools import wraps
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, ClassVar
 from weakref import WeakValueDictionary
 
 from galaxy.jobs.runners import BaseJobRunner, JobState
 from galaxy.jobs.runners.state_handlers import resubmit as galaxy_resubmit
 from galaxy.model import Job
+from galaxy.tool_util.output_checker import DETECTED_JOB_STATE
+from galaxy.util import in_directory
 
-from tpv_oom.core.causes import Cause
-from tpv_oom.handler.host.evidence import blame, cause_of_kill
-from tpv_oom.handler.host.patches import Hook
-from tpv_oom.handler.host.retrying_wrapper import RetryingWrapper, pass_on_database_error
+from tpv_oom.diagnosis.kills import Kill
+from tpv_oom.handler.host import measuring
+from tpv_oom.handler.host.evidence import (
+    STATES,
+    VERDICTS,
+    Output,
+    Result,
+    log_errors,
+    read_exit_code,
+    read_text,
+    reported_kill,
+)
+from tpv_oom.handler.host.patches import Call, Part, Patches, replace, replaces
+from tpv_oom.handler.host.retrying_wrapper import RetryingWrapper
 from tpv_oom.handler.host.wrapper import AttemptWrapper
-from tpv_oom.handler.outages import GaveUp, may_pass
+from tpv_oom.handler.outages import GaveUp
+from tpv_oom.handler.phases import Phase
+from tpv_oom.measure.measurement import Measurement
 
 if TYPE_CHECKING:
     from galaxy.app import GalaxyManagerApplication
 
 log = logging.getLogger(__name__)
 
-_Result = TypeVar("_Result")
+_REPLACEABLE_STATES = (None, STATES.UNKNOWN_ERROR, STATES.TOOL_DETECT_ERROR, *VERDICTS)
 _report_locks: WeakValueDictionary[int, threading.RLock] = WeakValueDictionary()
 _report_locks_lock = threading.Lock()
 
 
-def for_our_jobs(replacement: Callable[..., object]) -> Callable[..., object]:
-    """Leave a call about any other job to Galaxy. For ours, put its wrapper before Galaxy's arguments."""
+class JobScripts(Patches[ModuleType]):
+    """Put the lines that measure a job around its command. Each module that builds one has its own copy of the name."""
 
-    @wraps(replacement)
-    def chosen(hook: Hook[BaseJobRunner], *args: object, **options: object) -> object:
-        for argument in (*args, *options.values()):
-            wrapper = getattr(argument, "job_wrapper", argument)
-            if isinstance(wrapper, AttemptWrapper) and wrapper.attempt_record:
-                return replacement(hook, wrapper, *args, **options)
-        return hook.original(*args, **options)
+    @replaces(while_observing=True)
+    def build_command(self, call: Call, runner: BaseJobRunner, job_wrapper: object) -> str:
+        command: str = call()
+        if not (isinstance(job_wrapper, AttemptWrapper) and job_wrapper.is_measured):
+            return command
+        may_end_job = not (self.site.settings.observe_only or job_wrapper.survives_kills)
+        measured = partial(measuring.job_command, job_wrapper, command, call.options, may_end_job)
+        return log_errors(job_wrapper, measured) or command
 
-    return chosen
 
+class Runner(Patches[Any]):
+    """A subclass says why a job was killed, and patches what else its runner needs. Only our jobs reach a patch."""
 
-def unless_we_fail(wrapper: AttemptWrapper, look: Callable[[], _Result]) -> _Result | None:
-    """Run a look of ours at a job's result. After a fault in it, the job goes on in Galaxy's usual way."""
-    try:
-        return look()
-    except Exception as error:
-        if may_pass(error):
-            raise
-        log.exception("(%s) tpv-oom failed; the job goes on in Galaxy's usual way", wrapper.job_id)
-        wrapper.site.count("fault", wrapper.hosted.breaker_key.tool_id)
+    OWNER = "galaxy.jobs.runners:BaseJobRunner"
+    RELIES_ON: ClassVar[dict[str, str | None]] = {"runner_state_handlers": None, "_job_io_for_db": "stream"}
+    EXIT_CODE_WAIT_SECONDS: ClassVar[int] = 30
+    """A shared disk may be slow to show the exit code."""
+    SCRIPTS_MODULE: ClassVar[str] = "galaxy.jobs.runners"
+
+    @classmethod
+    def parts(cls) -> list[Part]:
+        return [*super().parts(), Part(cls.SCRIPTS_MODULE, "build_command", "runner, job_wrapper")]
+
+    def why_killed(self, wrapper: AttemptWrapper, job_state: Any, output: Output, seen: Measurement) -> Kill | None:
+        """Return what this runner can learn of a kill beyond what Galaxy's own code has."""
         return None
 
+    def read_output(self, wrapper: AttemptWrapper, job_state: Any) -> Output | None:
+        """Return the streams and the exit code, and what the tool's own rules make of them."""
+        folder = wrapper.working_directory
+        # A listing makes NFS look again, where it would remember that a file was not there.
+        names = os.listdir(folder) if os.path.isdir(folder) else []
+        exit_code = read_exit_code(job_state)
+        stdout, stderr = (os.path.join(folder, "outputs", name) for name in ("tool_stdout", "tool_stderr"))
+        return Output(
+            read_text(stdout),
+            read_text(stderr),
+            read_text(getattr(job_state, "output_file", None)) or None,
+            read_text(getattr(job_state, "error_file", None)) or None,
+            exit_code,
+            has_started="_working" in names,
+            detected_state=wrapper.check_tool_output(
+                self._as_galaxy_reads(stdout), self._as_galaxy_reads(stderr), exit_code, None
+            ),
+        )
 
-def state_handlers(hook: Hook[BaseJobRunner]) -> dict[str, list[Callable[..., None]]]:
-    """Put our handler in place of Galaxy's. Going first would not do: Galaxy's would retry past our ceiling."""
-    others = [each for each in hook.original.get("failure", []) if each is not galaxy_resubmit.failure]
-    return {**hook.original, "failure": [_on_failure, *others]}
+    def apply(self, undo: ExitStack) -> None:
+        """Put our state handler in place of Galaxy's. If it only went first, Galaxy would retry past our ceiling."""
+        super().apply(undo)
+        handlers = self.target.runner_state_handlers
+        others = [each for each in handlers.get("failure", []) if each is not galaxy_resubmit.failure]
+        replace(self.target, "runner_state_handlers", {**handlers, "failure": [self._on_failure, *others]}, undo)
+
+    def is_ours(self, call: Call) -> bool:
+        arguments = (*call.args, *call.options.values())
+        wrappers = (getattr(each, "job_wrapper", each) for each in arguments)
+        return not arguments or any(isinstance(each, AttemptWrapper) and each.takes_part() for each in wrappers)
+
+    @replaces(while_observing=True)
+    def _finish_or_resubmit_job(self, call: Call, job_state: JobState, job_stdout: str, job_stderr: str) -> None:
+        _keep_exit_code_until_the_end(job_state)
+        self.finish_unless_failed(call, job_state, {"job_stdout": job_stdout, "job_stderr": job_stderr})
+
+    @replaces(while_observing=True)
+    def fail_job(self, call: Call, job_state: JobState) -> None:
+        wrapper = wrapper_of(job_state)
+        wrapper.pass_on_database_error()
+        with self._report(wrapper) as phase:
+            if phase in (Phase.RUNNING, Phase.ENDING):
+                self._examine(wrapper, job_state, {}, reported_kill(job_state))
+            if phase:
+                call()
+
+    @replaces()
+    def queue_job(self, call: Call, job_wrapper: RetryingWrapper) -> None:
+        job_wrapper.submit(call)
+
+    @replaces()
+    def _ensure_db_session(self, call: Call, arg: JobState | AttemptWrapper) -> None:
+        """Keep the runner's thread alive. Galaxy does not guard this query, and an error in it ends the thread."""
+        wrapper = arg if isinstance(arg, AttemptWrapper) else wrapper_of(arg)
+        try:
+            wrapper.patiently(call)
+        except GaveUp:
+            log.exception("(%s) tpv-oom could not load the job", wrapper.job_id)
+
+    def finish_unless_failed(self, call: Call, job_state: JobState, streams: dict[str, str], waited: int = 0) -> None:
+        """Retry a job that has ended, fail it if it was killed, or else let Galaxy finish it, once."""
+        wrapper = wrapper_of(job_state)
+        wrapper.is_being_submitted = False
+        with self._report(wrapper) as phase:
+            if not phase:
+                return
+            result = self._examine(wrapper, job_state, streams) if phase in (Phase.RUNNING, Phase.ENDING) else None
+            if result and result.output.detected_state != DETECTED_JOB_STATE.OK:
+                is_memory = result.output.detected_state == DETECTED_JOB_STATE.OUT_OF_MEMORY_ERROR
+                job_state.runner_state = STATES.MEMORY_LIMIT_REACHED if is_memory else STATES.TOOL_DETECT_ERROR
+                self.offer_failure(wrapper, job_state)
+            elif result and result.is_incomplete and not self.site.settings.observe_only:
+                self._fail_or_look_again(call, job_state, streams, waited, result)
+                return
+            if not job_state.runner_state_handled:
+                call()
+
+    def offer_failure(self, wrapper: AttemptWrapper, job_state: JobState) -> None:
+        """Hand over a failure that the tool's rules saw, before Galaxy stores its streams with the job."""
+        # Galaxy calls the state handlers next, which will do where it must decide first, or a site's subclass.
+        is_galaxys_own = type(self.target)._finish_or_resubmit_job is BaseJobRunner._finish_or_resubmit_job
+        if is_galaxys_own and not self.site.settings.observe_only:
+            wrapper.on_failure(self.target, job_state)
+
+    def _fail_or_look_again(
+        self, call: Call, job_state: JobState, streams: dict[str, str], waited: int, result: Result
+    ) -> None:
+        most = self.EXIT_CODE_WAIT_SECONDS
+        if (
+            not result.evidence_of_kill
+            and most
+            and waited < max(most, self.target.app.config.retry_job_output_collection)
+        ):
+            # Not in this thread, for which other jobs wait.
+            again = partial(self.finish_unless_failed, call, streams=streams, waited=2 * waited + 1)
+            timer = threading.Timer(waited + 1, self.target.work_queue.put, [(again, job_state)])
+            timer.daemon = True
+            timer.start()
+            return
+        message = result.evidence_of_kill or "This job was killed before its tool had ended, and nothing says why."
+        vars(job_state).update(stop_job=False, fail_message=message)
+        self.target.fail_job(job_state)
+
+    def _examine(
+        self, wrapper: AttemptWrapper, job_state: JobState, streams: dict[str, Any], reported: Kill | None = None
+    ) -> Result | None:
+        """Gather all that is known of the attempt in `wrapper.result`, and give the job state the true verdict."""
+
+        def examine() -> Result | None:
+            if not (output := self.read_output(wrapper, job_state)):
+                return None
+            output = Output(**{**vars(output), **streams})
+            seen = log_errors(wrapper, wrapper.read_measurement) or Measurement()
+            kill = wrapper.kill or log_errors(wrapper, lambda: self.why_killed(wrapper, job_state, output, seen))
+            if reported and reported.cause and not (kill and kill.cause):
+                kill = reported
+            if kill and not self.site.settings.observe_only and job_state.runner_state in _REPLACEABLE_STATES:
+                states = (state for state, cause in VERDICTS.items() if cause is kill.cause)
+                vars(job_state).update(runner_state=next(states, STATES.UNKNOWN_ERROR), fail_message=kill.message)
+            result = Result(wrapper, output, seen, kill or reported)
+            result.evidence_of_kill  # noqa: B018  A fault in weighing it is caught here.
+            return result
+
+        wrapper.result = wrapper.patiently(lambda: log_errors(wrapper, examine))
+        return wrapper.result
+
+    @contextmanager
+    def _report(self, wrapper: AttemptWrapper) -> Iterator[Phase | None]:
+        """Take a job's reports one at a time. Yield its phase, or None for a report that is late or repeated."""
+        with _report_locks_lock:
+            lock = _report_locks.setdefault(wrapper.job_id, threading.RLock())
+        with lock:
+            row = wrapper.patiently(wrapper.hosted.read)
+            if wrapper.is_late():
+                log.info("(%s) tpv-oom ignores a late report for an earlier attempt", wrapper.job_id)
+                yield None
+            elif row.state == Job.states.OK or (row.state == Job.states.ERROR and row.record and row.record.ending):
+                policy = wrapper.cleanup_job  # Galaxy makes the job's directory again for each new wrapper.
+                wrapper.cleanup(policy == "always" or (policy == "onsuccess" and row.state == Job.states.OK))
+                yield None
+            else:
+                yield row.phase
+
+    def _on_failure(self, app: GalaxyManagerApplication, runner: BaseJobRunner, job_state: JobState) -> None:
+        wrapper = job_state.job_wrapper
+        if not isinstance(wrapper, AttemptWrapper):  # One task of a job that Galaxy has split.
+            galaxy_resubmit.failure(app, runner, job_state)
+            return
+        if not wrapper.result and wrapper.takes_part() and wrapper.hosted.read().phase is Phase.RUNNING:
+            self._examine(wrapper, job_state, {}, reported_kill(job_state))
+        wrapper.on_failure(runner, job_state)
+
+    def _as_galaxy_reads(self, path: str) -> str:
+        """Return the part of a stream to which Galaxy applies the tool's rules."""
+        with suppress(OSError):
+            if os.path.isfile(path):
+                with open(path, "rb") as stream:
+                    return str(self.target._job_io_for_db(stream))
+        return ""
 
 
-@for_our_jobs
-def report(hook: Hook[BaseJobRunner], wrapper: AttemptWrapper, job_state: JobState, *args: Any, **options: Any) -> None:
-    """Take a job's reports one at a time, and drop a late one: `fail_job` would kill the job's current attempt."""
-
-    def take() -> None:
-        state = wrapper.hosted.read().state
-        if wrapper.is_late():
-            log.info("(%s) tpv-oom ignores a late report for an earlier attempt", wrapper.job_id)
-        elif state in (Job.states.OK, Job.states.ERROR):
-            policy = wrapper.cleanup_job
-            wrapper.cleanup(delete_files=policy == "always" or (policy == "onsuccess" and state == Job.states.OK))
-        else:
-            hook.original(job_state, *args, **options)
-
-    if isinstance(wrapper, RetryingWrapper):
-        pass_on_database_error()
-    wrapper.full_status = options.get("full_status") or wrapper.full_status
-    with _report_locks_lock:
-        lock = _report_locks.setdefault(wrapper.job_id, threading.RLock())
-    with lock:
-        wrapper.patiently(take)
+def wrapper_of(job_state: JobState) -> AttemptWrapper:
+    assert isinstance(job_state.job_wrapper, AttemptWrapper)
+    return job_state.job_wrapper
 
 
-@for_our_jobs
-def finish_or_resubmit_job(
-    hook: Hook[BaseJobRunner],
-    wrapper: AttemptWrapper,
-    job_state: JobState,
-    job_stdout: str,
-    job_stderr: str,
-    **ids: object,
-) -> None:
-    """Fail a job that a scheduler killed and then forgot, which Galaxy would take for a success."""
-
-    def kill() -> Cause | None:
-        _keep_evidence_until_the_end(job_state)
-        return None if os.path.exists(job_state.exit_code_file) else cause_of_kill(hook.site, job_stderr or "")
-
-    if cause := unless_we_fail(wrapper, kill):
-        fail_as(hook.owner, job_state, cause, "The scheduler killed this job.")
-    else:
-        hook.original(job_state, job_stdout, job_stderr, **ids)
-
-
-@for_our_jobs
-def queue_job(hook: Hook[BaseJobRunner], wrapper: RetryingWrapper, job_wrapper: AttemptWrapper) -> None:
-    """Submit the job again after an error of the database, unless its scheduler already has it."""
-
-    def submit() -> None:
-        if wrapper.has_reached_scheduler:
-            raise GaveUp("Galaxy lost track of this job while its database was away.")
-        hook.original(job_wrapper)
-
-    hook.site.patiently(submit)
-
-
-@for_our_jobs
-def ensure_db_session(hook: Hook[BaseJobRunner], wrapper: AttemptWrapper, arg: object) -> None:
-    """Keep the runner's thread alive. Galaxy does not guard this query, and an error in it ends the thread."""
-    try:
-        wrapper.patiently(lambda: hook.original(arg))
-    except GaveUp:
-        log.exception("(%s) tpv-oom could not load the job", wrapper.job_id)
-
-
-def fail_as(runner: BaseJobRunner, job_state: JobState, cause: Cause, message: str) -> None:
-    blame(job_state, cause, message)
-    runner.fail_job(job_state)
-
-
-def _on_failure(app: GalaxyManagerApplication, runner: BaseJobRunner, job_state: JobState) -> None:
-    if isinstance(job_state.job_wrapper, AttemptWrapper):
-        job_state.job_wrapper.on_failure(runner, job_state)
-    else:  # One task of a job that Galaxy has split.
-        galaxy_resubmit.failure(app, runner, job_state)
-
-
-def _keep_evidence_until_the_end(job_state: JobState) -> None:
-    """Stop Galaxy from deleting the exit code before it acts on it: a restart in between would lose the result.
+def _keep_exit_code_until_the_end(job_state: JobState) -> None:
+    """Stop Galaxy from deleting the exit code before it finishes the job: after a restart, it would look killed.
 
     Files in the working directory go with it, under the same `cleanup_job`.
     """
-    folder = os.path.join(os.path.abspath(job_state.job_wrapper.working_directory), "")
+    folder = job_state.job_wrapper.working_directory
     paths = filter(None, (getattr(job_state, name, None) for name in job_state.cleanup_file_attributes))
-    if all(os.path.abspath(path).startswith(folder) for path in paths):
+    if all(in_directory(path, folder) for path in paths):
         job_state.cleanup_file_attributes = []

@@ -6,12 +6,14 @@ The log is read as text, as the sites that run Galaxy's `condor` runner need not
 from __future__ import annotations
 
 import re
+import signal
 from dataclasses import dataclass
 from enum import IntEnum
 
 from tpv_oom.core.causes import Cause
 from tpv_oom.core.conditions import names_in
 from tpv_oom.core.record import Record
+from tpv_oom.diagnosis.kills import Kill
 
 
 class _Event(IntEnum):
@@ -85,6 +87,12 @@ class CondorJob:
         return Cause.MEMORY if memory else Cause.WALLTIME if time and not other else Cause.OTHER
 
     @property
+    def kill(self) -> Kill | None:
+        if self.signal:
+            return Kill(None, f"This job was killed by signal {self.signal}.", by_sigkill=self.signal == signal.SIGKILL)
+        return Kill(self.limit, self.message) if self.is_removed or self.is_held else None
+
+    @property
     def message(self) -> str:
         """Return what the user reads of a hold or a removal. The diagnosis reads it too."""
         if self.limit is Cause.MEMORY:
@@ -124,11 +132,13 @@ def last_submitted(log: str) -> str | None:
 
 def is_ours_to_remove(job: CondorJob, record: Record) -> bool:
     """Tell whether a held job's rules deal with its limit. If not, the pool's own policy may yet release it."""
-    if not job.is_held or job.limit not in _RULE_WORDS:
-        return False
-    name, key = _RULE_WORDS[job.limit]
+    return job.is_held and job.limit in _RULE_WORDS and has_rule_for(job.limit, record)
+
+
+def has_rule_for(limit: Cause, record: Record) -> bool:
+    name, key = _RULE_WORDS[limit]
     has_rule = any(rule.get(key) or name in names_in(str(rule.get("condition"))) for rule in record.rules)
-    return has_rule or job.limit in record.causes
+    return has_rule or limit in record.causes
 
 
 def _events(log: str) -> list[tuple[int, int, str]]:

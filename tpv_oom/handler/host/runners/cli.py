@@ -1,0 +1,36 @@
+"""Galaxy's `cli` runner takes any job that has left the scheduler's queue for a success, without asking why."""
+
+from __future__ import annotations
+
+from galaxy.jobs.runners import AsynchronousJobState
+
+from tpv_oom.core.causes import Cause
+from tpv_oom.diagnosis.kills import Kill
+from tpv_oom.handler.host.evidence import VERDICTS, Output
+from tpv_oom.handler.host.runners.every_runner import Runner
+from tpv_oom.handler.host.wrapper import AttemptWrapper
+from tpv_oom.measure.measurement import Measurement
+
+
+class Cli(Runner):
+    OWNER = "galaxy.jobs.runners.cli:ShellJobRunner"
+
+    def why_killed(
+        self, wrapper: AttemptWrapper, job_state: AsynchronousJobState, output: Output, seen: Measurement
+    ) -> Kill | None:
+        has_ended = output.exit_code is not None
+        if (
+            job_state.runner_state
+            or not getattr(job_state, "job_id", None)
+            or (has_ended and seen.oom_kills is not None)
+        ):
+            return None
+        params = self.target.parse_destination_params(job_state.job_destination.params)
+        shell, scheduler = self.target.get_cli_plugins(*params)
+        if not (command := scheduler.get_failure_reason(job_state.job_id)):
+            return None
+        cause = VERDICTS.get(scheduler.parse_failure_reason(shell.execute(command).stdout, job_state.job_id))
+        # An old Slurm says OUT_OF_MEMORY of a job whose page cache touched the limit, and which then succeeded.
+        if not cause or (has_ended and cause is Cause.MEMORY and "limit at some point" in (output.job_stderr or "")):
+            return None
+        return Kill(cause, f"The scheduler says that this job {cause.outcome}.")
