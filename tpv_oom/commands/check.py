@@ -20,7 +20,7 @@ from tpv_oom.commands.output import counted, print_any_text, print_json, printab
 from tpv_oom.config_files.entries import Entry
 from tpv_oom.config_files.reader import ConfigFile, read_config_file
 from tpv_oom.handler.host.fit import misfits, runner_misfits, untested_galaxy
-from tpv_oom.preflight.checks.findings import ERROR, Finding, error, warning
+from tpv_oom.preflight.findings import ERROR, Finding, error, warning
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -7,11 +7,11 @@ from typing import cast
 
 from tpv_oom.config_files.entries import did_you_mean, nearest
 from tpv_oom.mapping.mapper import sizes_of
-from tpv_oom.preflight.checks.findings import Finding, error, warning
 from tpv_oom.preflight.checks.one_rule import RULE_KEYS, WrittenRule, read_rule, unknown_key
 from tpv_oom.preflight.checks.order import check_order, takes_memory_failures
 from tpv_oom.preflight.configs.dispatchers import OUR_RULES, STOCK_RULES, Dispatcher
 from tpv_oom.preflight.configs.job_config import JobConfig
+from tpv_oom.preflight.findings import Finding, error, warning
 
 
 class Environments:

@@ -11,7 +11,7 @@ from tpv.core.entities import Entity, Rule
 
 from tpv_oom.config_files.entries import Entry
 from tpv_oom.core.request import read_request
-from tpv_oom.preflight.checks.findings import Finding, warning
+from tpv_oom.preflight.findings import Finding, warning
 
 _OTHER_LADDERS = "time_factor|walltime_failures|gpu_memory_failures|other_failures"
 _GALAXYS_OWN = r"destination_params|job\.state"

@@ -9,12 +9,12 @@ from functools import cache
 from tpv.core.entities import Entity
 
 from tpv_oom.mapping.limits import destination_limit_gb
-from tpv_oom.preflight.checks.findings import Finding, error, finding, warning
 from tpv_oom.preflight.checks.growth import can_grow, uses_a_recipe
 from tpv_oom.preflight.checks.one_rule import WrittenRule
 from tpv_oom.preflight.checks.order import check_order, takes_memory_failures
 from tpv_oom.preflight.checks.rule_sets import RuleSets, ToolRules
 from tpv_oom.preflight.configs.tpv_loading import ENTITY_SECTIONS
+from tpv_oom.preflight.findings import Finding, error, finding, warning
 
 
 def check_ladders(sets: RuleSets, home: str, is_whole: bool) -> Iterator[Finding]:

@@ -10,9 +10,9 @@ from tpv.core.entities import Destination, GlobalConfig, Rule, Tool, TPVConfig
 
 from tpv_oom.config_files.entries import Entry, Keys, nearest
 from tpv_oom.core.rules import OUR_KEYS
-from tpv_oom.preflight.checks.findings import Finding, error, warning
 from tpv_oom.preflight.checks.one_rule import RULE_KEYS
 from tpv_oom.preflight.configs.tpv_loading import ENTITY_SECTIONS, entities
+from tpv_oom.preflight.findings import Finding, error, warning
 
 # TPV has a `max_mem` of its own, and the other words are too common to tell.
 _KEYS_OF_RULES_ONLY = {"condition", *OUR_KEYS} - {"max_mem", "message"}

@@ -8,16 +8,17 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 
+from galaxy.jobs.runners.state_handlers._safe_eval import safe_eval
+
 from tpv_oom.config_files.entries import Entry, did_you_mean, nearest
 from tpv_oom.core.conditions import COUNT_NAMES, Variables, is_unbounded, names_in
 from tpv_oom.core.errors import InputError
 from tpv_oom.core.rules import GALAXY_KEYS, OUR_KEYS, parse_factor, parse_min_step
 from tpv_oom.core.sizes import as_number, parse_ceiling
 from tpv_oom.diagnosis import compile_memory_regex
-from tpv_oom.preflight.checks.expressions import check_expression
-from tpv_oom.preflight.checks.f_strings import names_of, read_f_string
-from tpv_oom.preflight.checks.findings import Finding, error, finding, refused, warning
-from tpv_oom.preflight.checks.situations import holds, situations_for
+from tpv_oom.preflight.checks.situations import FIRST_MEMORY_FAILURE, holds, situations_for
+from tpv_oom.preflight.expressions import names_of, read_f_string
+from tpv_oom.preflight.findings import Finding, error, finding, refused, warning
 
 RULE_KEYS = (*GALAXY_KEYS, *OUR_KEYS)
 _PARSERS: dict[str, Callable[[str], object]] = {
@@ -27,6 +28,12 @@ _PARSERS: dict[str, Callable[[str], object]] = {
     "min_step": parse_min_step,
 }
 _OTHER_WORDS = {"if": "condition", "when": "condition", "target": "destination", "factor": "scale_mem"}
+_MOST_CHARACTERS = 2000
+_HIGHEST_EXPONENT = 100
+_EFFECTS_AND_EXAMPLES = {
+    "condition": ("the rule is skipped", "memory_limit_reached and attempt <= 3"),
+    "delay": ("the retry starts at once", "60 or attempt * 30, in seconds"),
+}
 
 
 @dataclass(eq=False)
@@ -122,7 +129,7 @@ def _check_value(rule: WrittenRule, item: Entry, variables: Collection[str]) -> 
         yield from _check_memory_regex(item, text, fields, variables)
     # A field can hold any part of a condition, so only the whole names beside it can be judged.
     if fields and item.key == "condition" and not re.search(r"\w\{|\}\w", written):
-        yield from (each for each in check_expression(item, text.strip()) if each.code == "unknown-name")
+        yield from (each for each in _check_expression(item, text.strip()) if each.code == "unknown-name")
     if fields or not (text := text.strip()):
         return
     rule.values[item.key] = text
@@ -130,7 +137,7 @@ def _check_value(rule: WrittenRule, item: Entry, variables: Collection[str]) -> 
         if seconds < 0:
             yield warning("bad-delay", item, "A delay below 0 counts as 0.", "Write seconds, such as 60.")
     elif item.key in ("condition", "delay"):
-        yield from check_expression(item, text)
+        yield from _check_expression(item, text)
     elif item.key in _PARSERS:
         try:
             _PARSERS[item.key](text)
@@ -151,3 +158,48 @@ def _check_memory_regex(item: Entry, text: str, fields: list[ast.expr], known: C
             compile_memory_regex(text)
         except InputError as refusal:
             yield refused("bad-regex", item, refusal, "The rule applies without it.")
+
+
+def _check_expression(entry: Entry, text: str) -> Iterator[Finding]:
+    effect, example = _EFFECTS_AND_EXAMPLES[entry.key]
+
+    def refusal(reason: str) -> Finding:
+        message = f"The {entry.key} {str(entry.value).strip()[:120]!r} {reason}, so {effect}."
+        return error(f"bad-{entry.key}", entry, message, f"Write it as in {example}.")
+
+    try:
+        if len(text) > _MOST_CHARACTERS:
+            raise SyntaxError(f"it has over {_MOST_CHARACTERS} characters")
+        tree = ast.parse(text, mode="eval")
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as problem:
+        yield refusal(f"does not parse ({getattr(problem, 'msg', problem)})")
+        return
+    called = {node.func for node in ast.walk(tree) if isinstance(node, ast.Call)}
+    used = [node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and node not in called]
+    unknown = [name for name in dict.fromkeys(used) if name not in FIRST_MEMORY_FAILURE]
+    for name in unknown:
+        fix = did_you_mean(name, [*FIRST_MEMORY_FAILURE, "True", "False"], cutoff=0.5)
+        yield error("unknown-name", entry, f"A {entry.key} has no name `{name}`, so {effect}.", fix)
+    if unknown:
+        return
+    if any(map(_is_costly, ast.walk(tree))):
+        yield refusal("could take very long to calculate")
+        return
+    try:
+        safe_eval(text, dict(FIRST_MEMORY_FAILURE))
+    except ZeroDivisionError:
+        pass  # A real job has run for more than 0 seconds.
+    except Exception as problem:
+        is_syntax = type(problem) is Exception
+        yield refusal("has syntax that Galaxy refuses, such as (1, 2) or -1" if is_syntax else f"raises {problem!r}")
+
+
+def _is_costly(node: ast.AST) -> bool:
+    if not isinstance(node, ast.BinOp) or not isinstance(node.op, (ast.Pow, ast.LShift)):
+        return False
+    return any(
+        (isinstance(part, ast.Constant) and isinstance(part.value, int) and part.value > _HIGHEST_EXPONENT)
+        or isinstance(part, (ast.Pow, ast.LShift))
+        or (isinstance(part, ast.Name) and part.id.startswith("seconds"))
+        for part in ast.walk(node.right)
+    )

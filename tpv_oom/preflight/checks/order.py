@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from tpv_oom.preflight.checks.findings import Finding, error, warning
 from tpv_oom.preflight.checks.one_rule import WrittenRule
 from tpv_oom.preflight.checks.situations import FIRST_MEMORY_FAILURE, holds, situations_for
+from tpv_oom.preflight.findings import Finding, error, warning
 
 RuleList = Sequence[WrittenRule]
 

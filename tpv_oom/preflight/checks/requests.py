@@ -13,10 +13,10 @@ from tpv_oom.config_files.entries import Entry
 from tpv_oom.core.request import Request, read_request
 from tpv_oom.core.sizes import as_number, exceeds
 from tpv_oom.mapping.limits import destination_limit_gb
-from tpv_oom.preflight.checks.f_strings import printed
-from tpv_oom.preflight.checks.findings import Finding, warning
 from tpv_oom.preflight.checks.layout import Layout
 from tpv_oom.preflight.checks.rule_sets import RuleSets
+from tpv_oom.preflight.expressions import printed
+from tpv_oom.preflight.findings import Finding, warning
 
 _SIZES_GB = (20, 640)
 """Two values of `mem` at which to compare what a template prints."""

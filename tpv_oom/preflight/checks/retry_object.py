@@ -10,10 +10,10 @@ from contextlib import suppress
 from tpv_oom.config_files.entries import Entry, did_you_mean
 from tpv_oom.core.retry import FIRST_ATTEMPT
 from tpv_oom.mapping.one_job import stands_in_for_retry
-from tpv_oom.preflight.checks.f_strings import read_f_string
-from tpv_oom.preflight.checks.findings import Finding, error, finding
 from tpv_oom.preflight.checks.one_rule import WrittenRule
 from tpv_oom.preflight.configs.dispatchers import OUR_RULES, STOCK_RULES, Dispatcher
+from tpv_oom.preflight.expressions import read_f_string
+from tpv_oom.preflight.findings import Finding, error, finding
 
 _CODE_KEYS = re.compile(r"(min_|max_)?(mem|cores|gpus)|if|execute|rank")
 _TEXT_KEYS = ("env", "params", "resubmit", "tags", "fail", "destination_name_override")

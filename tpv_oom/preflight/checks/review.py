@@ -9,7 +9,6 @@ from functools import partial
 
 from tpv_oom.config_files.reader import is_url
 from tpv_oom.preflight.checks.environments import Environments
-from tpv_oom.preflight.checks.findings import ERROR, Finding, error, finding, refused, warning
 from tpv_oom.preflight.checks.growth import check_first_sizes
 from tpv_oom.preflight.checks.handler_setup import check_handler_setup, max_attempts
 from tpv_oom.preflight.checks.ladders import check_ladders
@@ -20,6 +19,7 @@ from tpv_oom.preflight.checks.retry_object import check_retry_object
 from tpv_oom.preflight.checks.rule_sets import RuleSets
 from tpv_oom.preflight.configs.dispatchers import Dispatcher, Setup
 from tpv_oom.preflight.configs.tpv_loading import TpvRefuses
+from tpv_oom.preflight.findings import ERROR, Finding, error, finding, refused, warning
 
 _TPV_VARIABLES = ("app", "tool", "user", "job", "entity", "helpers", "input_size", "mem", "cores", "gpus", "retry")
 

@@ -13,7 +13,7 @@ from types import CodeType
 
 from tpv_oom.core.causes import Cause
 from tpv_oom.core.conditions import COUNT_NAMES, HIGHEST_BOUND, Facts, Variables, variables
-from tpv_oom.preflight.checks.f_strings import names_of
+from tpv_oom.preflight.expressions import names_of
 
 FIRST_MEMORY_FAILURE = variables(Facts(attempt=1, exit_code=137), [Cause.MEMORY])
 
