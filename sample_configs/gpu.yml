@@ -41,25 +41,27 @@ tools:
 
 destinations:
   cpu_nodes:
-    runner: local
+    runner: slurm
     max_accepted_mem: 64
+    params:
+      native_specification: --mem={int(mem * 1024)}
   # slurm-drmaa needs the "gres:" that sbatch would add by itself. docs/runners.md says more.
   shared_gpu:
-    runner: local
+    runner: slurm
     max_accepted_mem: 64
     params:
       native_specification: --gres=gres:shard:1 --mem={int(mem * 1024)}
     scheduling:
       require: [gpu]
   whole_gpu:
-    runner: local
+    runner: slurm
     max_accepted_mem: 64
     params:
       native_specification: --gres=gres:gpu:t4:1 --mem={int(mem * 1024)}
     scheduling:
       require: [gpu, whole_gpu]
   large_gpu:
-    runner: local
+    runner: slurm
     max_accepted_mem: 64
     params:
       native_specification: --gres=gres:gpu:a100:1 --mem={int(mem * 1024)}

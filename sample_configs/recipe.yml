@@ -20,3 +20,5 @@ destinations:
   nodes:
     runner: local
     max_accepted_mem: 64
+    env:
+      GALAXY_MEMORY_MB: "{int(mem * 1024)}"

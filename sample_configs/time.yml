@@ -23,7 +23,7 @@ tools:
 
 destinations:
   nodes:
-    runner: local
+    runner: slurm
     max_accepted_mem: 64
     params:
       # sbatch and slurm-drmaa read 0:120:00 alike, as two hours. slurm-drmaa refuses bare minutes.

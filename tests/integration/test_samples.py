@@ -16,6 +16,7 @@ from support.galaxy import (
 
 from tpv_oom.harness.api import wait_for
 
+IN_PLACE_OF_SLURM = {"load": "galaxy.jobs.runners.local:LocalJobRunner"}
 CUDA = "echo 'torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB' >&2; exit 1"
 TIME_LIMIT = (
     "echo 'slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2025-01-01T00:00:00 DUE TO TIME LIMIT ***' >&2; exit 143"
@@ -50,7 +51,7 @@ def galaxy(start_galaxy, editable_rules):
     return start_galaxy(
         [],
         tools=list(dispatchers),
-        job_config={"execution": {"environments": environments}},
+        job_config={"runners": {"slurm": IN_PLACE_OF_SLURM}, "execution": {"environments": environments}},
         galaxy_config={"watch_job_rules": "polling"},
         env=WITH_SITE_PLUGINS,
     )
@@ -63,17 +64,11 @@ def test_the_recipe_doubles_three_times(galaxy, tool):
     assert [each.params["SCALING_FACTOR"] for each in job.attempts] == ["2", "4", "8", "16"]
 
 
-@pytest.mark.parametrize(
-    ("tool", "message"),
-    [
-        ("recipe_with_our_rules", "Ran out of memory after 4 attempts (5, 10, 20, 40 GB)."),
-        ("recipe_with_tpv_rules", "Ran out of memory after 4 attempts."),
-    ],
-)
-def test_the_recipe_fails_cleanly_after_forty(galaxy, tool, message):
+@pytest.mark.parametrize("tool", ["recipe_with_our_rules", "recipe_with_tpv_rules"])
+def test_the_recipe_fails_cleanly_after_forty(galaxy, tool):
     job = galaxy.run(tool, need_gb=50)
     assert (job.state, job.sizes_gb) == ("error", [5, 10, 20, 40])
-    assert job.info.startswith(message)
+    assert job.info.startswith("Ran out of memory after 4 attempts (5, 10, 20, 40 GB).")
 
 
 def test_scale_mem_under_tpvs_own_rules_repeats_no_size_and_says_why(galaxy):

@@ -25,7 +25,7 @@ tools:
         scale_mem: 2
         max_mem: 16
 destinations:
-  any: {runner: local}
+  any: {runner: slurm, params: {native_specification: '--mem={mem}G'}}
 """
 WITH_ANCHORS = """\
 shared:
@@ -41,7 +41,7 @@ tools:
   default: {mem: 5, resubmit: *rules}
   other: {resubmit: *rules}
 destinations:
-  any: {runner: local}
+  any: {runner: slurm, params: {native_specification: '--mem={mem}G'}}
 """
 ALIAS_BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [{f'*a{n - 1}, ' * 9}]\n" for n in range(1, 12))
 MERGE_BOMB = "a0: &a0 {x: 1}\n" + "".join(f"a{n}: &a{n} {{<<: [{f'*a{n - 1}, ' * 9}]}}\n" for n in range(1, 12))

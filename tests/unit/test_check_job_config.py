@@ -5,8 +5,6 @@ from pathlib import Path
 import pytest
 from support.tpv_site import DISPATCHER, RECIPE, job_config, refusal, rule, run_json, tpv_config, write
 
-from tpv_oom.core.runners import why_runner_cannot_work
-
 XML = """<?xml version="1.0"?>
 <job_conf>
   <plugins>
@@ -36,7 +34,7 @@ BAD_FACTOR = tpv_config({"resubmit": {"more": rule(scale_mem=1)}})
 def check(tmp_path, capsys):
     def run(jobs, tpv=None, name="job_conf.yml"):
         write(tmp_path / "tpv.yml", tpv or tpv_config())
-        status, report = run_json(capsys, "check", write(tmp_path / name, jobs))
+        status, report = run_json(capsys, "check", "--ignore=no-request", write(tmp_path / name, jobs))
         assert status == bool(report["errors"])
         assert all(each["line"] for each in report["findings"])
         return report["findings"]
@@ -260,12 +258,12 @@ def test_a_job_config_that_galaxy_refuses_is_explained(tmp_path, capsys, name, t
     ("load", "works"),
     [
         ("galaxy.jobs.runners.condor:CondorJobRunner", True),
-        ("galaxy.jobs.runners.gcp_batch", False),
+        ("galaxy.jobs.runners.gcp_batch", True),
         ("chronos", False),
         ("galaxy.jobs.runners.htcondor:HTCondorJobRunner", True),
         ("galaxy.jobs.runners.pulsar:PulsarGcpBatchJobRunner", True),
         ("our_site.aws:Runner", True),
     ],
 )
-def test_runners_are_told_apart_by_their_module(load, works):
-    assert (why_runner_cannot_work(load) is None) == works
+def test_runners_are_told_apart_by_their_module(check, load, works):
+    assert kinds(check(job_config(runners={"other": {"load": load}}))) == ([] if works else ["warning runner"])

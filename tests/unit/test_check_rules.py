@@ -22,7 +22,7 @@ SAMPLES = sorted((Path(__file__).parents[2] / "sample_configs").glob("*.yml"))
 def check(tmp_path, capsys):
     def run(*configs):
         paths = [write(tmp_path / f"tpv{number}.yml", config) for number, config in enumerate(configs)]
-        status, report = run_json(capsys, "check", *paths)
+        status, report = run_json(capsys, "check", "--ignore=no-request", *paths)
         assert status == any(each["severity"] == "error" for each in report["findings"])
         assert all(each["file"] and each["line"] and each["message"] and each["fix"] for each in report["findings"])
         return report["findings"]
@@ -308,7 +308,7 @@ def test_a_heap_that_is_fixed_or_fills_the_request_is_a_risk(check, option, code
 )
 def test_a_destination_whose_request_cannot_follow_the_ladder_is_named(check, destination, codes):
     findings = check(tpv_config(destinations={"pool": destination}))
-    assert [(each["code"], each["key"]) for each in findings] == [(code, "destinations.pool") for code in codes]
+    assert [(each["code"], each["key"].split(".")[1]) for each in findings] == [(code, "pool") for code in codes]
 
 
 def test_a_rule_that_refines_another_is_judged_as_merged(check):
@@ -367,14 +367,12 @@ def test_none_of_a_sites_code_is_run(check, tmp_path):
 
 
 @pytest.mark.parametrize("sample", SAMPLES, ids=lambda path: path.name)
-def test_the_samples_have_no_error(capsys, sample):
-    status, report = run_json(capsys, "check", sample)
-    assert (status, report["errors"]) == (0, 0)
+def test_the_samples_have_no_finding(capsys, sample):
+    assert run_json(capsys, "check", sample)[1]["findings"] == []
 
 
 def test_the_shared_database_is_sound_but_defeats_the_recipe(check, reference_data):
     database = (reference_data / "tpv-shared-database" / "tools.yml").read_text()
-    [finding, heap] = check(database, {"tools": {"default": RECIPE}})
-    assert heap["code"] == "whole-heap"
+    [finding] = check(database, {"tools": {"default": RECIPE}})
     assert (finding["code"], Path(finding["file"]).name) == ("same-memory", "tpv1.yml")
     assert 850 < int(finding["message"].partition("retry ")[2].split()[0]) < 950

@@ -22,12 +22,13 @@ UNBOUNDED = tpv_config({"resubmit": {"more": rule(condition="memory_limit_reache
 
 @pytest.fixture
 def server(tmp_path):
-    def start(tpv, **dispatcher):
+    def start(tpv, ignored="no-request", **dispatcher):
+        handler = {"ignore_findings": ignored}
         files = [write(tmp_path / "tpv.yml", tpv)]
         app = OfflineApp()
         del app.config.config_dict["job_config"]
         app.config.job_config_file = write(
-            tmp_path / "job_conf.yml", job_config({"tpv_config_files": files, **dispatcher})
+            tmp_path / "job_conf.yml", job_config({"tpv_config_files": files, **dispatcher}, handler=handler)
         )
         app.job_config = JobConfiguration(app)
         app.config.watch_job_rules = "false"
@@ -63,6 +64,13 @@ def test_findings_are_logged_with_their_place_also_under_stock_rules(server, war
     [warning] = warnings()
     assert warning.startswith(f"tpv-oom: {tmp_path / 'tpv.yml'}:12: error: tpv_dispatcher uses tpv.rules")
     assert "Fix: Set rules_module: tpv_oom.rules" in warning
+
+
+def test_a_finding_is_logged_with_its_code_unless_the_site_ignores_that(server, warnings, caplog):
+    caplog.set_level(logging.DEBUG, "tpv")
+    log_findings(server(UNBOUNDED, ignored="unbounded, fixed-haep"))
+    assert sorted(each.rpartition(" ")[2] for each in warnings()) == ["[bad-setting]", "[no-request]", "[no-request]"]
+    assert not [each for each in caplog.records if each.name.startswith("tpv.")]
 
 
 def test_a_job_config_with_no_file_is_checked_all_the_same(server, warnings, tmp_path):

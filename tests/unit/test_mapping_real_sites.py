@@ -81,7 +81,7 @@ def test_the_ceiling_bounds_the_request(template, ceiling, expected, holder):
 
 
 def test_a_pod_reserves_more_up_to_its_fixed_limit():
-    ladder = climb(site({"requests_memory": "{mem}Gi", "limits_memory": "16Gi"}))
+    ladder = climb(site({"requests_memory": "{mem}Gi", "limits_memory": "16Gi"}), exit_code=1)
     assert values(ladder, "requests_memory") == ["5Gi", "10Gi", "16Gi"]
 
 

@@ -82,6 +82,7 @@ def test_a_large_site_comes_back_in_order(tmp_path, capsys):
         r"x{2,3}\d?[^x]",
         f"{SHED}/a/b/c/1.0+galaxy1",
         "(?i)AB.+",
+        r"gr\U000000f6\u4e2d\x41e\Z",
         "(?!a)(?:b(c|d))+e",
     ],
 )

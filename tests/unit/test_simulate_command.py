@@ -27,14 +27,17 @@ def steps(ladder):
 
 
 def test_the_table_shows_each_attempt_and_why_it_ends(site, capsys):
-    assert main(["simulate", "--tool", "tool", "--need", "18", site()]) == 0
+    path = site(tpv_config({"params": {"request_memory": "{mem}G"}}, destinations={"nodes": {"runner": "condor"}}))
+    assert main(["simulate", "--tool", "tool", "--need", "18", path]) == 0
     assert capsys.readouterr().out == (
-        "attempt  memory  cores  destination  result\n"
-        "      1    5 GB      1  small        out of memory\n"
-        "      2   10 GB      1  small        out of memory\n"
-        "      3   20 GB      1  large        ok\n"
+        "attempt  memory  cores  request             destination  result\n"
+        "      1    5 GB      1  request_memory=5G   nodes        out of memory\n"
+        "      2   10 GB      1  request_memory=10G  nodes        out of memory\n"
+        "      3   20 GB      1  request_memory=20G  nodes        ok\n"
         "\n"
         "ok: Attempt 3 succeeds.\n"
+        "tool: tool\n"
+        f"matched: default, at {path}:5\n"
     )
 
 
@@ -43,9 +46,10 @@ def test_the_table_adds_gpus_time_and_delay_where_they_matter(site, capsys):
     path = site(tpv_config({"gpus": 1, "resubmit": {"time": more_time}}))
     assert main(["simulate", "--tool", "tool", "--causes", "walltime,walltime", path]) == 0
     lines = capsys.readouterr().out.splitlines()
-    assert lines[0].split() == ["attempt", "memory", "cores", "gpus", "time", "delay", "destination", "result"]
-    assert " ".join(lines[2].split()) == "2 5 GB 1 1 2x 30 s small out of time"
-    assert lines[-1] == "failed: Ran out of time after 2 attempts. No rule's condition holds for this failure."
+    assert " ".join(lines[0].split()) == "attempt memory cores gpus time delay request destination result"
+    assert " ".join(lines[2].split()) == "2 (5 GB) 1 1 2x 30 s none small out of time"
+    assert lines[4].startswith("failed: Ran out of time after 2 attempts.")
+    assert lines[4].endswith("No rule's condition holds for this failure.")
 
 
 @pytest.mark.parametrize(

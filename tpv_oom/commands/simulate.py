@@ -2,12 +2,14 @@
 
 example:
   $ tpv-oom simulate --tool bwa_mem --need 18 job_conf.yml
-  attempt  memory  cores  destination  result
-        1    5 GB      1  small        out of memory
-        2   10 GB      1  small        out of memory
-        3   20 GB      1  large        ok
+  attempt  memory  cores  request      destination  result
+        1    5 GB      1  --mem=5120   small        out of memory
+        2   10 GB      1  --mem=10240  small        out of memory
+        3   20 GB      1  --mem=20480  large        ok
 
   ok: Attempt 3 succeeds.
+  tool: bwa_mem
+  matched: default, at tpv.yml:4
 
 --all tries every tool that the configs name, and flags the ladders that need a look.
 With neither --need nor --causes, every attempt runs out of memory.
@@ -19,7 +21,7 @@ from __future__ import annotations
 import argparse
 import json
 import sys
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from tpv_oom.commands.output import print_any_text, print_json, quiet_galaxy
@@ -36,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("files", nargs="+", metavar="FILE", help="TPV files in load order, or a job config or galaxy.yml")
     which = parser.add_mutually_exclusive_group(required=True)
-    which.add_argument("--tool", metavar="ID", help="the tool's full id")
+    which.add_argument("--tool", metavar="ID", help="the tool's id; its short or versionless name will do")
     which.add_argument("--all", action="store_true", help="try every tool that the configs name")
     add("--need", metavar="GB", help="an attempt with less than this runs out of memory; 18 or 500MB")
     add("--causes", default="", metavar="LIST", help=f"how the first attempts fail, from: {','.join(FAILURES)}")
@@ -62,18 +64,18 @@ def run(args: argparse.Namespace) -> int:
             raise InputError(f"tpv-oom cannot work in this environment: {problems[0]}.")
         from tpv_oom.preflight.configs.dispatchers import read_setup
         from tpv_oom.preflight.simulation.ladder import Simulator
-        from tpv_oom.preflight.simulation.whole_site import named_tools, simulate_all
+        from tpv_oom.preflight.simulation.whole_site import full_id, named_tools, simulate_all
 
         site = Simulator(read_setup(files))
         if args.all:
             tools = named_tools(site)
             ladders = list(progress_bar(terminal, iterable=simulate_all(site, scenario, tools), total=len(tools)))
         else:
-            ladders = [site.climb(scenario)]
+            ladders = [site.climb(replace(scenario, tool_id=full_id(site, scenario.tool_id)))]
     print_any_text()
     if args.json:
         entries = list(map(asdict, ladders))
-        result = {"tools": entries} if args.all else {k: v for k, v in entries[0].items() if k != "flags"}
+        result = {"tools": entries} if args.all else entries[0]
         print_json(result, default=str)  # YAML has dates, and JSON has none.
     elif args.all:
         print_site(ladders)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from tpv_oom.commands.output import counted, print_table, printable
 from tpv_oom.core.causes import Cause
 from tpv_oom.core.sizes import format_gb, format_number
-from tpv_oom.preflight.simulation.results import FLAGS, Ladder
+from tpv_oom.preflight.simulation.results import FLAGS, Ladder, SimulatedAttempt
 
 _RESULTS = {cause.value: cause.outcome.removeprefix("ran ") for cause in Cause}
 
@@ -17,7 +17,7 @@ def print_ladder(ladder: Ladder) -> None:
     steps = ladder.attempts
     numbers = {
         "attempt": [str(step.attempt) for step in steps],
-        "memory": [format_gb(step.mem) if step.mem else "-" for step in steps],
+        "memory": [_size(step) for step in steps],
         "cores": [_shown(step.cores) for step in steps],
     }
     if any(step.gpus for step in steps):
@@ -27,11 +27,10 @@ def print_ladder(ladder: Ladder) -> None:
     if any(step.delay_seconds for step in steps):
         numbers["delay"] = [_shown(step.delay_seconds, " s") for step in steps]
     words = {
+        "request": [step.request or "none" for step in steps],
         "destination": [str(step.destination) for step in steps],
         "result": [_RESULTS.get(step.result, step.result) for step in steps],
     }
-    if any(step.request for step in steps):
-        words = {"request": [step.request or "-" for step in steps], **words}
     if steps:
         print_table([*numbers, *words], zip(*numbers.values(), *words.values(), strict=True), range(len(numbers)))
         print()
@@ -39,6 +38,11 @@ def print_ladder(ladder: Ladder) -> None:
     for error in ladder.errors:
         if error not in ladder.reason:
             print(printable(f"error: {error}"))
+    print(printable(f"tool: {ladder.tool}"))
+    for entry in ladder.matched:
+        print(printable("matched: {id}, at {file}:{line}".format(**entry)))
+    if any(step.mem and not step.request for step in steps):
+        print("note: A size in brackets is only TPV's mem: no request for it can be read, so nothing may enforce it.")
     for note in ladder.notes:
         print(printable(f"note: {note}"))
 
@@ -52,14 +56,24 @@ def print_site(ladders: Sequence[Ladder]) -> None:
     for ladder in faulty:
         print(printable(f"{ladder.tool}: {' '.join(ladder.errors) or ladder.reason}"))
     print(f"\n{len(mapped):,} of {counted(len(ladders), 'tool')} mapped.")
-    for flag, count in Counter(flag for ladder in ladders for flag in ladder.flags).most_common():
-        print(f"{flag}, {counted(count, 'tool')}: {FLAGS[flag]}")
+    examples = {each.code: each for ladder in reversed(ladders) for each in ladder.findings}
+    meanings = {**FLAGS, **{code: f"{each.place}: {each.message} Fix: {each.fix}" for code, each in examples.items()}}
+    for flag, count in Counter(flag for ladder in ladders for flag in _flags(ladder)).most_common():
+        print(printable(f"{flag}, {counted(count, 'tool')}: {meanings[flag]}"))
 
 
 def _row(ladder: Ladder) -> tuple[str, ...]:
     sizes = " ".join(format_gb(step.mem).removesuffix(" GB") if step.mem else "-" for step in ladder.attempts)
-    request = ladder.attempts[-1].request or "-"
-    return f"{sizes} GB", request, ladder.stop or ladder.outcome, ",".join(ladder.flags) or "-", ladder.tool
+    request = ladder.attempts[-1].request or "none"
+    return f"{sizes} GB", request, ladder.stop or ladder.outcome, ",".join(_flags(ladder)) or "-", ladder.tool
+
+
+def _flags(ladder: Ladder) -> list[str]:
+    return list(dict.fromkeys((*ladder.flags, *(each.code for each in ladder.findings))))
+
+
+def _size(step: SimulatedAttempt) -> str:
+    return "-" if not step.mem else format_gb(step.mem) if step.request else f"({format_gb(step.mem)})"
 
 
 def _shown(number: float | None, unit: str = "") -> str:

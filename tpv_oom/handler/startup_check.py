@@ -45,16 +45,20 @@ class _Checks:
 
     def _check(self, app: MinimalManagerApp) -> None:
         # Imported here, so that it is this thread that waits.
+        from tpv_oom.preflight.checks.handler_setup import settings_of
         from tpv_oom.preflight.checks.review import review
         from tpv_oom.preflight.configs.dispatchers import local_paths, setup_of
         from tpv_oom.preflight.configs.job_config import running_job_config
 
         job_config = running_job_config(app)
         self._stamps = _stamps(local_paths(job_config))
-        for each in review(setup_of(job_config, folders=())):
+        ignored = settings_of(job_config).ignore_findings
+        for each in (each for each in review(setup_of(job_config, folders=())) if each.code not in ignored):
             # Not by line or by a place in the message, which move with any edit above them.
             if self._is_new(each.file, each.key, each.code, each.message.translate(_NO_DIGITS)):
-                log.warning("tpv-oom: %s: %s: %s Fix: %s", each.place, each.severity, each.message, each.fix)
+                log.warning(
+                    "tpv-oom: %s: %s: %s Fix: %s [%s]", each.place, each.severity, each.message, each.fix, each.code
+                )
 
     def _is_new(self, *identity: str) -> bool:
         is_new = identity not in self._logged

@@ -11,13 +11,10 @@ from tpv.core.entities import Entity, Rule
 
 from tpv_oom.config_files.entries import Entry
 from tpv_oom.core.request import read_request
+from tpv_oom.preflight.configs.traced_rules import own_context
 from tpv_oom.preflight.findings import Finding, warning
+from tpv_oom.preflight.simulation.judge import READS_EARLIER_ATTEMPTS
 
-_OTHER_LADDERS = "time_factor|walltime_failures|gpu_memory_failures|other_failures"
-_GALAXYS_OWN = r"destination_params|job\.state"
-_READS_EARLIER_ATTEMPTS = re.compile(
-    rf"\bretry\b(?!\W{{1,3}}(?:{_OTHER_LADDERS}))|{_GALAXYS_OWN}|destination_id|state_history|job_wrapper\."
-)
 _SETS_MEMORY = re.compile(r"mem|xmx", re.IGNORECASE)
 
 
@@ -29,15 +26,6 @@ def can_grow(entity: Entity) -> bool:
         or any(_reads_earlier_attempts(rule.if_condition) and _changes_the_job(rule) for rule in rules)
         or any(map(can_grow, rules))
     )
-
-
-def uses_a_recipe(entity: Entity) -> bool:
-    """Return whether its `mem` follows what Galaxy keeps of the attempt before, under whatever parameter's name."""
-    sizes = [entity.mem, entity.min_mem, entity.cores if "cores" in str(entity.mem) else None]
-    for rule in getattr(entity, "rules", {}).values():
-        if rule.mem or rule.min_mem or "entity.mem" in str(rule.execute):
-            sizes += (rule.if_condition, rule.mem, rule.min_mem, rule.execute)
-    return any(re.search(_GALAXYS_OWN, str(each)) for each in sizes)
 
 
 def check_first_sizes(holders: Sequence[Entry]) -> Iterator[Finding]:
@@ -73,8 +61,8 @@ def _is_a_counter(name: str, value: object) -> bool:
 
 def _changes_the_job(rule: Rule) -> bool:
     sizes = (rule.mem, rule.min_mem, rule.cores)
-    return any((*sizes, rule.execute, rule.params, rule.env, rule.context, *rule.tpv_tags.tags))
+    return any((*sizes, rule.execute, rule.params, rule.env, own_context(rule), *rule.tpv_tags.tags))
 
 
 def _reads_earlier_attempts(expression: object) -> bool:
-    return bool(_READS_EARLIER_ATTEMPTS.search(str(expression)))
+    return bool(READS_EARLIER_ATTEMPTS.search(str(expression)))

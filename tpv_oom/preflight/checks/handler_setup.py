@@ -6,18 +6,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import cast
 
-from tpv_oom.config_files.entries import nearest
+from tpv_oom.config_files.entries import did_you_mean, nearest
 from tpv_oom.core.errors import InputError
 from tpv_oom.core.rules import galaxy_understands
-from tpv_oom.core.runners import why_runner_cannot_work
 from tpv_oom.core.settings import Settings, parse_settings
 from tpv_oom.diagnosis import load_signs
 from tpv_oom.preflight.checks.one_rule import WrittenRule
 from tpv_oom.preflight.configs.dispatchers import OUR_RULES, STOCK_RULES, Dispatcher, why_tpv_is_not_reached
 from tpv_oom.preflight.configs.job_config import HANDLER_LOAD, JobConfig
-from tpv_oom.preflight.findings import Finding, error, finding, refused, warning
+from tpv_oom.preflight.findings import CODES, Finding, error, finding, refused, warning
 
 _FUNCTION = "map_tool_to_destination"
+_RUNNERS = "galaxy.jobs.runners."
+_END_JOBS_THEMSELVES = ("aws", "chronos", "godocker")
 
 RulesByRunner = Mapping[str, Sequence[WrittenRule]]
 """For each runner that gets jobs, the rules that those can have."""
@@ -31,10 +32,11 @@ def check_handler_setup(
     yield from _check_runners(job_config, by_runner)
 
 
-def max_attempts(job_config: JobConfig | None) -> int:
+def settings_of(job_config: JobConfig | None) -> Settings:
+    """Return the handler's settings, or the defaults if they cannot be read."""
     with suppress(InputError):
-        return parse_settings(job_config.handler_settings().value if job_config else {}).max_attempts
-    return Settings().max_attempts
+        return parse_settings(job_config.handler_settings().value if job_config else {})
+    return Settings()
 
 
 def _check_handler(job_config: JobConfig) -> Iterator[Finding]:
@@ -51,6 +53,9 @@ def _check_handler(job_config: JobConfig) -> Iterator[Finding]:
             message = f"The handler will not start unless the server can read this: {refusal}"
             is_absent = isinstance(refusal.__cause__, OSError)
             yield finding("bad-setting", item, message, "Mend the path or the file.", is_error=not is_absent)
+    for code in (each for each in settings_of(job_config).ignore_findings if each not in CODES):
+        entry = job_config.handler_settings()["ignore_findings"]
+        yield warning("bad-setting", entry, f"No finding has the code {code}.", did_you_mean(code, CODES))
     for process, plugins in job_config.parsed.handler_runner_plugins.items():
         if cast(str, job_config.handler_id) not in plugins:
             entry = job_config.written["handling"]["processes"][process]["plugins"]
@@ -64,16 +69,18 @@ def _check_handler(job_config: JobConfig) -> Iterator[Finding]:
 
 
 def _check_runners(job_config: JobConfig, by_runner: RulesByRunner) -> Iterator[Finding]:
-    reasons = {name: why_runner_cannot_work(load) for name, load in job_config.runner_loads.items()}
-    elsewhere = {rule for name, rules in by_runner.items() if not reasons.get(name) for rule in rules}
-    for name, reason in reasons.items():
+    modules = {name: load.partition(":")[0].strip() for name, load in job_config.runner_loads.items()}
+    hiding = {name for name, each in modules.items() if each.removeprefix(_RUNNERS) in _END_JOBS_THEMSELVES}
+    elsewhere = {rule for name, rules in by_runner.items() if name not in hiding for rule in rules}
+    for name in modules:
         entry = job_config.written["runners"][name]
         if name == job_config.handler_id and name in by_runner:
             message = f"Jobs are sent to {name}, which is the tpv-oom handler and runs none, so they fail."
             yield error("runner", entry, message, "Give that environment or TPV destination a real runner.")
-        elif reason:
+        elif name in hiding:
             is_lost = not elsewhere.issuperset(by_runner.get(name, ()))
-            message = f"Failures on the runner {name} never reach the handler, as {reason}. Its jobs are not retried."
+            message = f"Failures on the runner {name} never reach the handler, as it ends failed jobs by itself. "
+            message += "Its jobs are not retried."
             yield finding("runner", entry, message, "Run the jobs that need retries on another runner.", is_lost)
 
 

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 
 from tpv.core.entities import Entity
 
 from tpv_oom.mapping.limits import destination_limit_gb
-from tpv_oom.preflight.checks.growth import can_grow, uses_a_recipe
+from tpv_oom.preflight.checks.growth import can_grow
 from tpv_oom.preflight.checks.one_rule import WrittenRule
 from tpv_oom.preflight.checks.order import check_order, takes_memory_failures
 from tpv_oom.preflight.checks.rule_sets import RuleSets, ToolRules
 from tpv_oom.preflight.configs.tpv_loading import ENTITY_SECTIONS
 from tpv_oom.preflight.findings import Finding, error, finding, warning
+from tpv_oom.preflight.simulation.judge import uses_a_recipe
 
 
 def check_ladders(sets: RuleSets, home: str, is_whole: bool) -> Iterator[Finding]:
@@ -30,16 +31,11 @@ def check_ladders(sets: RuleSets, home: str, is_whole: bool) -> Iterator[Finding
 
     for rule, tools in _affected(sets, keeps_its_memory):
         cause, fix = "", "Add scale_mem: 2 to the rule"
-        if any(map(uses_a_recipe, sets.config.tools.values())):
+        if any(uses_a_recipe([each]) for each in sets.traced.holders):
             cause, fix = ", as a tool's own mem replaces the recipe", "Replace the recipe by scale_mem: 2 in the rule"
         message = f"{rule.name} would retry {tools} with the same memory{cause}."
         yield error("same-memory", rule.entry, message, f"{fix}, with rules_module: tpv_oom.rules.")
     scaling = {rule for rule in sets.rules if rule.has("scale_mem")}
-    for rule, tools in _affected(sets, lambda rule, tool: rule in scaling and any(map(uses_a_recipe, tool.layers))):
-        message = f"scale_mem and the site's own recipe would both scale the memory of {tools}: twice over, "
-        message += "as the recipe also acts on each retry that is not for memory, and max_mem does not hold it."
-        fix = "Remove the recipe: write mem as its first size, and delete the parameter or rule that raises it."
-        yield error("scales-twice", rule.entry["scale_mem"], message, fix)
     if is_whole and not any(map(_sets_mem, sets.destinations)):
         for rule, tools in _affected(sets, lambda rule, tool: rule in scaling and not any(map(_sets_mem, tool.layers))):
             message = f"There is no mem for scale_mem to multiply for {tools}, unless a tool declares ram_min."
@@ -50,6 +46,20 @@ def check_ladders(sets: RuleSets, home: str, is_whole: bool) -> Iterator[Finding
             message = "max_mem is a percentage, but no destination has a memory limit, so each retry fails."
             fix = "Set max_accepted_mem on the destinations, or give max_mem in GB."
             yield error("no-limit", rule.entry["max_mem"], message, fix)
+
+
+def check_pod_ceilings(sets: RuleSets, runner_loads: Mapping[str, str]) -> Iterator[Finding]:
+    """Find the Kubernetes destinations on which a ladder can outgrow every node."""
+    default = sets.config.tools.get(sets.default_name or "")
+    entries = {each.key: each for file in sets.traced.files for each in file["destinations"]}
+    for each in sets.destinations:
+        params = {*(getattr(default, "params", None) or ()), *(each.params or ())}
+        runner = runner_loads.get(str(each.runner), str(each.runner))
+        is_kubernetes = "kubernetes" in runner or not params.isdisjoint(("requests_memory", "limits_memory"))
+        if is_kubernetes and not destination_limit_gb(each) and not each.mem:
+            message = f"{each.id} has no ceiling, and a pod that no Kubernetes node can hold waits for ever."
+            fix = "Set max_accepted_mem to what the largest node can give a pod."
+            yield warning("no-ceiling", entries[each.id], message, fix)
 
 
 def _affected(sets: RuleSets, test: Callable[[WrittenRule, ToolRules], bool]) -> Iterator[tuple[WrittenRule, str]]:

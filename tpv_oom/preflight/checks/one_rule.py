@@ -4,32 +4,24 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
-from functools import partial
 
 from galaxy.jobs.runners.state_handlers._safe_eval import safe_eval
 
 from tpv_oom.config_files.entries import Entry, did_you_mean, nearest
 from tpv_oom.core.conditions import COUNT_NAMES, Variables, is_unbounded, names_in
 from tpv_oom.core.errors import InputError
-from tpv_oom.core.rules import GALAXY_KEYS, OUR_KEYS, parse_factor, parse_min_step
-from tpv_oom.core.sizes import as_number, parse_ceiling
+from tpv_oom.core.rules import GALAXY_KEYS, OUR_KEYS, PARSERS
+from tpv_oom.core.sizes import as_number
 from tpv_oom.diagnosis import compile_memory_regex
 from tpv_oom.preflight.checks.situations import FIRST_MEMORY_FAILURE, holds, situations_for
-from tpv_oom.preflight.expressions import names_of, read_f_string
+from tpv_oom.preflight.expressions import is_costly, names_of, read_f_string
 from tpv_oom.preflight.findings import Finding, error, finding, refused, warning
 
 RULE_KEYS = (*GALAXY_KEYS, *OUR_KEYS)
-_PARSERS: dict[str, Callable[[str], object]] = {
-    "scale_mem": partial(parse_factor, "scale_mem"),
-    "scale_time": partial(parse_factor, "scale_time"),
-    "max_mem": parse_ceiling,
-    "min_step": parse_min_step,
-}
 _OTHER_WORDS = {"if": "condition", "when": "condition", "target": "destination", "factor": "scale_mem"}
 _MOST_CHARACTERS = 2000
-_HIGHEST_EXPONENT = 100
 _EFFECTS_AND_EXAMPLES = {
     "condition": ("the rule is skipped", "memory_limit_reached and attempt <= 3"),
     "delay": ("the retry starts at once", "60 or attempt * 30, in seconds"),
@@ -138,9 +130,9 @@ def _check_value(rule: WrittenRule, item: Entry, variables: Collection[str]) -> 
             yield warning("bad-delay", item, "A delay below 0 counts as 0.", "Write seconds, such as 60.")
     elif item.key in ("condition", "delay"):
         yield from _check_expression(item, text)
-    elif item.key in _PARSERS:
+    elif item.key in PARSERS:
         try:
-            _PARSERS[item.key](text)
+            PARSERS[item.key](text)
         except InputError as refusal:
             yield refused("bad-value", item, refusal, "The rule is skipped.")
 
@@ -182,7 +174,7 @@ def _check_expression(entry: Entry, text: str) -> Iterator[Finding]:
         yield error("unknown-name", entry, f"A {entry.key} has no name `{name}`, so {effect}.", fix)
     if unknown:
         return
-    if any(map(_is_costly, ast.walk(tree))):
+    if any(map(is_costly, ast.walk(tree))):
         yield refusal("could take very long to calculate")
         return
     try:
@@ -192,14 +184,3 @@ def _check_expression(entry: Entry, text: str) -> Iterator[Finding]:
     except Exception as problem:
         is_syntax = type(problem) is Exception
         yield refusal("has syntax that Galaxy refuses, such as (1, 2) or -1" if is_syntax else f"raises {problem!r}")
-
-
-def _is_costly(node: ast.AST) -> bool:
-    if not isinstance(node, ast.BinOp) or not isinstance(node.op, (ast.Pow, ast.LShift)):
-        return False
-    return any(
-        (isinstance(part, ast.Constant) and isinstance(part.value, int) and part.value > _HIGHEST_EXPONENT)
-        or isinstance(part, (ast.Pow, ast.LShift))
-        or (isinstance(part, ast.Name) and part.id.startswith("seconds"))
-        for part in ast.walk(node.right)
-    )

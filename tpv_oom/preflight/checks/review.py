@@ -5,29 +5,31 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 
 from tpv_oom.config_files.reader import is_url
 from tpv_oom.preflight.checks.environments import Environments
+from tpv_oom.preflight.checks.forecast import forecast
 from tpv_oom.preflight.checks.growth import check_first_sizes
-from tpv_oom.preflight.checks.handler_setup import check_handler_setup, max_attempts
-from tpv_oom.preflight.checks.ladders import check_ladders
+from tpv_oom.preflight.checks.handler_setup import check_handler_setup, settings_of
+from tpv_oom.preflight.checks.ladders import check_ladders, check_pod_ceilings
 from tpv_oom.preflight.checks.layout import Layout
 from tpv_oom.preflight.checks.one_rule import WrittenRule, read_rule
-from tpv_oom.preflight.checks.requests import check_requests
-from tpv_oom.preflight.checks.retry_object import check_retry_object
 from tpv_oom.preflight.checks.rule_sets import RuleSets
+from tpv_oom.preflight.checks.site_code import check_retry_object, check_tpv_names
 from tpv_oom.preflight.configs.dispatchers import Dispatcher, Setup
 from tpv_oom.preflight.configs.tpv_loading import TpvRefuses
-from tpv_oom.preflight.findings import ERROR, Finding, error, finding, refused, warning
+from tpv_oom.preflight.findings import ERROR, Finding, error, finding, is_published, own_file, refused, warning
 
 _TPV_VARIABLES = ("app", "tool", "user", "job", "entity", "helpers", "input_size", "mem", "cores", "gpus", "retry")
 
 
 def review(setup: Setup) -> list[Finding]:
     """Return all findings, in the order of the files and their lines."""
-    checks = _Review(setup)
-    findings = list(checks.run())
+    with ExitStack() as cleanup:
+        checks = _Review(setup, cleanup)
+        findings = [_with_an_override(each, setup) for each in checks.run()]
     # A mistake in an inherited key is reported where that key is written.
     inherited = {(rule.entry.file, rule.entry[key].dotted_keys) for rule in checks.rules for key in rule.inherited_keys}
     findings = [each for each in findings if (each.file, each.key) not in inherited]
@@ -38,7 +40,10 @@ def review(setup: Setup) -> list[Finding]:
 
 
 class _Review:
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: Setup, cleanup: ExitStack) -> None:
+        self._setup, self._cleanup = setup, cleanup
+        self._loaded: dict[str, RuleSets] = {}
+        cleanup.callback(self._loaded.clear)
         self._job_config, self._dispatchers = setup.job_config, setup.dispatchers
         self._environments = Environments(setup.job_config, setup.dispatchers) if setup.job_config else None
         self._rules_by_runner: dict[str, list[WrittenRule]] = defaultdict(list)
@@ -53,6 +58,8 @@ class _Review:
                 yield from self._check_rules(rules, name)
             yield from self._environments.check()
             yield from check_handler_setup(self._job_config, self._dispatchers, self.rules, self._rules_by_runner)
+        static = self._environments.static_rules if self._environments else {}
+        yield from forecast(self._setup, self._loaded, [name for name, rules in static.items() if rules])
         attempts = [{each["attempt"] for each in rule.situations} for rule in self.rules]
         if attempts and all(each and 1 not in each for each in attempts):
             is_whole = bool(self._job_config) and not any(each.unreadable for each in self._dispatchers.values())
@@ -72,22 +79,22 @@ class _Review:
         is_whole = self._job_config is not None and not dispatcher.unreadable
         yield from layout.findings
         yield from check_first_sizes(layout.holders)
+        yield from check_tpv_names(layout.holders)
         try:
-            with ExitStack() as cleanup:
-                if not dispatcher.unreadable:
-                    sets = RuleSets(layout, rules, read, cleanup)
-                    rules = list(sets.rules)
-                    yield from self._check_loaded(layout, sets, dispatcher.name, is_whole)
+            if not dispatcher.unreadable:
+                sets = self._loaded[dispatcher.name] = RuleSets(layout, rules, read, self._cleanup)
+                rules = list(sets.rules)
+                yield from self._check_loaded(sets, dispatcher.name, is_whole)
         except TpvRefuses as refuses:
             yield from _unexplained(refuses, layout.findings + [each for rule in rules for each in rule.findings])
         destinations = [each.key for file in layout.files for each in file["destinations"]]
         yield from self._check_rules(rules, dispatcher.name, destinations)
         yield from check_retry_object(dispatcher, layout.holders, rules, is_whole)
 
-    def _check_loaded(self, layout: Layout, sets: RuleSets, home: str, is_whole: bool) -> Iterator[Finding]:
+    def _check_loaded(self, sets: RuleSets, home: str, is_whole: bool) -> Iterator[Finding]:
         yield from check_ladders(sets, home, is_whole)
         if any(rule.has("scale_mem") or rule.is_for_memory for rule in sets.rules):
-            yield from check_requests(layout, sets, self._job_config.runner_loads if self._job_config else {})
+            yield from check_pod_ceilings(sets, self._job_config.runner_loads if self._job_config else {})
         general = [rule for rule, (section, _) in sets.rules.items() if section != "destinations"]
         for destination in sets.destinations:
             self._rules_by_runner[str(destination.runner)] += (*general, *sets.rules_of(destination))
@@ -100,13 +107,25 @@ class _Review:
                 yield from self._environments.check_target(rule, home, destinations)
             if not rule.is_unbounded or (self._environments and not self._environments.can_repeat(rule, home)):
                 continue
-            entry, runs = rule.entry["condition"], f"up to {max_attempts(self._job_config)} times (max_attempts)"
+            entry, runs = (
+                rule.entry["condition"],
+                f"up to {settings_of(self._job_config).max_attempts} times (max_attempts)",
+            )
             if rule.has_a_counted_cause:
                 message = f"{rule.name} also holds for failures that it does not count, so such a job runs {runs}."
                 yield warning("other-causes", entry, message, "Name the cause too, as in `memory_limit_reached and`.")
             else:
                 message = f"{rule.name} has no bound on attempts, so a job that always fails runs {runs}."
                 yield warning("unbounded", entry, message, "Add `and attempt <= 3` to the condition.")
+
+
+def _with_an_override(found: Finding, setup: Setup) -> Finding:
+    """Return the finding with a fix for the admin's own file, if it is in a file that the admin does not edit."""
+    for files in (each.files for each in setup.dispatchers.values()):
+        is_in_anothers = any(file.file == found.file and is_published(file) for file in files)
+        if is_in_anothers and (place := own_file(found.file, files)) and place not in found.fix:
+            return replace(found, fix=f"{found.fix} To override it, write {found.key} anew in {place}.")
+    return found
 
 
 def _unexplained(refuses: TpvRefuses, found: Sequence[Finding]) -> Iterator[Finding]:

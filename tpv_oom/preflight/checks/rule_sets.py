@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any, TypeVar
 
-from tpv.core.entities import Destination, Entity, EntityWithRules, Tool
+from tpv.core.entities import Destination, Entity, EntityWithRules, TagType, Tool
 
 from tpv_oom.config_files.entries import Entry, Keys, plain_copy
 from tpv_oom.core.rules import merge_rules
 from tpv_oom.preflight.checks.layout import Layout
 from tpv_oom.preflight.checks.one_rule import WrittenRule
 from tpv_oom.preflight.configs.tool_patterns import PatternIndex, example_id
-from tpv_oom.preflight.configs.tpv_loading import load_mapper
+from tpv_oom.preflight.configs.traced_rules import TracedRules
 
 _MARK = "tpv_oom_rule_"
 _NAME = "tpv_oom_name"
@@ -44,9 +44,13 @@ class RuleSets:
     ) -> None:
         self._written, self._read, self._owners = written, read, list(layout.rules.values())
         self._by_numbers: dict[tuple[int, ...], WrittenRule] = {}
-        mapper = load_mapper(layout.files, cleanup, partial(_numbered, written))
-        self.config, self.default_name = mapper.config, mapper.default_inherits
-        self.destinations = [each for each in self._with_default(self.config.destinations) if not each.abstract]
+        self.traced = TracedRules(layout.files, cleanup, partial(_numbered, written))
+        self.config, self.default_name = self.traced.mapper.config, self.traced.mapper.default_inherits
+        self.destinations = list(self.traced.destinations.values())
+        self._named = [
+            name for name, tool in self.config.tools.items() if not tool.abstract and name != self.default_name
+        ]
+        self._index = PatternIndex(self._named)
         self.by_tool = list(self._rules_by_tool())
         self.rules = self._merged_rules()
         """Each rule with the section and the name of its entity. One that refines another is as it is once merged."""
@@ -54,9 +58,25 @@ class RuleSets:
     def rules_of(self, *layers: Entity) -> tuple[WrittenRule, ...]:
         merged: dict[str, dict[str, Any]] = {}
         for layer in layers:
-            own = reduce(merge_rules, ({str(rule.get(_NAME)): rule} for rule in layer.resubmit.values()), {})
-            merged = merge_rules(merged, own, isinstance(layer, Destination))
+            merged = merge_rules(merged, _by_name(layer.resubmit.values()), isinstance(layer, Destination))
         return tuple(filter(None, map(self._rule_for, merged.values())))
+
+    def merged(self, rules: Sequence[Mapping[str, Any]]) -> list[Any]:
+        """Return the rules that a server would give a job, of all those that TPV has kept for it here."""
+        numbers = {f"{_MARK}{number}" for number, owner in enumerate(self._owners) if owner[0] == "destinations"}
+        jobs = _by_name(rule for rule in rules if numbers.isdisjoint(rule))
+        return list(merge_rules(jobs, _by_name(rule for rule in rules if not numbers.isdisjoint(rule)), True).values())
+
+    def entries_for(self, tool_id: str) -> list[Tool]:
+        """Return the default tool and each entry that matches the id. A wide pattern thus reaches the narrow ones."""
+        names = (self.default_name or "", *self._index.matching(tool_id))
+        return [self.config.tools[name] for name in names if name in self.config.tools]
+
+    def possible_tags(self, tool_id: str) -> set[str]:
+        """Return each tag that a job of this tool could ask for, whoever runs it and whichever rules hold."""
+        owners = (*self.entries_for(tool_id), *self.config.roles.values(), *self.config.users.values())
+        tags = (tag for owner in owners for each in (owner, *owner.rules.values()) for tag in each.tpv_tags.tags)
+        return {"tool_type_default", *(tag.value for tag in tags if tag.tag_type is not TagType.REJECT)}
 
     def _rules_by_tool(self) -> Iterator[ToolRules]:
         people = [*self._with_default(self.config.roles), *self._with_default(self.config.users)]
@@ -90,12 +110,9 @@ class RuleSets:
     def _tools(self) -> Iterator[tuple[str | None, Tool]]:
         default = self.config.tools.get(self.default_name or "")
         yield None, default or Tool()
-        concrete = {name: tool for name, tool in self.config.tools.items() if not tool.abstract and tool is not default}
-        index = PatternIndex(concrete)
-        for name in concrete:
-            # Every entry that matches a tool's id applies to it, so a wide pattern reaches the narrow ones.
-            matches = index.matching(example) if (example := example_id(name)) else [name]
-            yield name, reduce(_inherited, filter(None, (default, *map(concrete.get, matches))))
+        for name in self._named:
+            matches = self.entries_for(example) if (example := example_id(name)) else [default, self.config.tools[name]]
+            yield name, reduce(_inherited, filter(None, matches))
 
     def _with_default(self, entities: Mapping[str, _Entity]) -> list[_Entity]:
         default = entities.get(self.default_name or "")
@@ -114,6 +131,10 @@ def _numbered(rules: Sequence[WrittenRule], file: Entry) -> Entry:
             if (number := numbers.get(block[name].keys)) is not None:
                 block.value[f"{_MARK}{number}"] = {**block.value.pop(name), _NAME: name, f"{_MARK}{number}": 1}
     return copy
+
+
+def _by_name(rules: Iterable[Mapping[str, Any]]) -> dict[str, dict[str, Any]]:
+    return reduce(merge_rules, ({str(rule.get(_NAME)): rule} for rule in rules), {})
 
 
 def _inherited(parent: _Entity, child: _Entity) -> _Entity:

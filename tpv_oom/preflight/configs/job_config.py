@@ -159,8 +159,8 @@ def _elements(root: Any) -> Iterator[tuple[Keys, Any]]:
         keys = ("execution", "environments", str(index))
         yield keys, destination
         yield from _params(destination, (*keys, "params"))
-        for position, rule in enumerate(destination.findall("resubmit")):
-            yield (*keys, "resubmit", str(position)), rule
+        for tag in ("resubmit", "env"):
+            yield from (((*keys, tag, str(position)), each) for position, each in enumerate(destination.findall(tag)))
 
 
 def _params(parent: Any, keys: Keys) -> Iterator[tuple[Keys, Any]]:

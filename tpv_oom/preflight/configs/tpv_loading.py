@@ -17,6 +17,7 @@ from tpv_oom.config_files.entries import Entry, did_you_mean, plain_copy
 from tpv_oom.core.errors import InputError
 
 ENTITY_SECTIONS = ("tools", "users", "roles", "destinations")
+Evaluate = Callable[..., Any]
 
 
 class RefusedValue(NamedTuple):
@@ -31,13 +32,29 @@ class TpvRefuses(InputError):
         self.values = (first, *others)
 
 
+class _Loader(TPVConfigLoader):
+    """TPV's loader, which passes each evaluation through a function that gets TPV's own first."""
+
+    def __init__(self, config: Any, parent: TPVConfigLoader | None, around: Evaluate) -> None:
+        self._around = around
+        super().__init__(config, parent)
+
+    def eval_code_block(
+        self, code: str, context: dict[str, Any], as_f_string: bool = False, exec_only: bool = False
+    ) -> Any:
+        return self._around(super().eval_code_block, code, context, as_f_string=as_f_string, exec_only=exec_only)
+
+
 def load_mapper(
-    files: Sequence[Entry], cleanup: ExitStack | None = None, prepare: Callable[[Entry], Entry] = lambda file: file
+    files: Sequence[Entry],
+    cleanup: ExitStack | None = None,
+    prepare: Callable[[Entry], Entry] = lambda file: file,
+    around: Evaluate = lambda as_tpv, *arguments, **options: as_tpv(*arguments, **options),
 ) -> EntityToDestinationMapper:
     """Return a mapper that shares nothing with a server's, least of all its resource pools, or raise TpvRefuses.
 
     Closing `cleanup` frees the rules. They refer to their loaders, so they would last until a full collection.
-    TPV is given what `prepare` makes of each file.
+    TPV is given what `prepare` makes of each file, and evaluates the site's code through `around`.
     """
     loader: TPVConfigLoader | None = None
     numbers, cleanup = itertools.count(1), cleanup or ExitStack()
@@ -45,7 +62,7 @@ def load_mapper(
         if not file.is_mapping:
             raise TpvRefuses(RefusedValue(file, "it has no keys", "Write {} in it, or leave it out."))
         try:
-            loader = TPVConfigLoader(_for_tpv(prepare(file).value, numbers), parent=loader)
+            loader = _Loader(_for_tpv(prepare(file).value, numbers), loader, around)
             cleanup.callback(vars(loader).clear)
         except InvalidParentException as error:
             raise TpvRefuses(_bad_parent(file, error, loader)) from error

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
 
 from galaxy.jobs import JobDestination
 from galaxy.jobs.mapper import JobMappingException, JobNotReadyException
@@ -13,28 +16,43 @@ from tpv_oom.core import messages
 from tpv_oom.core.causes import Cause
 from tpv_oom.core.decision import decide
 from tpv_oom.core.record import Attempt, Ending, FailedAttempt, Plan, Record, Stop
+from tpv_oom.core.sizes import as_number, exceeds
 from tpv_oom.mapping.attempts import attempt_or_wait, begin_attempt
+from tpv_oom.mapping.one_job import with_its_request
 from tpv_oom.mapping.retry_size import IgnoresMem
 from tpv_oom.mapping.side_effects import has_side_effects
-from tpv_oom.preflight.simulation.results import FLAGS, OK, Ladder, SimulatedAttempt, flags_of
+from tpv_oom.preflight.configs.traced_rules import TracedRules, is_a_rules_item, last_with, section_of
+from tpv_oom.preflight.simulation.judge import Step, judge
+from tpv_oom.preflight.simulation.limits import Limit, Limits
+from tpv_oom.preflight.simulation.results import FLAGS, OK, SMALLEST_STEP, Ladder, SimulatedAttempt
 from tpv_oom.preflight.simulation.routing import FaultyRules, OfflineSite, Router
 from tpv_oom.preflight.simulation.scenario import Scenario
+
+_KILLED = 137
 
 
 class Simulator(OfflineSite):
     """Climbs any number of ladders on one site."""
+
+    def evaluate(self, expression: str, variables: dict[str, Any]) -> object:
+        """Evaluate a resubmit rule's condition or delay."""
+        return safe_eval(expression, variables)
 
     def climb(self, scenario: Scenario) -> Ladder:
         return _Climb(self, scenario).run()
 
 
 class _Climb:
-    def __init__(self, site: OfflineSite, scenario: Scenario) -> None:
+    def __init__(self, site: Simulator, scenario: Scenario) -> None:
         self._site, self._scenario = site, scenario
         self._ladder = Ladder(scenario.tool_id, notes=list(site.notes))
         self._router = Router(site, scenario, self._ladder.notes)
         self._on_trial: tuple[JobDestination, Attempt] | None = None
-        self._refusal: JobMappingException | None = None
+        self._refusal: type[JobMappingException] | None = None
+        self._plan = Plan()
+        """That of the retry that was tried last."""
+        self._steps: list[Step] = []
+        """The attempts since the last failure that was not for memory."""
 
     def run(self) -> Ladder:
         ladder = self._ladder
@@ -47,9 +65,13 @@ class _Climb:
             ladder.stop = Stop.UNMAPPABLE.value
             ladder.reason = f"Attempt {len(ladder.attempts) + 1} could not be scheduled: {error.failure_message}"
             ladder.errors.append(str(error.failure_message))
+        self._judge()
         ladder.errors = list(dict.fromkeys(ladder.errors))
-        ladder.flags = flags_of(ladder, ignores_mem=isinstance(self._refusal, IgnoresMem))
-        ladder.notes = [*dict.fromkeys(ladder.notes), *(FLAGS[flag] for flag in ladder.flags)]
+        ladder.findings = list({(each.place, each.code): each for each in reversed(ladder.findings)}.values())[::-1]
+        ladder.flags = list(self._flags())
+        ladder.notes += (FLAGS[flag] for flag in ladder.flags if flag != "fixed-heap")
+        ladder.notes += (f"{each.place}: {each.message} Fix: {each.fix} [{each.code}]" for each in ladder.findings)
+        ladder.notes = list(dict.fromkeys(ladder.notes))
         return ladder
 
     def _climb(self) -> None:
@@ -57,7 +79,8 @@ class _Climb:
         for number in itertools.count(1):
             destination, sizes = self._on_trial or router.map(record)
             self._on_trial = None
-            record = begin_attempt(record, destination, site.app.job_config, router.tool, site.mappers.values())
+            mappers = [each.mapper for each in site.loaded.values()]
+            record = begin_attempt(record, destination, site.app.job_config, router.tool, mappers)
             failure = scenario.failure_of(number, sizes.mem_gb)
             self._add_attempt(record.plan or Plan(), destination, sizes, failure[0].value if failure else OK)
             if failure is None:
@@ -66,12 +89,17 @@ class _Climb:
             cause, facts = failure
             needed_gb = scenario.reported_gb if cause is Cause.MEMORY else None
             failed = FailedAttempt(
-                record.attempts[-1], cause, needed_gb=needed_gb, seconds=scenario.seconds, exit_code=scenario.exit_code
+                record.attempts[-1],
+                cause,
+                needed_gb=needed_gb,
+                seconds=scenario.seconds,
+                exit_code=scenario.exit_code,
+                killed_at_limit=cause is Cause.MEMORY and scenario.exit_code in (None, _KILLED),
             )
             for state in (Job.states.QUEUED, Job.states.RUNNING):
                 router.job.state = state.value
                 router.job.state_history.append(JobStateHistory(router.job))
-            decision = decide(record, failed, facts, dict(destination.params), site.settings, safe_eval, self._try)
+            decision = decide(record, failed, facts, dict(destination.params), site.settings, site.evaluate, self._try)
             self._ladder.errors += decision.problems
             record = decision.record
             if record.ending:
@@ -79,12 +107,16 @@ class _Climb:
                 return
 
     def _try(self, record: Record) -> Attempt | None:
+        self._plan = record.plan or Plan()
+
         def map_retry() -> JobDestination:
             try:
                 self._on_trial = self._router.map(record)
                 return self._on_trial[0]
             except JobMappingException as error:
-                self._refusal = error
+                self._refusal = type(error)
+                if isinstance(error, FaultyRules):
+                    self._ladder.errors.append(str(error.failure_message))
                 raise
 
         return attempt_or_wait(map_retry, self._site.app.job_config)
@@ -96,15 +128,23 @@ class _Climb:
         # Each failure is at time 0, so `not_before` is the delay.
         attempt = SimulatedAttempt(number, *given, result, plan.time_factor, plan.not_before, *settings)
         self._ladder.attempts.append(attempt)
+        self._steps.append(step := self._step(destination, sizes))
+        if result != Cause.MEMORY.value:
+            self._judge()
+        if number == 1 and step.files:
+            entries = (
+                each for each in step.holders if section_of(each) != "destinations" and not is_a_rules_item(each)
+            )
+            self._ladder.matched = [{"id": each.key, "file": each.file, "line": each.line} for each in entries]
+        if (sizes.request or "").startswith("GALAXY_MEMORY_MB"):
+            self._ladder.notes.append("GALAXY_MEMORY_MB only tells the tool its size: no scheduler enforces it.")
         if sizes.mem_gb is None and self._scenario.need_gb is not None and result != OK:
             self._ladder.notes.append(f"Attempt {number} has no known memory, so it counts as too small.")
 
     def _end(self, record: Record, ending: Ending, destination: JobDestination) -> None:
         ladder = self._ladder
         ladder.stop, ladder.reason = ending.stop.value, messages.after_last_failure(record) or "Failed after 1 attempt."
-        if isinstance(self._refusal, FaultyRules):
-            ladder.errors.append(str(self._refusal.failure_message))
-        elif ending.stop is Stop.UNMAPPABLE and not self._refusal:  # The target took the job, and ignored scale_mem.
+        if ending.stop is Stop.UNMAPPABLE and not self._refusal:  # The target took the job, and ignored scale_mem.
             ladder.errors.append(ending.detail)
         elif ending.stop is Stop.NO_RULE and record.rules:
             ladder.reason += " No rule's condition holds for this failure."
@@ -112,3 +152,73 @@ class _Climb:
             ladder.reason += " This tool has effects beyond its outputs, so only rules written for it apply."
         elif ending.stop is Stop.NO_RULE:
             ladder.reason += " The job has no resubmit rules."
+        is_at_a_limit = ending.stop in (Stop.CEILING, Stop.NO_MORE_MEMORY) or record.failures[-1].given.is_at_ceiling
+        if self._steps and is_at_a_limit:
+            self._explain_the_limit(self._steps[-1])
+        elif self._steps and ending.stop is Stop.NO_RULE:
+            conditions = (rule["condition"] for each in self._steps[-1].holders[::-1] for rule in each["resubmit"])
+            if entry := next((each for each in conditions if "memory" in str(each.value)), None):
+                ladder.notes.append(f"For more attempts, widen the condition at {entry}.")
+
+    def _explain_the_limit(self, last: Step) -> None:
+        ladder, rules, limit = self._ladder, self._router.rules, None
+        refused = self._step(*self._on_trial) if self._on_trial else None
+        if rules and self._refusal is IgnoresMem:
+            tried = (each for each in rules.contexts.values() if "dest_name" in each)
+            refused = self._step_of(rules, max(tried, key=lambda each: as_number(each.get("mem")) or 0))
+        self._judge(refused)
+        if refused and refused.request_gb:
+            limit = Limit(last.size_gb, refused.written(refused.request_setting)[1])
+        elif rules and rules.job and not refused:
+            limits = Limits(rules, last, self._plan.max_mem)
+            if limit := limits.lowest():
+                ladder.notes += limits.behind_tags(limit)
+                is_cut_short = exceeds(self._plan.mem_gb or 0, limit.mem_gb)
+                ladder.findings += limits.destination_cap(limit) if is_cut_short else ()
+        if limit:
+            ladder.limit = {"key": limit.key, "mem": limit.mem_gb, "file": limit.entry.file, "line": limit.entry.line}
+            ladder.notes.insert(len(self._site.notes), limit.explained())
+
+    def _judge(self, refused: Step | None = None) -> None:
+        self._ladder.findings += judge(self._steps, refused)
+        self._steps = []
+
+    def _step(self, destination: JobDestination, sizes: Attempt) -> Step:
+        """Return the step that the router has just mapped."""
+        rules, job_config = self._router.rules, self._site.setup.job_config
+        static = [job_config.environment_entry(destination.id)] if job_config and not rules else []
+        runner_loads = job_config.runner_loads if job_config else {}
+        return Step(
+            str(destination.id),
+            runner_loads.get(str(destination.runner), str(destination.runner)),
+            sizes.tpv_mem_gb,
+            sizes.requested_gb,
+            sizes.cores,
+            destination.params,
+            destination.env or (),
+            holders=rules.holders_of(rules.context) if rules else static,
+            files=rules.files if rules else (),
+            is_scaled=self._plan.must_grow,
+        )
+
+    def _step_of(self, rules: TracedRules, context: Mapping[str, Any]) -> Step:
+        """Return a step that TPV has evaluated with these variables, and that was not taken."""
+        holders, params, env = rules.holders_of(context), context.get("params") or {}, context.get("env") or []
+        runner = getattr(last_with(holders, "runner"), "value", None)
+        destination = JobDestination(id=context["dest_name"], runner=runner, params=params, env=env)
+        sizes = Attempt(destination.id, as_number(context.get("mem")), as_number(context.get("cores")))
+        step = self._step(destination, with_its_request(sizes, destination, self._site.app.job_config))
+        return replace(step, holders=holders)
+
+    def _flags(self) -> Iterator[str]:
+        ladder, ignores_mem = self._ladder, self._refusal is IgnoresMem
+        failed = (pair for pair in itertools.pairwise(ladder.attempts) if pair[0].result == Cause.MEMORY.value)
+        ratios = [after.mem / before.mem for before, after in failed if before.mem and after.mem]
+        if ignores_mem or ladder.stop == Stop.NO_MORE_MEMORY.value:
+            yield "repeated-request"
+        if any(exceeds(ratio, 1) and exceeds(SMALLEST_STEP, ratio) for ratio in ratios):
+            yield "small-step"
+        if any(each.code == "fixed-heap" for each in ladder.findings):
+            yield "fixed-heap"
+        if len(ladder.attempts) == 1 and ladder.stop == Stop.CEILING.value and not ignores_mem:
+            yield "starts-at-ceiling"

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import copy
+import re
+import traceback
 from contextlib import nullcontext
 from dataclasses import replace
-from typing import cast
+from typing import Any, cast
 
 from galaxy.jobs import JobDestination
 from galaxy.jobs.mapper import JobMappingException, JobNotReadyException
@@ -20,7 +22,7 @@ from tpv_oom.mapping.resubmitted import as_resubmitted
 from tpv_oom.mapping.tpv_internals import refine_rules_in_tpv
 from tpv_oom.preflight.configs.dispatchers import STOCK_RULES, USUAL_NAME, Setup, is_dispatcher, why_tpv_is_not_reached
 from tpv_oom.preflight.configs.offline_app import OfflineApp
-from tpv_oom.preflight.configs.tpv_loading import load_mapper
+from tpv_oom.preflight.configs.traced_rules import TracedRules
 from tpv_oom.preflight.simulation.scenario import Scenario
 from tpv_oom.preflight.simulation.stand_ins import rule_arguments
 
@@ -35,10 +37,9 @@ class OfflineSite:
     """A site's rules and settings, loaded once for any number of simulated jobs."""
 
     def __init__(self, setup: Setup) -> None:
-        refine_rules_in_tpv()
         self.setup, job_config = setup, setup.job_config
         self.app = cast(OfflineApp, job_config.parsed.app) if job_config else OfflineApp()
-        self.mappers: dict[str, EntityToDestinationMapper] = {}
+        self.loaded: dict[str, TracedRules] = {}
         written = job_config.handler_settings() if job_config else Entry("", {})
         for item in written:
             try:
@@ -57,12 +58,22 @@ class OfflineSite:
     def load_all(self) -> list[EntityToDestinationMapper]:
         return list(map(self.mapper, self.setup.dispatchers))
 
-    def mapper(self, name: str) -> EntityToDestinationMapper:
+    def rules(self, name: str) -> TracedRules:
         for entry, unreadable in self.setup.dispatchers[name].unreadable:
             raise InputError(f"{unreadable}\nIt is named at {entry}.")
-        if name not in self.mappers:
-            self.mappers[name] = load_mapper(self.setup.dispatchers[name].files)
-        return self.mappers[name]
+        if name not in self.loaded:
+            refine_rules_in_tpv()
+            self.loaded[name] = TracedRules(self.setup.dispatchers[name].files)
+        return self.loaded[name]
+
+    def mapper(self, name: str) -> EntityToDestinationMapper:
+        return self.rules(name).mapper
+
+    def rule_arguments(self, scenario: Scenario) -> dict[str, Any]:
+        return rule_arguments(self.app, scenario)
+
+    def after_mapping(self, name: str, destination: JobDestination) -> None:
+        """Finish a destination that the dispatcher of this name has made. Here it needs nothing."""
 
 
 class Router:
@@ -70,8 +81,10 @@ class Router:
 
     def __init__(self, site: OfflineSite, scenario: Scenario, notes: list[str]) -> None:
         self._site, self._job_config, self._notes = site, site.setup.job_config, notes
-        self._arguments, parsed = rule_arguments(site.app, scenario), site.app.job_config
+        self._arguments, parsed = site.rule_arguments(scenario), site.app.job_config
         self.tool, self.job = self._arguments["tool"], self._arguments["job"]
+        self.rules: TracedRules | None = None
+        """Those that made the last mapping. None if no TPV did."""
         self._start = scenario.environment or USUAL_NAME
         if self._job_config:
             classes = ["local"] if self.tool.id in ("upload1", "__DATA_FETCH__") else []
@@ -84,7 +97,7 @@ class Router:
     def map(self, record: Record | None) -> tuple[JobDestination, Attempt]:
         """Return the destination and its true sizes, which the handler does not learn under `tpv.rules`."""
         target = (record.plan.target if record and record.plan else None) or self._start
-        destination = self._environment(target)
+        self.rules, destination = None, self._environment(target)
         sizes = sizes_of(destination, self._site.app.job_config)
         with as_resubmitted(self.job, record, destination) if record and record.plan else nullcontext():
             for step in range(_LONGEST_CHAIN):
@@ -120,18 +133,55 @@ class Router:
         return name
 
     def _ask_tpv(self, name: str, record: Record | None) -> tuple[JobDestination, Attempt]:
+        rules = self.rules = self._site.rules(name)
+        rules.forget()
         stock, arguments, job_config = self._site.mapper(name), self._arguments, self._site.app.job_config
         try:
             if self._site.setup.dispatchers[name].rules_module not in (STOCK_RULES, None):
                 destination = map_job(stock, record, None, **arguments)
+                self._site.after_mapping(name, destination)
                 return destination, sizes_of(destination, job_config)
             destination = stock.map_to_destination(**arguments)
             sizes = sizes_of(map_job(stock, None, None, **arguments), job_config)
+            self._site.after_mapping(name, destination)
             return destination, replace(sizes, destination=destination.id)
         except (JobMappingException, JobNotReadyException) as error:
             if isinstance(error.__cause__, InputError):
                 raise FaultyRules(str(error.__cause__)) from error
             raise
         except Exception as error:
-            fix = "Mend it, or give it what it reads with --param or --user."
-            raise FaultyRules(f"a TPV expression raised {error!r}. {fix}") from error
+            raise FaultyRules(self._explained(error, rules)) from error
+
+    def _explained(self, error: Exception, rules: TracedRules) -> str:
+        """Say where the site's code raised an error, and what would help."""
+        lines = [each.lineno or 1 for each in traceback.extract_tb(error.__traceback__) if each.filename == "<string>"]
+        if not lines:
+            return f"TPV raised {error!r} with the values of the entries that match. Check their sizes and tags."
+        code = rules.code.split("\n")[lines[-1] - 1] if rules.code.count("\n") > 1 else rules.code
+        has_galaxy_yml = self._job_config and self._job_config.galaxy_section.is_mapping
+        name, lacks_a_value = (
+            str(getattr(error, "name", None)),
+            isinstance(error, (LookupError, AttributeError, TypeError)),
+        )
+        fixes = {
+            f"A rule runs before TPV works out {name}, so write entity.{name}.": (
+                isinstance(error, NameError) and name in ("mem", "cores", "gpus")
+            ),
+            f"Correct the name, or define {name} under `context`.": isinstance(error, NameError),
+            "The installed TPV lacks that, so rewrite the rule for it.": isinstance(error, ImportError)
+            and "tpv" in name,
+            "Put that module on PYTHONPATH, as it must be on the server.": isinstance(error, ImportError),
+            "It reads the user, and this job is anonymous: give --user, or test `user` first.": (
+                not self._arguments["user"] and "'NoneType' object" in str(error) and re.search(r"\buser\b", code)
+            ),
+            "It reads Galaxy's settings: give galaxy.yml in place of the job config.": (
+                lacks_a_value and "app.config" in rules.code and not has_galaxy_yml
+            ),
+            "It reads Galaxy's settings: see that galaxy.yml has them.": lacks_a_value and "app.config" in rules.code,
+            "It reads the tool's parameters: give them with --param.": (
+                lacks_a_value and re.search(r"param_values|job_args_match|\.parameters", rules.code)
+            ),
+            "It reads the job's input: give --input-size.": "input" in rules.code,
+        }
+        fix = next(filter(fixes.get, fixes), "Mend the code, as it fails on a server too.")
+        return f"{rules.entry_of_code().at_line_of_text(lines[-1])}: this raised {error!r}. {fix}"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from types import SimpleNamespace
 from typing import Any
+from unittest.mock import patch
 from xml.sax.saxutils import quoteattr
 
 from galaxy import model
@@ -25,7 +26,9 @@ def rule_arguments(app: OfflineApp, scenario: Scenario) -> dict[str, Any]:
     app.toolbox = SimpleNamespace(get_tool=lambda *_, **__: tool, tool_for_job=lambda *_, **__: tool)
     job.tool_version = tool.version
     queue: Any = SimpleNamespace(app=app, dispatcher=SimpleNamespace(url_to_destination=None))
-    wrapper = _Wrapper(job, queue)
+    # Galaxy would import the site's own rules module for it, which no job that TPV maps needs.
+    with patch.object(app.job_config, "dynamic_params", None):
+        wrapper = _Wrapper(job, queue)
     wrapper.job = job
     arguments = {"app": app, "tool": tool, "user": job.user, "job": job, "job_wrapper": wrapper}
     return {**arguments, "resource_params": wrapper.get_resource_parameters(job)}

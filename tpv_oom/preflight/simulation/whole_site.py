@@ -1,15 +1,17 @@
-"""Climb the ladder of every tool that a site's configs name."""
+"""The tools that a site's configs name, and the ladders of all of them."""
 
 from __future__ import annotations
 
 import multiprocessing
 import os
 from collections.abc import Iterator
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 
+from tpv.core.mapper import EntityToDestinationMapper
+
 from tpv_oom.core.errors import InputError
-from tpv_oom.preflight.configs.tool_patterns import example_id
+from tpv_oom.preflight.configs.tool_patterns import example_id, full_ids
 from tpv_oom.preflight.simulation.ladder import Simulator
 from tpv_oom.preflight.simulation.results import Ladder
 from tpv_oom.preflight.simulation.scenario import Scenario
@@ -21,9 +23,21 @@ _work: tuple[Simulator, Scenario]
 """Workers inherit it when they are forked, as a loaded TPV config cannot be pickled."""
 
 
+def full_id(site: Simulator, name: str) -> str:
+    """Return the id that a name stands for, which may lack its version, or all but its short id, as in `report`."""
+    patterns: list[str] = []
+    for dispatcher in site.setup.dispatchers:
+        with suppress(InputError):  # It is told if the job goes there.
+            patterns += _patterns(site.mapper(dispatcher))
+    first, *others = full_ids(name, patterns)
+    if others:
+        raise InputError(f"--tool: {name} could be {' or '.join((first, *others))}.", "Give one of them.")
+    return first
+
+
 def named_tools(site: Simulator) -> dict[str, bool]:
     """Return an id for each tool that is named, and whether one could be made; if not, the key is the pattern."""
-    patterns = [name for mapper in site.load_all() for name, tool in mapper.config.tools.items() if not tool.abstract]
+    patterns = [pattern for mapper in site.load_all() for pattern in _patterns(mapper)]
     tools = {(example := example_id(pattern)) or pattern: example is not None for pattern in patterns}
     if job_config := site.setup.job_config:
         tools.update((str(each["id"].value), True) for each in job_config.written["tools"] if each["id"].value)
@@ -37,6 +51,10 @@ def simulate_all(site: Simulator, scenario: Scenario, tools: dict[str, bool]) ->
     workers = min(os.cpu_count() or 1, len(tools) // _TOOLS_PER_WORKER, _MOST_WORKERS)
     with multiprocessing.get_context("fork").Pool(workers) if workers > 1 else nullcontext() as pool:
         yield from pool.imap(_climb, tools.items(), chunksize=10) if pool else map(_climb, tools.items())
+
+
+def _patterns(mapper: EntityToDestinationMapper) -> list[str]:
+    return [name for name, tool in mapper.config.tools.items() if not tool.abstract]
 
 
 def _climb(tool: tuple[str, bool]) -> Ladder:

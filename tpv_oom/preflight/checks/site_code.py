@@ -1,11 +1,14 @@
-"""Whether TPV files use the `retry` object rightly."""
+"""Whether the Python in TPV files uses the `retry` object, and the installed TPV, rightly."""
 
 from __future__ import annotations
 
 import ast
+import inspect
+import pkgutil
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from importlib.metadata import version
 
 from tpv_oom.config_files.entries import Entry, did_you_mean
 from tpv_oom.core.retry import FIRST_ATTEMPT
@@ -46,9 +49,64 @@ def check_retry_object(
             yield finding("no-effect", rule.entry["scale_time"], message, fix, is_error=is_whole)
 
 
+def check_tpv_names(holders: Sequence[Entry]) -> Iterator[Finding]:
+    """Find the code that was written for another TPV. TPV loads it, and fails each job that reaches it."""
+    for entry, tree in (each for holder in holders for each in _code_in(holder, "tpv")):
+        for node, problem in _uses_that_fail(tree):
+            installed = version("total-perspective-vortex")
+            message = f"{problem} in TPV {installed}, which is installed, so each job that gets here fails."
+            fix = "Rewrite it for this TPV before you restart."
+            if "Tag" in problem:
+                fix += (
+                    " Write tags under `scheduling:`, or call entity.tpv_tags.add_tag_override(TagType.REQUIRE, tag)."
+                )
+            yield error("tpv-refuses", entry.at_line_of_text(node.lineno), message, fix)
+
+
+def _uses_that_fail(tree: ast.AST) -> Iterator[tuple[ast.alias | ast.expr, str]]:
+    """Yield the imports, attributes and calls of TPV that would raise, but for those that a `try` guards."""
+    tries = [node for node in ast.walk(tree) if isinstance(node, ast.Try) and node.handlers]
+    guarded = {each for node in tries for part in (*node.body, *node.handlers) for each in ast.walk(part)}
+    nodes = [node for node in ast.walk(tree) if node not in guarded]
+    paths = {"tpv": "tpv"}
+    for node in nodes:
+        for alias in node.names if isinstance(node, (ast.Import, ast.ImportFrom)) else ():
+            path = f"{node.module}.{alias.name}" if isinstance(node, ast.ImportFrom) else alias.name
+            paths[alias.asname or alias.name] = path
+            if path.startswith("tpv.") and _resolved(path.removesuffix(".*")) is None:
+                yield alias, f"There is no {path}"
+    for node in nodes:
+        if isinstance(node, (ast.Attribute, ast.Call)):
+            first, dot, rest = ast.unparse(node.func if isinstance(node, ast.Call) else node).partition(".")
+            path = paths.get(first, "") + dot + rest
+            if not re.fullmatch(r"tpv(\.\w+)+", path):
+                continue
+            if isinstance(node, ast.Call) and not _takes_the_arguments(_resolved(path), node):
+                yield node, f"{path} takes other arguments"
+            elif rest and _resolved(path) is None and inspect.ismodule(_resolved(path.rpartition(".")[0])):
+                yield node, f"There is no {path}"
+
+
+def _resolved(path: str) -> object:
+    with suppress(ImportError, AttributeError):
+        return pkgutil.resolve_name(path)
+    return None
+
+
+def _takes_the_arguments(function: object, call: ast.Call) -> bool:
+    names = [each.arg for each in call.keywords]
+    if not callable(function) or None in names or any(isinstance(each, ast.Starred) for each in call.args):
+        return True
+    try:
+        inspect.signature(function).bind(*call.args, **{str(name): None for name in names})
+    except (TypeError, ValueError) as problem:
+        return isinstance(problem, ValueError)  # It has no signature to go by.
+    return True
+
+
 def _uses_of_retry(holder: Entry) -> Iterator[tuple[Entry, str | None]]:
     """Yield each place that reads `retry`, with the field that it reads, if that can be told."""
-    for entry, tree in _code_in(holder):
+    for entry, tree in _code_in(holder, "retry"):
         nodes = list(ast.walk(tree))
         names = [node for node in nodes if isinstance(node, ast.Name) and node.id == "retry"]
         if not all(isinstance(name.ctx, ast.Load) for name in names):
@@ -60,10 +118,11 @@ def _uses_of_retry(holder: Entry) -> Iterator[tuple[Entry, str | None]]:
         yield from ((entry, fields.get(name)) for name in names)
 
 
-def _code_in(holder: Entry) -> Iterator[tuple[Entry, ast.AST]]:
+def _code_in(holder: Entry, *words: str) -> Iterator[tuple[Entry, ast.AST]]:
+    """Yield the code and the {fields} of each value that has one of the words."""
     for item in holder:
         for entry in (item, *item.descendants()) if item.key in _TEXT_KEYS else (item,):
-            if isinstance(entry.value, str) and "retry" in entry.value:
+            if isinstance(entry.value, str) and any(word in entry.value for word in words):
                 with suppress(SyntaxError, ValueError):
                     if item.key in _TEXT_KEYS:
                         yield from ((entry, field) for field in read_f_string(entry.value)[1])

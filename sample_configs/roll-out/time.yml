@@ -1,0 +1,21 @@
+# A job that runs out of time gets 24, 48 and at most 72 hours. A tool can have its own `hours` in its context.
+global:
+  context:
+    hours: 24
+    most_hours: 72
+
+tools:
+  default:
+    resubmit:
+      more_time:
+        condition: walltime_reached and walltime_failures <= 5 and {hours * retry.time_factor} < {most_hours}
+        destination: tpv_dispatcher
+        scale_time: 2
+
+destinations:
+  slurm:
+    params:
+      # This replaces the database's request, so add --gres or --account if you use them.
+      native_specification: >-
+        --nodes=1 --ntasks={cores} --mem={int(mem * 1024)} --partition={slurm_partition}
+        --time={int(min(hours * retry.time_factor, most_hours))}:00:00

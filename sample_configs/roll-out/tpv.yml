@@ -1,0 +1,17 @@
+# Your own file, after the shared database, whose default tool and tpvdb_slurm it builds on.
+tools:
+  default:
+    resubmit:
+      more_memory:
+        condition: memory_limit_reached and memory_failures <= 3
+        destination: tpv_dispatcher
+        scale_mem: 2
+        min_step: 1.25
+
+destinations:
+  slurm:
+    inherits: tpvdb_slurm   # asks for --mem
+    runner: slurm
+    max_accepted_mem: 240   # what a job can have on one node
+    context:
+      slurm_partition: main

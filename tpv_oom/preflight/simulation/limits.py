@@ -1,0 +1,145 @@
+"""Find the limit at which a ladder ended, where it is written, and what would lift it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, cast
+
+from tpv.core.entities import Destination, Entity, SchedulingTags
+
+from tpv_oom.config_files.entries import Entry
+from tpv_oom.core.errors import InputError
+from tpv_oom.core.sizes import Ceiling, as_number, exceeds, format_gb, int_if_whole, parse_ceiling
+from tpv_oom.mapping.limits import ceiling_gb, destination_limit_gb, tpv_limit_gb
+from tpv_oom.mapping.one_job import evaluated_request
+from tpv_oom.preflight.configs.traced_rules import TracedRules, last_with, section_of
+from tpv_oom.preflight.findings import Finding, warning
+from tpv_oom.preflight.simulation.judge import Step
+
+_MORE_THAN_ANY_GB = 2**20
+_MOST_HINTS = 3
+
+
+@dataclass(frozen=True)
+class Limit:
+    mem_gb: float
+    entry: Entry
+    destination: Destination | None = None
+    """None if the limit holds wherever the job runs."""
+
+    @property
+    def key(self) -> str:
+        """The setting's name, also where `env` is a list or an XML element."""
+        return "GALAXY_MEMORY_MB" if self.entry.key == "value" else self.entry.key
+
+    def explained(self) -> str:
+        owner = f" of {self.destination.id}" if self.destination else ""
+        fixes = {
+            "max_accepted_mem": "Raise it if the nodes have more, or add a larger destination.",
+            **dict.fromkeys(("mem", "max_mem", "max_concurrent_mem", "hard_max_mem"), "Raise it to allow more."),
+        }
+        fix = fixes.get(self.entry.key, "Change it to allow more.")
+        return f"{self.key}{owner}, at {self.entry}, stops the memory at {format_gb(self.mem_gb)}. {fix}"
+
+
+class Limits:
+    """The limits on the job that `rules` have just mapped. `last` is its last attempt, and `max_mem` its rule's."""
+
+    def __init__(self, rules: TracedRules, last: Step, max_mem: Ceiling | None) -> None:
+        self._rules, self._last, self._max_mem = rules, last, max_mem
+        self._context = dict(next(iter(rules.contexts.values())))
+        self._entity = cast(Entity, rules.job)
+        self._request = evaluated_request(self._entity, self._context).model_copy(update={"mem": None})
+        self._candidates = [each for each in rules.destinations.values() if each.matches(self._request, self._context)]
+
+    def lowest(self) -> Limit | None:
+        """Return the limit that holds on the job's largest destination."""
+        own = min(self._own_limits(), key=lambda each: each.mem_gb, default=None)
+        if own and not exceeds(own.mem_gb, self._last.size_gb):
+            return own
+        limits = filter(None, (self._limit_at(each, own) for each in self._candidates))
+        return max(limits, key=lambda each: each.mem_gb, default=own)
+
+    def destination_cap(self, limit: Limit) -> Iterator[Finding]:
+        """Find a destination that takes more than it gives. One with no max_accepted_mem may mean to cut large jobs."""
+        if not limit.destination or limit.entry.key not in ("mem", "max_mem"):
+            return
+        name, accepted_gb = limit.destination.id, limit.destination.max_accepted_mem
+        if exceeds(accepted_gb, limit.mem_gb) if accepted_gb else exceeds(self._default_gb() * 2, limit.mem_gb):
+            takes = f"up to {format_gb(accepted_gb)}" if accepted_gb else "any size"
+            message = f"{name} accepts {takes}, but its {limit.entry.key} gives no job more than "
+            message += f"{format_gb(limit.mem_gb)}, so ladders end there."
+            fix = f"Raise or remove {limit.entry.key}. If the nodes have no more, set max_accepted_mem to the same."
+            yield warning("destination-cap", limit.entry, message, fix)
+
+    def behind_tags(self, limit: Limit) -> list[str]:
+        """Return a note for the destinations that accept more than the limit, and that only tags keep the job from."""
+        notes, tags = [], self._request.tpv_tags
+        untagged = self._request.model_copy(update={"tpv_tags": SchedulingTags()})
+        for each in sorted(self._rules.destinations.values(), key=lambda each: -_most_gb(each)):
+            fits = each.model_copy(update={"tpv_dest_tags": SchedulingTags()}).matches(untagged, self._context)
+            if fits and exceeds(_most_gb(each), limit.mem_gb) and not tags.match(each.tpv_dest_tags):
+                takes = format_gb(_most_gb(each)) if destination_limit_gb(each) else "any size"
+                notes.append(f"{each.id} accepts {takes}, but {_tags_in_the_way(tags, each.tpv_dest_tags)}")
+        return notes[:_MOST_HINTS] if limit.destination else []
+
+    def _own_limits(self) -> Iterator[Limit]:
+        """Yield the limits of the rule, of the tool or user, and of the resource pools."""
+        holders, user = self._rules.holders_of(self._entity.context), self._context["user"]
+        for rule in (rule for holder in reversed([*self._last.holders, *holders]) for rule in holder["resubmit"]):
+            with suppress(InputError):
+                written = rule["max_mem"].value
+                if self._max_mem and ("{" in str(written) or parse_ceiling(written) == self._max_mem):
+                    yield Limit(ceiling_gb(self._max_mem, self._candidates), rule["max_mem"])
+        if (entry := last_with(holders, "max_mem")) and (most_gb := as_number(self._request.max_mem)):
+            yield Limit(most_gb, entry)
+        pooled_gb = tpv_limit_gb(self._request, self._rules.mapper.pools, user)
+        pools = (each for file in reversed(self._rules.files) for each in file["pools"].descendants())
+        for entry in (*(each["max_concurrent_mem"] for each in reversed(holders)), *pools):
+            if entry.key.endswith("_mem") and entry.value == pooled_gb:
+                yield Limit(pooled_gb, entry)
+
+    def _limit_at(self, destination: Destination, own: Limit | None) -> Limit | None:
+        """Ask the destination for the most that it accepts, and return what holds the job below more."""
+        accepted_gb = destination.max_accepted_mem or _MORE_THAN_ANY_GB
+        asked_gb = min(accepted_gb, own.mem_gb) if own else accepted_gb
+        sized = self._entity.model_copy(update={"mem": asked_gb})
+        context: dict[str, Any] = {**self._context, "entity": sized, "self": sized, "mem": asked_gb}
+        try:
+            given = destination.combine(cast(Destination, sized)).evaluate(context)
+        except Exception:  # One of its rules turns the job away.
+            return Limit(self._last.size_gb, self._rules.entry_of_code(), destination)
+        holders = [each for each in self._rules.holders_of(given.context) if section_of(each) == "destinations"]
+        if exceeds(asked_gb, given_gb := as_number(given.mem) or asked_gb):
+            entry = last_with(holders, "max_mem" if given_gb == as_number(given.max_mem) else "mem")
+            return entry and Limit(given_gb, entry, destination)
+        entry = last_with(holders, "max_accepted_mem")
+        return own if own and own.mem_gb <= accepted_gb else entry and Limit(int_if_whole(asked_gb), entry, destination)
+
+    def _default_gb(self) -> float:
+        """Return the memory of a tool that has no entry, or else that of this job's last attempt."""
+        mapper = self._rules.mapper
+        with suppress(Exception):
+            default = mapper.config.tools[mapper.default_inherits or ""]
+            return as_number(evaluated_request(default, self._context).mem) or self._last.size_gb
+        return self._last.size_gb
+
+
+def _most_gb(destination: Destination) -> float:
+    return destination_limit_gb(destination) or math.inf
+
+
+def _tags_in_the_way(job: SchedulingTags, place: SchedulingTags) -> str:
+    jobs, places = set(job.all_tag_values()), set(place.all_tag_values())
+    rejected = jobs.intersection(place.reject or ()) | places.intersection(job.reject or ())
+    if rejected:
+        return f"the tag {', '.join(sorted(rejected))} is rejected by it or by this job."
+    if lacking := set(job.require or ()) - places:
+        return f"it lacks the tag {', '.join(sorted(lacking))}, which this job requires. Add that under its `accept`."
+    needed = ", ".join(sorted(set(place.require or ()) - jobs))
+    rule = f"{{if: retry.memory_failures > 0, scheduling: {{accept: [{needed}]}}}}"
+    fix = f"To let large retries go there, set its min_accepted_mem, and add to the tool's rules: `{rule}`."
+    return f"only for jobs with the tag {needed}. {fix}"
