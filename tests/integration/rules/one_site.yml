@@ -163,12 +163,14 @@ destinations:
   capped:
     runner: local
     max_mem: 12
+    env: &request {GALAXY_MEMORY_MB: "{int(mem * 1024)}"}
     scheduling: {require: [capped]}
   unlimited:
     runner: local
     scheduling: {require: [unlimited]}
   judged:
     runner: judging
+    env: *request
     scheduling: {require: [judged]}
   batch:
     runner: batch

@@ -5,6 +5,8 @@ global:
 tools:
   default:
     mem: 5
+    env:
+      GALAXY_MEMORY_MB: "{int(mem * 1024)}"
     resubmit:
       more_memory:
         condition: memory_limit_reached and attempt <= 2
