@@ -70,7 +70,7 @@ def test_the_size_comes_from_the_best_source(history, params, metrics, expected_
         (("singularity",), {}, {}, True),
         (("docker", "singularity"), {}, {}, True),
         (("singularity", "docker"), {}, {}, False),
-        (("docker",), {"remote_container_handling": "false"}, {"job_runner_name": "slurm"}, False),
+        (("docker",), {}, {"job_runner_name": "slurm"}, False),
         (("docker",), {}, {"job_runner_name": "k8s"}, True),
         (("docker",), {}, {"job_runner_name": "cluster", "job_runner_external_id": "gxy-galaxy-x7k2p"}, True),
         (("docker",), {"limits_memory": "8Gi"}, {}, True),
@@ -81,6 +81,17 @@ def test_a_peak_counts_unless_the_job_script_ran_docker(history, containers, par
     params = {"tpv_mem": "8", "docker_enabled": "true", **params}
     job = stored(history, Job(params=params, peak_gb=2, containers=containers, columns=columns))
     assert job.observation().peak_bytes == (2 * GB if has_peak else None)
+
+
+@pytest.mark.parametrize(("container", "expected_gb"), [("docker", 4), ("singularity", 8)])
+def test_dockers_limit_counts_only_if_docker_ran(history, container, expected_gb):
+    params = {"request_memory": "8G", "docker_enabled": "true", "docker_memory": "4G"}
+    assert stored(history, Job(params=params, containers=(container,))).last_attempt.mem_gb == expected_gb
+
+
+def test_the_local_runner_has_no_scheduler_to_ask(history):
+    job = Job(params={"native_specification": "--mem=28672", "tpv_mem": "8"}, columns={"job_runner_name": "local"})
+    assert stored(history, job).last_attempt.request is None
 
 
 def test_without_the_table_of_containers_a_destination_that_permits_docker_has_no_peaks(any_history):

@@ -15,7 +15,7 @@ from sqlalchemy.exc import OperationalError, ProgrammingError
 
 from tpv_oom.core.errors import InputError
 from tpv_oom.core.record import Attempt, Record, read_record
-from tpv_oom.core.request import read_request, with_request
+from tpv_oom.core.request import ran_in, read_request, runs_in_docker, with_request
 from tpv_oom.core.sizes import as_number
 from tpv_oom.history.stored_job import StoredJob
 from tpv_oom.history.submissions import LONGEST_VALUE, InputDataset, submission_of, total_bytes
@@ -41,10 +41,7 @@ _PEAK_V2, _PEAK_V1 = "memory.peak", "memory.max_usage_in_bytes"
 _RUNTIME, _ALLOCATED_MB = "runtime_seconds", "galaxy_memory_mb"
 _NO_RECORD = Record()
 _LARGEST_AMOUNT = 2**62
-# Galaxy also records "docker" for a pod or a cloud task, which holds the whole job script. It stores no runner's class.
-_POD_RUNNER_NAME = re.compile("k8s|kubernetes|(aws|gcp)_batch")
-_POD_ID_PREFIXES = ("gxy-", "galaxy-job-")
-_POD_PARAMETERS = ("limits_memory", "requests_memory", "k8s_enabled", "remote_container_handling")
+_KUBERNETES_ID_PREFIX = "gxy-"
 
 _JOBS = select(
     job.c.id,
@@ -145,12 +142,18 @@ def _stored_job(
     except InputError as error:
         params, record, damage = {}, _NO_RECORD, str(error)
 
-    ran_in_docker = _ran_in_docker(row, params, containers)
+    # Galaxy stores a runner's name, which is the site's choice, and not its class.
+    is_pod = (row.job_runner_external_id or "").startswith(_KUBERNETES_ID_PREFIX)
+    runner = "kubernetes" if is_pod else row.job_runner_name or ""
+    container_type = _container_type(params, containers)
+    ran_in_docker = runs_in_docker(container_type, params, runner)
     last = record.current or (None if record.failures else Attempt(row.destination_id))
-    if last and not last.mem_gb:
+    if last and last.mem_gb:
+        last = ran_in(last, container_type)
+    elif last:
         noted_gb = as_number(params.get("tpv_mem"))
         last = replace(last, mem_gb=(noted_gb if _is_amount(noted_gb) else None) or None)
-        last = with_request(last, read_request(params))
+        last = with_request(last, read_request(params, runner=runner, in_docker=ran_in_docker))
         last = replace(last, mem_gb=last.mem_gb or metrics.get(_ALLOCATED_MB, 0) / 1024 or None)
     return StoredJob(
         id=row.id,
@@ -174,18 +177,11 @@ def _stored_job(
     )
 
 
-def _ran_in_docker(row: Row[Any], params: Mapping[str, Any], containers: Sequence[tuple[int, str]] | None) -> bool:
-    """Return whether the job script started the tool with `docker run`. `docker_enabled` only permits that."""
-    if containers is None:  # Without the table, assume that it did: a peak that misses the tool would lower it.
-        is_docker = str(params.get("docker_enabled")).lower() in ("true", "yes", "on", "1")
-    else:
-        is_docker = bool(containers) and max(containers)[1] == "docker"
-    return is_docker and not (
-        _POD_RUNNER_NAME.search(row.job_runner_name or "")
-        or (row.job_runner_external_id or "").startswith(_POD_ID_PREFIXES)
-        or any(params.get(name) not in (None, False, "false", "False") for name in _POD_PARAMETERS)
-        or str(params.get("universe")).lower() == "docker"
-    )
+def _container_type(params: Mapping[str, Any], containers: Sequence[tuple[int, str]] | None) -> str | None:
+    """Return the kind of the last container that Galaxy recorded. `docker_enabled` only permits Docker."""
+    if containers is None:  # Without the table, assume that Docker ran: a peak that misses the tool would lower it.
+        return "docker" if str(params.get("docker_enabled")).lower() in ("true", "yes", "on", "1") else None
+    return max(containers)[1] if containers else None
 
 
 def read_params(stored: bytes | memoryview | str | None) -> Mapping[str, Any]:
