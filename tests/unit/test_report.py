@@ -79,6 +79,7 @@ def test_each_tool_is_counted_across_its_versions(tpv_oom, any_history):
         "unmeasured_gb_hours": 4 + 16,
         "jobs_with_need": 0,
         "jobs_with_peak_only": 0,
+        "jobs_without_request": 0,
     }
     assert result["total"]["jobs"] == 7
 
@@ -355,6 +356,14 @@ def test_a_job_whose_last_allowed_attempt_ran_at_the_ceiling_was_lost_there(tpv_
     history.add(Job(state="error", params=with_record({}, Record(failures, ending=Ending(Stop.NO_RULE)))))
     total = report(tpv_oom, history, "--json").json["total"]
     assert (total["lost_at_ceiling"], total["lost_below_ceiling"]) == (1, 0)
+
+
+def test_no_size_is_told_that_nothing_asked_for(tpv_oom, history):
+    first, second = (Attempt("local", size, tpv_mem_gb=size) for size in (4, 8))
+    history.add(with_attempts(FailedAttempt(first, Cause.MEMORY, seconds=60), current=second), ladder(4, 8))
+    story = report(tpv_oom, history, "--job", 1).out
+    assert ("TPV's mem was 8, but no request for it can be read" in story, "GB" in story) == (True, False)
+    assert "For 1 job, no request for memory can be read" in report(tpv_oom, history).out
 
 
 def test_a_job_with_no_record_is_told_with_its_request(tpv_oom, history):

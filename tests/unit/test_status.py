@@ -12,7 +12,8 @@ import pytest
 from support import unprivileged
 from support.history import Job, any_history, failure, history, ladder, postgres, postgres_history, tpv_oom
 
-from tpv_oom.core.record import PARAMETER, Attempt, Plan, Record, Stop, with_record
+from tpv_oom.core.causes import Cause
+from tpv_oom.core.record import PARAMETER, Attempt, FailedAttempt, Plan, Record, Stop, with_record
 from tpv_oom.core.sizes import Ceiling
 from tpv_oom.handler import status_file
 from tpv_oom.harness.api import wait_for
@@ -64,7 +65,7 @@ def test_only_retries_that_wait_or_run_are_shown(status, any_history):
     handler_writes()
     shown = status(any_history, "--json").json
     assert [each["job"] for each in shown["waiting"]] == [1, 3, 4]
-    which = {"tool": "sort", "user_id": 1, "handler": "one"}
+    which = {"tool": "sort", "user_id": 1, "handler": "one", "is_requested": True}
     assert shown["waiting"][0] == {"job": 1, **which, "attempt": 2, "mem_gb": 8, "due_at": FAR_OFF, "held_by": "delay"}
     assert shown["running"] == [
         {"job": 2, **which, "attempt": 3, "mem_gb": 16, "destination": "slurm", "state": "running"}
@@ -134,6 +135,14 @@ def test_a_file_of_the_first_release_opens_whole_and_is_not_called_active(status
     )
     outcome = status(history, "--json")
     assert (modes(outcome), holds(outcome), len(outcome.json["breakers"])) == ({"one": "unknown"}, ["breaker"], 1)
+
+
+def test_no_size_is_shown_that_nothing_asks_for(status, history):
+    failures = (FailedAttempt(Attempt("local", 4, tpv_mem_gb=4), Cause.MEMORY),)
+    records = Record(failures, plan=Plan(mem_gb=8)), Record(failures, Attempt("local", 8, tpv_mem_gb=8))
+    history.extend(Job(params=with_record({}, record), state="queued") for record in records)
+    text = status(history).out
+    assert ("Waiting retries: 1" in text, "Running retries: 1" in text, "GB" in text) == (True, True, False)
 
 
 def test_the_size_respects_the_rules_ceiling(status, history):

@@ -69,7 +69,7 @@ def _story(job: StoredJob) -> Iterator[str]:
         yield from _measured(job)
     yield ""
     yield _conclusion(job)
-    if record.failed_sizes_gb:
+    if any(failure.given.requested_gb for failure in record.failures):
         yield f"Failed attempts took {sum(map(gb_hours, record.failures)):,.2f} GB-hours."
     if found := job.unrecorded:
         yield f"By what Galaxy stored, the cause was {found.attempt.cause.value}: {_evidence(found.attempt)}"
@@ -78,7 +78,9 @@ def _story(job: StoredJob) -> Iterator[str]:
 def _attempt(number: int, given: Attempt, outcome: str, seconds: float | None) -> Iterator[str]:
     yield ""
     yield f"Attempt {number}: {outcome}" + (f" after {_duration(seconds)}" if seconds is not None else "")
-    sizes = format_gb(given.mem_gb) if given.mem_gb else "unknown memory"
+    sizes = format_gb(given.requested_gb) if given.requested_gb else "unknown memory"
+    if given.mem_gb and not given.requested_gb:
+        sizes += f" (TPV's mem was {format_number(given.mem_gb)}, but no request for it can be read)"
     if given.request:
         sizes += f" ({given.request})"
     if given.cores:

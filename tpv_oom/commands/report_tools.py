@@ -124,6 +124,11 @@ def _notes(total: Counts, has_rules: bool) -> list[str]:
     if total.failures_of_unknown_size:
         attempts = counted(total.failures_of_unknown_size, "attempt")
         notes.append(f"The GB-hours leave out {attempts} of unknown size or run time.")
+    if total.jobs_without_request:
+        notes.append(
+            f"For {counted(total.jobs_without_request, 'job')}, no request for memory can be read. The GB-hours take "
+            "TPV's mem instead, which those jobs may not have been given."
+        )
     return notes
 
 

@@ -25,7 +25,7 @@ from tpv_oom.core.errors import InputError
 from tpv_oom.core.sizes import format_gb
 from tpv_oom.history.galaxy_config import GalaxyConfig
 from tpv_oom.history.handler_status import status_folder
-from tpv_oom.history.snapshot import STOPPED, HandlerMode, Snapshot, take_snapshot
+from tpv_oom.history.snapshot import STOPPED, HandlerMode, RunningRetry, Snapshot, WaitingRetry, take_snapshot
 
 _MODES = {
     "active": "active",
@@ -103,7 +103,7 @@ def _print_text(snapshot: Snapshot) -> None:
         "Waiting retries",
         ("job", "attempt", "memory", "due (UTC)", "held by", "handler", "tool"),
         [
-            (each.job, each.attempt, _size(each.mem_gb), _utc(each.due_at), each.held_by, each.handler, each.tool)
+            (each.job, each.attempt, _size(each), _utc(each.due_at), each.held_by, each.handler, each.tool)
             for each in snapshot.waiting
         ],
     )
@@ -111,7 +111,7 @@ def _print_text(snapshot: Snapshot) -> None:
         "Running retries",
         ("job", "attempt", "memory", "state", "destination", "handler", "tool"),
         [
-            (each.job, each.attempt, _size(each.mem_gb), each.state, each.destination, each.handler, each.tool)
+            (each.job, each.attempt, _size(each), each.state, each.destination, each.handler, each.tool)
             for each in snapshot.running
         ],
     )
@@ -140,8 +140,8 @@ def _mode(handler: HandlerMode) -> str:
     return _MODES[handler.mode] + (f": {handler.reason}" if handler.reason else "")
 
 
-def _size(mem_gb: float | None) -> str | None:
-    return format_gb(mem_gb) if mem_gb else None
+def _size(retry: WaitingRetry | RunningRetry) -> str:
+    return format_gb(retry.mem_gb) if retry.mem_gb and retry.is_requested else "unknown"
 
 
 def _utc(unix_time: float) -> str:

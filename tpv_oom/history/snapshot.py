@@ -33,6 +33,8 @@ class _Retry:
     handler: str | None
     attempt: int
     mem_gb: float | None
+    is_requested: bool
+    """False if `mem_gb` is only TPV's `mem`, which no request is known to pass on."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,10 +109,14 @@ def take_snapshot(engine: Engine, stop_file: Path | None, now: float) -> Snapsho
         if record.is_waiting or row.state == "new":
             plan = record.plan or Plan()
             held_by = DELAY if now < plan.not_before else _hold(row, snapshot.stop_switch, statuses, stopped)
-            snapshot.waiting.append(WaitingRetry(*which, _planned_gb(plan), plan.not_before, held_by))
+            failed = record.failures[-1].given
+            is_requested = bool(plan.expected_gb or (failed.requested_gb and failed.requested_gb == failed.base_gb))
+            snapshot.waiting.append(WaitingRetry(*which, _planned_gb(plan), is_requested, plan.not_before, held_by))
         else:
             given = record.current or Attempt()
-            snapshot.running.append(RunningRetry(*which, given.mem_gb, given.destination, row.state))
+            snapshot.running.append(
+                RunningRetry(*which, given.mem_gb, bool(given.requested_gb), given.destination, row.state)
+            )
     return snapshot
 
 

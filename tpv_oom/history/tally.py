@@ -40,6 +40,7 @@ class Counts:
     unmeasured_gb_hours: float | None = None
     jobs_with_need: int = 0
     jobs_with_peak_only: int = 0
+    jobs_without_request: int = 0
 
     def add_success(self, job: StoredJob) -> None:
         """Count what a job's successful attempt was given, and how much of that it needed."""
@@ -97,6 +98,8 @@ class Tally:
         counts.jobs += 1
         counts.reruns_by_hand += self._reruns.is_rerun(job)
         counts.green_after_kill += job.lost_process
+        attempts = (job.first_attempt, job.last_attempt or job.first_attempt)
+        counts.jobs_without_request += any(each.mem_gb and not each.requested_gb for each in attempts)
         if job.state == OK:
             counts.add_success(job)
         if job.failures:
