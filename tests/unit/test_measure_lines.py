@@ -145,7 +145,7 @@ def test_a_job_that_cannot_record_runs_all_the_same(job, damage):
         "{} | cat > file && echo next",
         "echo a | {} | cat; echo next",
         "echo a | {}; echo next",
-        "{} | false",
+        "{} | (cat; false)",
         "({} | cat)",
         "(cd .; {} | cat) | cat",
         "x=$({} | cat)",
@@ -231,32 +231,33 @@ def test_a_cgroup_that_another_process_joins_says_nothing(job, cgroup):
     assert job.measurement == Measurement()
 
 
+def test_a_cgroup_with_others_below_it_says_nothing(job, cgroup):
+    (cgroup.path / "another_job").mkdir()
+    job.run(cgroup.kill, **cgroup.options)
+    assert job.measurement == Measurement()
+
+
 def test_a_kernel_that_counts_no_kills_acquits_nobody(job, cgroup):
     cgroup.events.write_text("oom_kill_disable 0\n")
     job.run("true", **cgroup.options)
     assert (job.measurement.oom_kills, job.measurement.need_bytes) == (None, 10 * MB)
 
 
-def is_hung(job):
-    """A folder keeps listing a process that has ended, so in the end the job seems to share it."""
-    return b"hung 1" in job.records[0]
-
-
 def test_a_job_that_hangs_after_a_kill_is_ended(job, cgroup):
     result = job.run(f"{cgroup.join}; {cgroup.kill}; exec sleep 100", hang_seconds=1, **cgroup.options)
-    assert (result["exit_code"], is_hung(job)) == (b"137\n", True)
+    assert (result["exit_code"], job.measurement.hung) == (b"137\n", True)
 
 
 def test_a_job_that_may_not_be_ended_hangs_on(job, cgroup):
     noted = f"until grep -q hung ../metadata/{lines.JOB_RECORD}; do sleep 1; done; sleep 0.2"
     result = job.run(f"{cgroup.join}; {cgroup.kill}; {noted}", hang_seconds=1, may_end_job=False, **cgroup.options)
-    assert (result["status"], is_hung(job)) == (0, True)
+    assert (result["status"], job.measurement.hung) == (0, True)
 
 
 @pytest.mark.parametrize(("is_killed", "work"), [(True, "echo more"), (False, ":")])
 def test_a_job_that_writes_or_lost_nothing_is_left_to_finish(job, cgroup, is_killed, work):
     command = f"{cgroup.join}; {cgroup.kill if is_killed else ':'}; for i in $(seq 8); do {work}; sleep 0.5; done"
-    assert (job.run(command, hang_seconds=2, **cgroup.options)["status"], is_hung(job)) == (0, False)
+    assert (job.run(command, hang_seconds=2, **cgroup.options)["status"], job.measurement.hung) == (0, False)
 
 
 def test_the_calls_fit_in_a_url():

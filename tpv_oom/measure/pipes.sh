@@ -13,7 +13,7 @@ _tpv_oom_step() {
     local IFS=' ' child=
     if [ $# -gt 2 ] && [ "${*:1:$#-1}" != "$_tpv_oom_noted" ]; then
         _tpv_oom_noted=${*:1:$#-1}
-        case $_tpv_oom_noted in *[1-9]*) echo "pipe $_tpv_oom_noted" >> "$_tpv_oom_record" ;; esac
+        case $_tpv_oom_noted in *[1-9]*) echo "pipe $_tpv_oom_noted" >> "$_tpv_oom_notes" ;; esac
     fi
     # A subshell may end on a pipe. It gets an EXIT trap only once it starts one, as the trap keeps it from an exec.
     if [ "${BASHPID-$$}" != "$_tpv_oom_trapped" ]; then
@@ -24,5 +24,5 @@ _tpv_oom_step() {
         esac
     fi
     # A long loop of the shell's own would be slowed.
-    [ $((_tpv_oom_steps += 1)) -lt 3000 ] || trap - DEBUG RETURN
+    [ $((_tpv_oom_steps += 1)) -lt 2000 ] || trap - DEBUG RETURN
 }

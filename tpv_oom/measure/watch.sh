@@ -1,11 +1,9 @@
 # Sample a script's cgroup once a second until TERM or the script's end, and print the record. USR1 says that the tool
-# has ended. This runs in a shell of its own.
-set +eu
+# has ended. This runs in a shell of its own, with an empty environment.
 script=$2
-# The job's environment may have any of these names.
-unset ancestors closing faulted held idle_written kills_before later now peak sleeper stopping tool_ended total v1 v2
 page=$(getconf PAGESIZE) || page=4096
 unlimited=$((1 << 60))
+v1_kills=memory.oom_control
 
 has() { case " $1 " in *" $2 "*) ;; *) return 1 ;; esac; }
 
@@ -23,36 +21,38 @@ find_cgroup() {
     for leaf in "$_tpv_oom_cgroups/memory$v1" "$_tpv_oom_cgroups/memory" "$_tpv_oom_cgroups$v2" "$_tpv_oom_cgroups"; do
         # Slurm's limit covers all the steps of a job.
         cgroup=${leaf%/step_batch*}
-        [ -r "$cgroup/memory.stat" ] && grep -qx "$script" "$leaf/cgroup.procs" && return
+        [ -r "$cgroup/memory.stat" ] && grep -qx "$script" "$leaf/cgroup.procs" || continue
+        set -- "$leaf"/*/
+        [ ! -d "$1" ] # Cgroups that are already below it are others'.
+        return
     done
     return 1
 }
 
-# Fails if the cgroup holds a process that is not the job's. Finds the most that any process has mapped of files, as a
-# database that is already in the cache is charged to whoever read it first.
+is_ours() {
+    inspect "$1" || { ! grep -qx "$1" "$leaf/cgroup.procs"; return; } # It has ended, or is hidden from us.
+    # A wrapper starts with the script. What is ten seconds older is a server.
+    [ "$born" -gt $((script_born - 1000)) ] || return
+    has "$script $ancestors" "$1" || [ "$parent" -le 1 ] || [ "$group" = "$script" ] ||
+        { has "$script $members" "$parent" && ! has "$ancestors" "$parent"; }
+}
+
+# Fails if the cgroup holds another's process. Also finds the most that a process has mapped of files, as a database
+# that was already in the cache is charged to whoever read it first.
 check_members() {
-    members= most_mapped=0
+    known=$members members= most_mapped=0
     while read -r pid; do members="$members $pid"; done < "$leaf/cgroup.procs"
     for pid in $members; do
-        if ! inspect "$pid"; then
-            grep -qx "$pid" "$leaf/cgroup.procs" && return 1
-            continue
-        fi
-        # A wrapper starts with the script. What is ten seconds older is a server.
-        [ "$born" -gt $((script_born - 1000)) ] || return
-        has "$script $ancestors" "$pid" && continue
-        if [ "$parent" -gt 1 ] && [ "$group" != "$script" ]; then
-            has "$script $members" "$parent" && ! has "$ancestors" "$parent" || return
-        fi
-        read -r _ _ pages _ < "/proc/$pid/statm" && most_mapped=$((pages * page > most_mapped ? pages * page : most_mapped))
+        has "$known" "$pid" || is_ours "$pid" || return
+        [ "$pid" != "$script" ] && read -r _ _ pages _ < "/proc/$pid/statm" || continue
+        most_mapped=$((pages * page > most_mapped ? pages * page : most_mapped))
     done
-    return 0
 }
 
 count_kills() {
     count=0 is_counted=
     # Version 1 counts a kill only in the victim's own cgroup.
-    for file in "$cgroup/memory.events" "$cgroup/memory.oom_control" "$cgroup"/*/memory.oom_control "$cgroup"/*/*/memory.oom_control; do
+    for file in "$cgroup/memory.events" "$cgroup/$v1_kills" "$cgroup"/*/"$v1_kills" "$cgroup"/*/*/"$v1_kills"; do
         [ -r "$file" ] && while read -r key value; do
             [ "$key" = oom_kill ] && count=$((count + value)) is_counted=1
         done < "$file"
@@ -76,12 +76,16 @@ read_memory() {
     # Version 1 counts huge pages only for the whole node.
     [ -z "$total" ] || huge=$(grep '^thp_fault_alloc ' /proc/vmstat)
     while read -r key value; do
-        case ${key#"$total"} in "${total:+$key}") ;;
-            active_anon | inactive_anon | unevictable | kernel_stack | pagetables | slab_unreclaimable | sock) held=$((held + value)) ;;
+        case ${key#"$total"} in
+            "${total:+$key}") ;; # On version 1, only the counters named total_ cover the cgroups below.
+            active_anon | inactive_anon | unevictable) held=$((held + value)) ;;
+            kernel_stack | pagetables | slab_unreclaimable | sock) held=$((held + value)) ;;
             file_mapped | mapped_file) mapped=$value ;;
             swap) swap=$value ;;
+            swapcached) swap_in_memory=$value ;;
             pgfault) faults=$value ;;
             pgmajfault) major_faults=$value ;;
+            workingset_refault | workingset_refault_file) refaults=$value ;;
             thp_fault_alloc) huge=$value ;;
         esac
     done < "$cgroup/memory.stat"
@@ -91,7 +95,8 @@ read_memory() {
     else
         read -r usage < "$cgroup/memory.current"
         read -r peak < "$cgroup/memory.peak"
-        read -r swap < "$cgroup/memory.swap.current" || swap=0
+        read -r swap < "$cgroup/memory.swap.current"
+        swap=$((swap > swap_in_memory ? swap - swap_in_memory : 0))
     fi
     huge=${huge#* }
     charged=$((held + swap + mapped))
@@ -111,7 +116,10 @@ update_need() {
 # It thrashes if it fetched pages back at its limit for a fifth of its time, or for most of the last minutes.
 check_thrashing() {
     step=$((now - last_now))
-    if [ "$charged" -gt $((limit / 10 * 8)) ] && [ $((major_faults - last_major_faults)) -gt $((5 * step)) ]; then
+    is_full=$((usage + swap > limit / 10 * 9 && charged > limit / 10 * 8))
+    # A mapped file that is read in order comes back by read-ahead, with few major faults.
+    is_rereading=$((mapped > limit / 4 && refaults - last_refaults > 250 * step))
+    if [ $((is_full && (is_rereading || major_faults - last_major_faults > 5 * step))) = 1 ]; then
         stalled=$((stalled + step)) lately=$((lately < 120 ? lately + step : lately))
     else
         lately=$((lately > step ? lately - step : 0))
@@ -124,8 +132,9 @@ check_thrashing() {
 # It hangs if it writes nothing, waits for no disk, and uses under a second of CPU.
 check_hanging() {
     workers= cpu=0 written=0
-    for pid in $(find "$cgroup" -name cgroup.procs ! -path '*/slurm/cgroup.procs' ! -path '*/step_extern/*' -exec cat {} +); do
+    for pid in $(find "$cgroup" -name cgroup.procs ! -path '*/step_extern/*' -exec cat {} +); do
         ! has "$$ $script $ancestors" "$pid" && inspect "$pid" && [ "$parent" != $$ ] || continue
+        kill -0 "$pid" || continue # The scheduler's own.
         workers="$workers $pid" cpu=$((cpu + ticks))
         { read -r _ && read -r _ value; } < "/proc/$pid/io" && written=$((written + value))
         [ "$state" = D ] && idle_written=
@@ -142,7 +151,8 @@ check_hanging() {
 sample() {
     [ -n "$cgroup" ] || return
     check_members || { echo "shared 1"; cgroup=; return 1; }
-    last_now=$now last_held=$held last_spare=$spare last_faulted=$faulted last_major_faults=$major_faults
+    last_now=$now last_held=$held last_spare=$spare
+    last_faulted=$faulted last_major_faults=$major_faults last_refaults=$refaults
     IFS=. read -r now _ < /proc/uptime
     count_kills
     read_memory
