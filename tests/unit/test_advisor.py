@@ -195,8 +195,13 @@ def test_a_need_is_learned_in_the_terms_of_mem_where_the_request_is_a_part_of_th
 
 
 def test_a_peak_under_docker_lowers_nothing(history):
-    history.extend(Job(params={"tpv_mem": "32"}, containers=("docker",), peak_gb=0.1, need_gb=0.1) for _ in range(10))
+    history.extend(Job(params={"tpv_mem": "32"}, containers=("docker",), peak_gb=0.1) for _ in range(10))
     assert informed(history, learn_lower=True).advise(new_job(), "sort", 32) is None
+
+
+def test_a_need_from_inside_a_container_does(history):
+    history.extend(ladder(32, containers=("docker",), peak_gb=0.1, need_gb=2.5) for _ in range(10))
+    assert informed(history, learn_lower=True).advise(new_job(), "sort", 32).mem_gb == 3
 
 
 def test_a_rerun_of_a_lost_job_starts_at_the_ceiling(history):

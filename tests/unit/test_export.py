@@ -82,6 +82,13 @@ def test_replay_prefers_the_need_that_export_writes(tpv_oom, history):
     assert tpv_oom("replay", "trace.csv", "--json").json["policies"]["site"]["wasted_gb_hours"] == 7 + 2
 
 
+def test_a_trace_is_in_real_bytes_where_the_request_is_a_part_of_mem(tpv_oom, history):
+    history.add(Job(params={"tpv_mem": "32", "request_memory": "16G"}, peak_gb=3, need_gb=2))
+    export(tpv_oom, history)
+    [row] = read_trace("trace.csv")
+    assert (row.configured_bytes, row.peak_bytes, row.need_bytes) == (16 * GB, 3 * GB, 2 * GB)
+
+
 def test_replay_and_report_agree_on_the_sites_waste(tpv_oom, history):
     history.add(ladder(8, peak_gb=1), ladder(8, 16, peak_gb=10))
     export(tpv_oom, history)

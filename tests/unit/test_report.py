@@ -101,7 +101,7 @@ def test_the_memory_given_is_set_against_the_memory_needed(tpv_oom, any_history)
         ladder(8, tool="gzip", need_gb=8, measured={"thrashed": 1}),
         ladder(4, tool="no limit", peak_gb=10, need_gb=5),
         ladder(4, tool="no limit", peak_gb=10),
-        ladder(64, tool="docker", need_gb=0.1, containers=("docker",)),
+        ladder(64, tool="docker", peak_gb=0.1, containers=("docker",)),
         ladder(2, tool="node", peak_gb=200),
         Job("no size", need_gb=1),
     )

@@ -58,12 +58,10 @@ def _rows(jobs: Iterable[StoredJob], left_out: Counter[str]) -> Iterator[Observa
         if job.state != OK or job.damage or not job.speaks_for_tool:
             continue
         seen = job.observation()
-        if job.ran_in_docker:
-            left_out[_IN_DOCKER] += 1
-        elif job.thrashed or job.lost_process:
+        if job.thrashed or job.lost_process:
             left_out[_RAN_SHORT] += 1
         elif seen is None or not seen.used_bytes:
-            left_out[_NO_PEAK] += 1
+            left_out[_IN_DOCKER if job.ran_in_docker else _NO_PEAK] += 1
         elif seen.runtime_s is None:
             left_out[_NO_RUNTIME] += 1
         elif not seen.configured_bytes:
@@ -72,7 +70,15 @@ def _rows(jobs: Iterable[StoredJob], left_out: Counter[str]) -> Iterator[Observa
             tool = printable(tool_key(job.tool_id)).strip() or "(no name)"
             parameters = {name: _without_text(value, secret) for name, value in job.submission.parameters.items()}
             submission = replace(job.submission, parameters=parameters, cores=job.first_attempt.cores)
-            yield replace(seen, workflow=_WORKFLOW, tool=tool, submission=submission)
+            yield replace(
+                seen,
+                workflow=_WORKFLOW,
+                tool=tool,
+                submission=submission,
+                peak_bytes=job.peak_bytes,
+                need_bytes=job.need_bytes,
+                configured_bytes=round(seen.configured_bytes / job.mem_per_request),
+            )
 
 
 def _without_text(value: object, secret: bytes) -> object:

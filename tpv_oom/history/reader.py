@@ -155,6 +155,8 @@ def _stored_job(
         last = replace(last, mem_gb=(noted_gb if _is_amount(noted_gb) else None) or None)
         last = with_request(last, read_request(params, runner=runner, in_docker=ran_in_docker))
         last = replace(last, mem_gb=last.mem_gb or metrics.get(_ALLOCATED_MB, 0) / 1024 or None)
+    # Our own metrics are taken inside the container, and Galaxy's outside it.
+    galaxys_peak = None if ran_in_docker else metrics.get(_PEAK_V2) or metrics.get(_PEAK_V1)
     return StoredJob(
         id=row.id,
         tool_id=row.tool_id or "",
@@ -165,8 +167,8 @@ def _stored_job(
         last_attempt=last,
         input_bytes=total_bytes(inputs),
         input_ids=frozenset(each.dataset_id for each in inputs),
-        peak_bytes=int(metrics.get("peak_bytes") or metrics.get(_PEAK_V2) or metrics.get(_PEAK_V1) or 0) or None,
-        need_bytes=None if ran_in_docker else int(metrics.get("need_bytes", 0)) or None,
+        peak_bytes=int(metrics.get("peak_bytes") or galaxys_peak or 0) or None,
+        need_bytes=int(metrics.get("need_bytes", 0)) or None,
         thrashed=bool(metrics.get("thrashed")),
         lost_process=bool(metrics.get("lost_process")),
         runtime_s=metrics.get(_RUNTIME),

@@ -47,7 +47,7 @@ class StoredJob:
     changed_at: float | None
     """Unix time. For a finished job, that is its end."""
     ran_in_docker: bool
-    """The tool then ran under Docker's daemon, outside the cgroup that was measured."""
+    """The tool then ran under Docker's daemon, outside the cgroup of Galaxy's job metrics."""
     unrecorded: UnrecordedFailure | None = None
     """The last attempt's failure, if `post_mortem` has diagnosed it."""
 
@@ -69,6 +69,12 @@ class StoredJob:
     def memory_failures(self) -> list[FailedAttempt]:
         return [failure for failure in self.record.failures if failure.cause is Cause.MEMORY]
 
+    @property
+    def mem_per_request(self) -> float:
+        """Above 1 where the scheduler is asked for only a part of TPV's `mem`, which is what the learner sets."""
+        last = self.last_attempt
+        return max(1, last.base_gb / last.mem_gb) if last and last.base_gb and last.mem_gb else 1
+
     def observation(self) -> Observation | None:
         """Return None unless the job has ended and says something about memory."""
         if self.damage or not self.speaks_for_tool:
@@ -87,15 +93,12 @@ class StoredJob:
         )
         if self.state in ERROR_STATES or self.lost_process:
             return job if job.failed_bytes else None
-        peak_bytes = None if self.ran_in_docker else self.peak_bytes
-        if self.state != OK or not (self.need_bytes or peak_bytes or last.base_gb):
+        if self.state != OK or not (self.need_bytes or self.peak_bytes or last.base_gb):
             return None
-        # The learner sets TPV's `mem`. Where the scheduler is asked for only a part of that, it takes more `mem`.
-        scale = max(1, last.base_gb / last.mem_gb) if last.base_gb and last.mem_gb else 1
         return replace(
             job,
-            peak_bytes=peak_bytes and round(peak_bytes * scale),
-            need_bytes=self.need_bytes and round(self.need_bytes * scale),
+            peak_bytes=self.peak_bytes and round(self.peak_bytes * self.mem_per_request),
+            need_bytes=self.need_bytes and round(self.need_bytes * self.mem_per_request),
             thrashed=self.thrashed,
             enough_bytes=to_bytes(last.base_gb),
             runtime_s=self.runtime_s,

@@ -158,7 +158,7 @@ class _RerunFinder:
 
 
 def _needed_gb(job: StoredJob, given_gb: float) -> float | None:
-    if job.thrashed or job.lost_process or job.ran_in_docker:
+    if job.thrashed or job.lost_process:
         return None
     if job.need_bytes:
         return to_gb(job.need_bytes)
