@@ -185,7 +185,7 @@ def test_select_on_five_tables_is_enough(tpv_oom, postgres_history):
 def test_only_the_ends_of_a_long_stream_leave_the_database(any_history):
     any_history.add(failed("first" + "ü" * 3_000_000 + "last"))
     with any_history.engine.connect() as connection:
-        text = connection.execute(post_mortem._REMAINS, {"ids": [1]}).one().tool_stderr
+        text = connection.execute(post_mortem._STORED_OUTPUT, {"ids": [1]}).one().tool_stderr
     assert re.fullmatch("firstü+\nü+last", text)
     assert len(text) < 70_000
 

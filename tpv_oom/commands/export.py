@@ -55,7 +55,7 @@ def run(args: argparse.Namespace) -> int:
 def _rows(jobs: Iterable[StoredJob], left_out: Counter[str]) -> Iterator[Observation]:
     secret = secrets.token_bytes(32)
     for job in jobs:
-        if job.state != OK or job.damage or not job.speaks_for_tool:
+        if job.state != OK or job.damage or not job.counts_for_tool:
             continue
         seen = job.observation()
         if job.thrashed or job.lost_process:

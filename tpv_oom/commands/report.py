@@ -75,9 +75,9 @@ def _tally(args: argparse.Namespace) -> Tally:
     with open_database(args) as engine:
         rules = None
         if args.job_config:
-            from tpv_oom.commands.report_rules import RulesOnTrial  # Late, as it brings an HTTP client.
+            from tpv_oom.commands.report_rules import SimulatedRules  # Late, as it brings an HTTP client.
 
-            rules = RulesOnTrial(args.job_config)
+            rules = SimulatedRules(args.job_config)
         post_mortem = PostMortem(engine)
         for page in selected_pages(engine, selection):
             for job in post_mortem.examine(page):

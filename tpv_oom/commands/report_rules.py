@@ -18,7 +18,7 @@ from tpv_oom.preflight.simulation.scenario import Scenario
 _JUST_OVER = 1.001
 
 
-class RulesOnTrial:
+class SimulatedRules:
     def __init__(self, sources: Sequence[str]) -> None:
         """Load the files as `simulate` does. Raises InputError if they cannot be used."""
         files = [read_config_file(source) for source in sources]

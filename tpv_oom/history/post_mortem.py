@@ -51,7 +51,7 @@ def _ends(stream: ColumnElement[Any]) -> ColumnElement[Any]:
     return case((func.length(stream) > HEAD_BYTES + TAIL_BYTES, head + "\n" + tail), else_=stream)
 
 
-_REMAINS = select(
+_STORED_OUTPUT = select(
     job.c.id,
     job.c.exit_code,
     job.c.info,
@@ -86,7 +86,7 @@ class PostMortem:
     def _diagnose(self, jobs: Mapping[int, StoredJob]) -> dict[int, UnrecordedFailure]:
         metrics = rows_by_job(self._engine, _MEMORY_METRICS, list(jobs))
         attempts = {}
-        for row in read_rows(self._engine, _REMAINS, ids=list(jobs)):
+        for row in read_rows(self._engine, _STORED_OUTPUT, ids=list(jobs)):
             given = jobs[row.id].last_attempt or Attempt()
             stop = _said_in(row.info, _STOPPED_BY_GALAXY)
             diagnosis = stop or _diagnosis(row, killed_in_own_cgroup(dict(metrics[row.id]), given.mem_gb))

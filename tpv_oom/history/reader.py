@@ -172,7 +172,7 @@ def _stored_job(
         thrashed=bool(metrics.get("thrashed")),
         lost_process=bool(metrics.get("lost_process")),
         runtime_s=metrics.get(_RUNTIME),
-        speaks_for_tool=bool(row.tool_id) and not (row.copied_from_job_id or row.dynamic_tool_id or row.imported),
+        counts_for_tool=bool(row.tool_id) and not (row.copied_from_job_id or row.dynamic_tool_id or row.imported),
         submission=submission_of(inputs, parameters, unix_time(row.create_time)),
         changed_at=unix_time(row.update_time),
         ran_in_docker=ran_in_docker,

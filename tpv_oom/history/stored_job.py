@@ -41,7 +41,7 @@ class StoredJob:
     lost_process: bool
     """It ended green after a kill for memory, as tpv-oom was only observing."""
     runtime_s: float | None
-    speaks_for_tool: bool
+    counts_for_tool: bool
     """False if it did not run here (cached or imported), or ran a user's own tool, whose id may be any other's."""
     submission: Submission
     changed_at: float | None
@@ -77,7 +77,7 @@ class StoredJob:
 
     def observation(self) -> Observation | None:
         """Return None unless the job has ended and says something about memory."""
-        if self.damage or not self.speaks_for_tool:
+        if self.damage or not self.counts_for_tool:
             return None
         first, last = self.first_attempt, self.last_attempt or Attempt()
         too_small = [failure.given for failure in self.memory_failures] + [last] * self.lost_process

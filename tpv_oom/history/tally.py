@@ -45,7 +45,7 @@ class Counts:
     def add_success(self, job: StoredJob) -> None:
         """Count what a job's successful attempt was given, and how much of that it needed."""
         given_gb = job.last_attempt.mem_gb if job.last_attempt else None
-        if not given_gb or job.runtime_s is None or not job.speaks_for_tool or job.damage:
+        if not given_gb or job.runtime_s is None or not job.counts_for_tool or job.damage:
             return
         hours, needed_gb = job.runtime_s / 3600, _needed_gb(job, given_gb)
         self.given_gb_hours = (self.given_gb_hours or 0) + given_gb * hours
