@@ -11,6 +11,7 @@ from tpv_oom.preflight.checks.review import review
 from tpv_oom.preflight.configs.dispatchers import read_setup
 
 RULE = {"condition": "memory_limit_reached and attempt <= 3", "destination": "tpv_dispatcher", "scale_mem": 2}
+SLURM = {"runner": "slurm", "params": {"native_specification": "--mem={int(mem * 1024)}"}}
 
 
 def seconds_for(count, folder):
@@ -18,7 +19,7 @@ def seconds_for(count, folder):
     for number in range(count):
         own_rule = {"resubmit": {"more": {"scale_mem": 3}}} if number % 10 == 0 else {}
         tools[f"toolshed.example.org/repos/owner/repo{number}/tool{number}/.*"] = {"mem": 8, **own_rule}
-    config = {"global": {"default_inherits": "default"}, "tools": tools, "destinations": {"a": {"runner": "local"}}}
+    config = {"global": {"default_inherits": "default"}, "tools": tools, "destinations": {"a": SLURM}}
     path = folder / f"{count}.yml"
     path.write_text(yaml.safe_dump(config))
     started = time.process_time()

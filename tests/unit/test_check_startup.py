@@ -96,7 +96,7 @@ def test_a_reload_logs_only_what_is_new(server, warnings, tmp_path):
 
 def test_jobs_are_mapped_while_the_check_runs_and_it_runs_once(server, warnings, monkeypatch):
     may_end, runs = threading.Event(), []
-    monkeypatch.setattr(review, "review", lambda setup: runs.append(may_end.wait(60)) or [])
+    monkeypatch.setattr(review, "review", lambda *_: runs.append(may_end.wait(60)) or [])
     app = server(UNBOUNDED)
     log_findings(app)
     assert [map_a_job(app).id for _ in range(3)] == ["small"] * 3

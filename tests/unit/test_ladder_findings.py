@@ -126,6 +126,7 @@ def test_a_destination_that_hands_mem_to_nobody_is_named(check, destination, fix
         site({"runner": "slurm", "rules": [{"if": "entity.mem > 0", **slurm()}]}),
         site(slurm(max_mem=64, max_accepted_mem=256)),
         site(slurm(max_mem=32, max_accepted_mem=32)),
+        site(slurm(max_mem=30, max_accepted_mem=32)),
         site(slurm(max_mem=32), {"mem": 100}),
         site(slurm(mem="mem * 1.1")),
         site(tool={"env": {"JAVA": "-Xmx{min(int(mem * 0.8), 16)}G"}}, mem=2),
@@ -233,6 +234,21 @@ def test_any_runtimes_fixed_heap_is_found_and_the_fix_for_a_later_file_works(bot
     assert (finding["code"], text_at(finding)[:6]) == ("fixed-heap", "value:")
     assert "tpv1.yml" in finding["fix"]
     assert both(shared, re.findall("`(.*?)`", finding["fix"])[-1]) == []
+
+
+def test_the_fix_for_an_inherited_heap_is_written_for_the_entry_that_jobs_match(both):
+    shared = site(tool={"inherits": "java"})
+    shared["tools"]["java"] = {"abstract": True, "env": {"JAVA": "-Xmx6g"}}
+    [finding] = both(shared, {})
+    assert finding["key"] == "tools.java.env.JAVA"
+    assert both(shared, re.findall("`(.*?)`", finding["fix"])[-1]) == []
+
+
+def test_any_finding_in_the_shared_database_names_the_admins_own_file(check):
+    shared = site(tool={"rules": [{"if": "user", "execute": "import tpv.gone"}]})
+    shared["destinations"]["tpvdb_slurm"] = {"abstract": True}
+    [finding] = check(shared, {})
+    assert re.search(r"write tools.tool.rules.0.execute anew in \S+tpv1.yml", finding["fix"])
 
 
 def test_a_heap_that_only_some_jobs_get_is_found_and_can_be_overridden(check, simulate):
@@ -406,6 +422,11 @@ def test_a_tool_can_be_named_as_report_names_it(simulate, name, mem):
     assert simulate(site(), {"tools": NAMED}, tool=name)["attempts"][0]["mem"] == mem
 
 
+def test_a_name_that_no_entry_has_gets_the_default_with_a_note(simulate):
+    note = simulate(site(), {"tools": NAMED}, tool="twins")["notes"][-1]
+    assert note == "No entry names twins, so this is the default tool's ladder. Did you mean twin?"
+
+
 def test_a_name_that_two_tools_have_is_refused_with_both_ids(files, capsys):
     message = refusal(capsys, "simulate", "--tool", "twin", files(site(), {"tools": NAMED}))
     assert f"{SHED}/a/twin/twin/1.0 or {SHED}/b/twin/twin/1.0" in message
@@ -449,6 +470,12 @@ def test_an_error_in_a_rules_python_has_its_line_and_advice(simulate, code, opti
 def test_code_for_another_tpv_is_refused_at_its_line(check, code, is_refused):
     findings = check(site(), CODE.format(code))
     assert [(each["code"], each["line"]) for each in findings] == [("tpv-refuses", 7)] * is_refused
+
+
+def test_galaxy_yml_gives_a_rule_the_settings_that_it_reads(files, capsys, tmp_path):
+    files(site(), CODE.format("user.email in app.config.admin_users"))
+    path = write(tmp_path / "galaxy.yml", {"galaxy": {"admin_users": "a@example.org"}})
+    assert run_json(capsys, "simulate", "--tool", "tool", "--user", "a@example.org", path)[1]["errors"] == []
 
 
 def test_a_sites_own_rules_module_that_no_job_uses_is_not_imported(files, capsys):

@@ -21,7 +21,7 @@ from __future__ import annotations
 import argparse
 import json
 import sys
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Any
 
 from tpv_oom.commands.output import print_any_text, print_json, quiet_galaxy
@@ -64,14 +64,14 @@ def run(args: argparse.Namespace) -> int:
             raise InputError(f"tpv-oom cannot work in this environment: {problems[0]}.")
         from tpv_oom.preflight.configs.dispatchers import read_setup
         from tpv_oom.preflight.simulation.ladder import Simulator
-        from tpv_oom.preflight.simulation.whole_site import full_id, named_tools, simulate_all
+        from tpv_oom.preflight.simulation.whole_site import named_tools, simulate_all, simulate_one
 
         site = Simulator(read_setup(files))
         if args.all:
             tools = named_tools(site)
             ladders = list(progress_bar(terminal, iterable=simulate_all(site, scenario, tools), total=len(tools)))
         else:
-            ladders = [site.climb(replace(scenario, tool_id=full_id(site, scenario.tool_id)))]
+            ladders = [simulate_one(site, scenario)]
     print_any_text()
     if args.json:
         entries = list(map(asdict, ladders))

@@ -57,7 +57,7 @@ def read_config_file(source: str, kind: FileKind | None = None) -> ConfigFile:
     with _explaining_errors(source, text):
         # Galaxy reads YAML 1.1 with PyYAML, and TPV reads YAML 1.2 with ruamel.yaml, which is far slower.
         is_for_galaxy = kind in (FileKind.JOB_YAML, FileKind.GALAXY_YAML)
-        node = _compose(source, text) if is_for_galaxy else _compose_as_tpv(source, text)
+        node: Any = _compose(source, text) if is_for_galaxy else _compose_as_tpv(source, text)
         lines = dict([((), node.start_mark.line + 1), *_lines(source, node, ())] if node else [((), 1)])
         if node and node.id != "mapping":
             fix = "Those start with keys, as tools:."

@@ -15,6 +15,9 @@ log = logging.getLogger(__name__)
 
 THREAD_NAME = "tpv-oom-check"
 _STATE_ATTRIBUTE = "tpv_oom_checks"
+_NO_DIGITS = str.maketrans("", "", "0123456789")
+_REST = 2
+"""A large site has hundreds of ladders to climb, and jobs need the interpreter meanwhile."""
 
 
 def log_findings(app: MinimalManagerApp) -> None:
@@ -53,9 +56,9 @@ class _Checks:
         job_config = running_job_config(app)
         self._stamps = _stamps(local_paths(job_config))
         ignored = settings_of(job_config).ignore_findings
-        for each in (each for each in review(setup_of(job_config, folders=())) if each.code not in ignored):
-            # Not by line or by a place in the message, which move with any edit above them.
-            if self._is_new(each.file, each.key, each.code, each.message.translate(_NO_DIGITS)):
+        for each in review(setup_of(job_config, folders=()), _REST):
+            words = each.message.translate(_NO_DIGITS)  # Line numbers move with any edit above them.
+            if each.code not in ignored and self._is_new(each.file, each.key, each.code, words):
                 log.warning(
                     "tpv-oom: %s: %s: %s Fix: %s [%s]", each.place, each.severity, each.message, each.fix, each.code
                 )
@@ -64,9 +67,6 @@ class _Checks:
         is_new = identity not in self._logged
         self._logged.add(identity)
         return is_new
-
-
-_NO_DIGITS = str.maketrans("", "", "0123456789")
 
 
 def _stamps(paths: Iterable[str]) -> dict[str, tuple[int, int] | None]:

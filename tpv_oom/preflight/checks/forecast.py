@@ -7,6 +7,7 @@ import copy
 import logging
 import re
 import threading
+import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
@@ -16,7 +17,7 @@ from typing import Any, NamedTuple
 
 from galaxy.jobs import JobDestination
 from galaxy.model import Job
-from tpv.core.entities import Entity, Rule, SchedulingTags
+from tpv.core.entities import Entity, EntityWithRules, Rule, SchedulingTags
 from tpv.core.mapper import EntityToDestinationMapper
 
 from tpv_oom.core.errors import InputError
@@ -32,7 +33,7 @@ from tpv_oom.preflight.simulation.ladder import Simulator
 from tpv_oom.preflight.simulation.scenario import Scenario
 
 _UNKNOWN_SIZE = 4
-_ANY_TOOL = Scenario("a-tool-with-no-entry")
+_ANY_TOOL = Scenario("a-tool-with-no-entry", exit_code=137)
 _PLAIN = (int, float, str, dict, list, tuple, Retry)
 _VIEWS = {
     "job": ("state", "destination_id", "destination_params"),
@@ -40,6 +41,7 @@ _VIEWS = {
     "tool": ("id",),
     "user": ("email",),
 }
+_FOR_EVERY_HEAP = {"if": '"-Xmx" in str(entity.env)', "env": {"_JAVA_OPTIONS": "-Xmx{int(mem * 1024 * 0.9)}M"}}
 _DIFFERS_BY_JOB = re.compile(r"\b(input_size|user|job|tool|helpers|app|resource_params)\b")
 
 
@@ -53,15 +55,15 @@ class _Case(NamedTuple):
     """The only one that the job may go to, whatever its tags."""
 
 
-def forecast(setup: Setup, loaded: Mapping[str, RuleSets], static: Sequence[str]) -> list[Finding]:
-    """Try the `loaded` dispatchers' tools and the `static` environments."""
+def forecast(setup: Setup, loaded: Mapping[str, RuleSets], static: Sequence[str], rest: float) -> list[Finding]:
+    """Try the `loaded` dispatchers' tools and the `static` environments. `rest` is that of `review`."""
     with ExitStack() as stack:
         # TPV logs whole entities as it ranks, which a server's log should not get for these jobs.
         logger, thread = logging.getLogger("tpv.core.entities"), threading.get_ident()
         logger.addFilter(is_anothers := lambda record: record.thread != thread)
         stack.callback(logger.removeFilter, is_anothers)
         try:
-            site = _Forecaster(setup, loaded)
+            site = _Forecaster(setup, loaded, rest)
         except InputError:
             return []  # Another check tells of the handler's bad setting.
         findings = [each for name in static for each in site.judge(_Case(replace(_ANY_TOOL, environment=name)))]
@@ -71,9 +73,9 @@ def forecast(setup: Setup, loaded: Mapping[str, RuleSets], static: Sequence[str]
 
 
 class _Forecaster(Simulator):
-    def __init__(self, setup: Setup, loaded: Mapping[str, RuleSets]) -> None:
+    def __init__(self, setup: Setup, loaded: Mapping[str, RuleSets], rest: float) -> None:
         super().__init__(setup)
-        self._loaded = loaded
+        self._loaded, self._rest = loaded, rest
         self._evaluators = {name: _Calculator(sets.traced) for name, sets in loaded.items()}
         self._case = _Case(_ANY_TOOL)
         self._reached: set[str] = set()
@@ -83,7 +85,7 @@ class _Forecaster(Simulator):
         for case in _cases(sets):
             yield from self.judge(case._replace(scenario=replace(case.scenario, environment=name)))
         if self._evaluators[name].may_steer_jobs:
-            for each in sets.traced.destinations.keys() - self._reached:
+            for each in [each for each in sets.traced.destinations if each not in self._reached]:
                 yield from self.judge(_Case(replace(_ANY_TOOL, environment=name), destination=each))
 
     def judge(self, case: _Case) -> list[Finding]:
@@ -91,7 +93,9 @@ class _Forecaster(Simulator):
         for each in self._evaluators.values():
             each.assumed, each.is_sure = case.condition, True
         with suppress(InputError):  # Other checks tell of a file that cannot be loaded.
+            started = time.thread_time()
             ladder = self.climb(case.scenario)
+            time.sleep(self._rest * (time.thread_time() - started))
             if not ladder.attempts and not case.scenario.user_email:  # Some sites refuse anonymous jobs.
                 return self.judge(case._replace(scenario=replace(case.scenario, user_email="user@example.org")))
             self._reached.update(str(each.destination) for each in ladder.attempts)
@@ -158,8 +162,8 @@ class _Calculator:
         self.may_steer_jobs = bool(written["rank"] or written["execute"] or sizes_differ)
 
     def __call__(self, code: str, context: dict[str, Any], as_f_string: bool = False, exec_only: bool = False) -> Any:
-        values = {name: value for name, value in context.items() if value is None or isinstance(value, _PLAIN)}
-        values["input_size"] = 0
+        plain = {name: value for name, value in context.items() if value is None or isinstance(value, _PLAIN)}
+        values: dict[str, object] = {**plain, "input_size": 0}
         for name, fields in _VIEWS.items():
             if context.get(name) and name in code:
                 values[name] = SimpleNamespace(**{each: getattr(context[name], each, None) for each in fields})
@@ -177,20 +181,22 @@ class _Calculator:
 def _cases(sets: RuleSets) -> Iterator[_Case]:
     """Yield one job for each way in which the tools, roles and users are sized, and for each of their rules."""
     config, seen = sets.config, set()
-    owners = [(config.tools.get(sets.default_name or ""), _ANY_TOOL)]
+    owners: list[tuple[EntityWithRules | None, Scenario]] = [(config.tools.get(sets.default_name or ""), _ANY_TOOL)]
     for field, entities in (("tool_id", config.tools), ("roles", config.roles), ("user_email", config.users)):
         for name, entity in entities.items():
             if not entity.abstract and (example := example_id(name)):
                 user = {} if field == "tool_id" else {"user_email": "user@example.org"}
                 changes: dict[str, Any] = {**user, field: (example,) if field == "roles" else example}
                 owners.append((entity, replace(_ANY_TOOL, **changes)))
-    for entity, scenario in owners:
-        layers = [each for each in (entity, *sets.entries_for(scenario.tool_id)) if each]
-        if (key := (type(entity), *(_sizing_of(each) for each in layers))) not in seen:
+    every = (*config.tools.values(), *config.roles.values(), *config.users.values())
+    sizings = {id(each): _sizing_of(each) for each in every}
+    for owner, scenario in owners:
+        layers = filter(None, (owner, *sets.entries_for(scenario.tool_id)))
+        if (key := (type(owner), *(sizings[id(each)] for each in layers))) not in seen:
             seen.add(key)
             yield _Case(scenario)
-            rules = entity.rules.values() if entity else ()
-            yield from (_Case(scenario, str(each.if_condition)) for each in rules if _may_change_the_size(each))
+            rules = filter(_may_change_the_size, owner.rules.values() if owner else ())
+            yield from (_Case(scenario, str(each.if_condition)) for each in rules)
     for destination in sets.traced.destinations.values():
         rules = filter(_may_change_the_size, destination.rules.values())
         yield from (_Case(_ANY_TOOL, str(each.if_condition), destination.id) for each in rules if each.env)
@@ -230,10 +236,7 @@ def _with_whole_heaps_as_one(findings: list[Finding], sets: RuleSets) -> Iterato
     for file, by_key in by_file.items():
         first, *others = by_key.values()
         if others:
-            heap = {"_JAVA_OPTIONS": "-Xmx{int(mem * 1024 * 0.9)}M"}
-            rule = {
-                "tools": {sets.default_name or "default": {"rules": [{"if": '"-Xmx" in str(entity.env)', "env": heap}]}}
-            }
+            rule = {"tools": {sets.default_name or "default": {"rules": [_FOR_EVERY_HEAP]}}}
             place = own_file(file, sets.traced.files)
             fix = f"To override them all, add to {place}: `{as_one_line(rule)}`." if place else first.fix
             first = replace(first, message=f"{first.message} This file has {len(others)} more of the kind.", fix=fix)

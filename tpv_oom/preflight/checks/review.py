@@ -25,11 +25,14 @@ from tpv_oom.preflight.findings import ERROR, Finding, error, finding, is_publis
 _TPV_VARIABLES = ("app", "tool", "user", "job", "entity", "helpers", "input_size", "mem", "cores", "gpus", "retry")
 
 
-def review(setup: Setup) -> list[Finding]:
-    """Return all findings, in the order of the files and their lines."""
+def review(setup: Setup, rest: float = 0) -> list[Finding]:
+    """Return all findings, in the order of the files and their lines.
+
+    After each ladder that it climbs, the thread sleeps `rest` times as long as that took.
+    """
     with ExitStack() as cleanup:
         checks = _Review(setup, cleanup)
-        findings = [_with_an_override(each, setup) for each in checks.run()]
+        findings = [_with_an_override(each, setup) for each in checks.run(rest)]
     # A mistake in an inherited key is reported where that key is written.
     inherited = {(rule.entry.file, rule.entry[key].dotted_keys) for rule in checks.rules for key in rule.inherited_keys}
     findings = [each for each in findings if (each.file, each.key) not in inherited]
@@ -49,7 +52,7 @@ class _Review:
         self._rules_by_runner: dict[str, list[WrittenRule]] = defaultdict(list)
         self.rules: list[WrittenRule] = []
 
-    def run(self) -> Iterator[Finding]:
+    def run(self, rest: float) -> Iterator[Finding]:
         for dispatcher in self._dispatchers.values():
             yield from self._check_dispatcher(dispatcher)
         if self._job_config and self._environments:
@@ -59,7 +62,7 @@ class _Review:
             yield from self._environments.check()
             yield from check_handler_setup(self._job_config, self._dispatchers, self.rules, self._rules_by_runner)
         static = self._environments.static_rules if self._environments else {}
-        yield from forecast(self._setup, self._loaded, [name for name, rules in static.items() if rules])
+        yield from forecast(self._setup, self._loaded, [name for name, rules in static.items() if rules], rest)
         attempts = [{each["attempt"] for each in rule.situations} for rule in self.rules]
         if attempts and all(each and 1 not in each for each in attempts):
             is_whole = bool(self._job_config) and not any(each.unreadable for each in self._dispatchers.values())

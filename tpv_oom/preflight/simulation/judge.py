@@ -268,9 +268,10 @@ def _about_a_size(code: str, message: str, step: Step, setting: Setting, prefix:
     fix = f"Write `{value}`"
     if step.files and (place := own_file(entry.file, step.files)):
         keys: dict[str, Any] = {section: [{name: value}] if name == "execute" else {name: value}}
-        entity = holder.key
         if is_a_rules_item(holder):
-            entity, keys = holder.keys[-3], {"rules": [{"if": holder["if"].value, **keys}]}
+            keys = {"rules": [{"if": holder["if"].value, **keys}]}
+        # TPV has already copied a parent's values to its children, so the override goes on the last entry.
+        *_, entity = (each.key for each in step.holders if each.keys[-2] == section_of(holder))
         fix += f" or, if this file is not yours, add to {place}: `{as_one_line({section_of(holder): {entity: keys}})}`"
     return warning(code, entry, message, f"{fix}.")
 

@@ -18,6 +18,7 @@ from tpv_oom.mapping.one_job import evaluated_request
 from tpv_oom.preflight.configs.traced_rules import TracedRules, last_with, section_of
 from tpv_oom.preflight.findings import Finding, warning
 from tpv_oom.preflight.simulation.judge import Step
+from tpv_oom.preflight.simulation.results import SMALLEST_STEP
 
 _MORE_THAN_ANY_GB = 2**20
 _MOST_HINTS = 3
@@ -64,11 +65,15 @@ class Limits:
         return max(limits, key=lambda each: each.mem_gb, default=own)
 
     def destination_cap(self, limit: Limit) -> Iterator[Finding]:
-        """Find a destination that takes more than it gives. One with no max_accepted_mem may mean to cut large jobs."""
+        """Find a destination that gives clearly less than it accepts.
+
+        One with no max_accepted_mem may mean to cut large jobs down, and counts only if an ordinary job cannot double.
+        """
         if not limit.destination or limit.entry.key not in ("mem", "max_mem"):
             return
         name, accepted_gb = limit.destination.id, limit.destination.max_accepted_mem
-        if exceeds(accepted_gb, limit.mem_gb) if accepted_gb else exceeds(self._default_gb() * 2, limit.mem_gb):
+        expected_gb = accepted_gb / SMALLEST_STEP if accepted_gb else self._default_gb() * 2
+        if exceeds(expected_gb, limit.mem_gb):
             takes = f"up to {format_gb(accepted_gb)}" if accepted_gb else "any size"
             message = f"{name} accepts {takes}, but its {limit.entry.key} gives no job more than "
             message += f"{format_gb(limit.mem_gb)}, so ladders end there."
@@ -115,9 +120,11 @@ class Limits:
         holders = [each for each in self._rules.holders_of(given.context) if section_of(each) == "destinations"]
         if exceeds(asked_gb, given_gb := as_number(given.mem) or asked_gb):
             entry = last_with(holders, "max_mem" if given_gb == as_number(given.max_mem) else "mem")
-            return entry and Limit(given_gb, entry, destination)
+            return Limit(given_gb, entry, destination) if entry else None
+        if own and own.mem_gb <= accepted_gb:
+            return own
         entry = last_with(holders, "max_accepted_mem")
-        return own if own and own.mem_gb <= accepted_gb else entry and Limit(int_if_whole(asked_gb), entry, destination)
+        return Limit(int_if_whole(asked_gb), entry, destination) if entry else None
 
     def _default_gb(self) -> float:
         """Return the memory of a tool that has no entry, or else that of this job's last attempt."""

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import multiprocessing
 import os
+import re
 from collections.abc import Iterator
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 
 from tpv.core.mapper import EntityToDestinationMapper
 
+from tpv_oom.config_files.entries import did_you_mean
 from tpv_oom.core.errors import InputError
 from tpv_oom.preflight.configs.tool_patterns import example_id, full_ids
 from tpv_oom.preflight.simulation.ladder import Simulator
@@ -23,8 +25,9 @@ _work: tuple[Simulator, Scenario]
 """Workers inherit it when they are forked, as a loaded TPV config cannot be pickled."""
 
 
-def full_id(site: Simulator, name: str) -> str:
-    """Return the id that a name stands for, which may lack its version, or all but its short id, as in `report`."""
+def simulate_one(site: Simulator, scenario: Scenario) -> Ladder:
+    """Climb the ladder of a tool whose name may lack its version, or be its short id, as in `report`."""
+    name = scenario.tool_id
     patterns: list[str] = []
     for dispatcher in site.setup.dispatchers:
         with suppress(InputError):  # It is told if the job goes there.
@@ -32,7 +35,13 @@ def full_id(site: Simulator, name: str) -> str:
     first, *others = full_ids(name, patterns)
     if others:
         raise InputError(f"--tool: {name} could be {' or '.join((first, *others))}.", "Give one of them.")
-    return first
+    ladder = site.climb(replace(scenario, tool_id=first))
+    named = [each for each in patterns if "/" in each]
+    if "/" not in first and named and ladder.matched and not any(re.match(each, first) for each in patterns):
+        short_ids = {each.split("/")[4] for each in named if each.count("/") > 4}
+        fix = did_you_mean(name, short_ids, "If it is from a Tool Shed, try its full id.", cutoff=0.8)
+        ladder.notes.append(f"No entry names {name}, so this is the default tool's ladder. {fix}")
+    return ladder
 
 
 def named_tools(site: Simulator) -> dict[str, bool]:
