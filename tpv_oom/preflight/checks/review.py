@@ -11,9 +11,8 @@ from functools import partial
 from tpv_oom.config_files.reader import is_url
 from tpv_oom.preflight.checks.environments import Environments
 from tpv_oom.preflight.checks.forecast import forecast
-from tpv_oom.preflight.checks.growth import check_first_sizes
 from tpv_oom.preflight.checks.handler_setup import check_handler_setup, settings_of
-from tpv_oom.preflight.checks.ladders import check_ladders, check_pod_ceilings
+from tpv_oom.preflight.checks.ladders import check_first_sizes, check_ladders, check_pod_ceilings
 from tpv_oom.preflight.checks.layout import Layout
 from tpv_oom.preflight.checks.one_rule import WrittenRule, read_rule
 from tpv_oom.preflight.checks.rule_sets import RuleSets
