@@ -14,7 +14,6 @@ import statistics
 import sys
 import threading
 import time
-from types import SimpleNamespace
 
 from tpv_oom.commands.output import quiet_galaxy
 
@@ -45,14 +44,13 @@ def prepare(database: str) -> tuple[list, list[dict]]:
     app = OfflineApp()
     app.config.watch_job_rules = "false"
     configs = [database, SITE]
-    wrapper = SimpleNamespace(attempt_record=None, memory_advisor=None)
     jobs = []
     for pattern, entry in gateway.lock_and_load_mapper(app, "tpv_dispatcher", configs).config.tools.items():
         if entry.abstract:
             continue
         scenario = Scenario(re.sub(r"\.\*", "1.0", pattern).replace("\\", ""), input_gb=0.4, tool_params=TOOL_PARAMS)
         job = rule_arguments(app, scenario)
-        job.update(tpv_configs=configs, job_wrapper=wrapper)
+        job.update(tpv_configs=configs)
         try:
             rules.map_tool_to_destination(**job)  # Also fills the caches that both share.
         except JobMappingException:

@@ -1,6 +1,7 @@
 """When `tpv_oom.rules` cannot work, TPV's own function maps the job."""
 
 import sys
+from types import SimpleNamespace
 
 import pytest
 from support.tpv_site import run_json, tpv_config, write
@@ -9,7 +10,9 @@ from tpv.rules import gateway as tpv_gateway
 from tpv_oom.core.causes import Cause
 from tpv_oom.core.record import Attempt, FailedAttempt, Plan, Record
 from tpv_oom.handler import host, startup_check
+from tpv_oom.handler.host import job as hosting
 from tpv_oom.handler.host import patches
+from tpv_oom.handler.host.wrapper import AttemptWrapper
 from tpv_oom.mapping import mapper
 from tpv_oom.preflight.configs.offline_app import OfflineApp
 from tpv_oom.preflight.simulation.scenario import Scenario
@@ -31,7 +34,9 @@ def new_process(monkeypatch):
 
 def seen_by_the_tool(config=CONFIG, record=None):
     arguments = rule_arguments(OfflineApp(), Scenario("tool"))
-    arguments["job_wrapper"].attempt_record = record
+    if record:
+        wrapper = arguments["job_wrapper"] = object.__new__(AttemptWrapper)
+        wrapper.hosted = hosting.GalaxyJob(SimpleNamespace(advisor=None), wrapper, arguments["job"], record)
     return gateway.map_tool_to_destination(tpv_configs=[config], **arguments).env[0]["value"]
 
 
@@ -40,7 +45,8 @@ def our_lines(caplog):
 
 
 def break_our_mapping(monkeypatch):
-    monkeypatch.setattr(mapper, "map_job", lambda *_, **__: 1 / 0)
+    for module in (mapper, hosting):
+        monkeypatch.setattr(module, "map_job", lambda *_, **__: 1 / 0)
 
 
 @pytest.fixture

@@ -35,9 +35,9 @@ def advised(config, mem_gb, tool="tool", record=None):
 
 
 def test_advice_sets_the_size_the_destination_and_derived_values():
-    destination = advised(tpv_config({"params": {"request": "{mem}G"}}), 24)
-    assert destination.params == {"request": "24G", "SCALING_FACTOR": "1"}
-    assert sizes_of(destination) == Attempt(
+    mapped = advised(tpv_config({"params": {"request": "{mem}G"}}), 24)
+    assert mapped.destination.params == {"request": "24G", "SCALING_FACTOR": "1"}
+    assert sizes_of(mapped) == Attempt(
         "large", 24, 1, sized_by="history: 5 was wrong", configured_mem_gb=5, tpv_mem_gb=24
     )
 

@@ -93,7 +93,7 @@ def test_no_size_that_ran_out_is_given_again_and_no_retry_passes_max_mem(seed):
 def test_first_attempts_equal_stock_tpvs(seed):
     stock = load_mapper([Entry("tpv.yml", awkward_site(random.Random(seed), max_mem=20))])
     theirs = stock.map_to_destination(**arguments(Scenario("tool")))
-    ours = map_job(stock, None, None, **arguments(Scenario("tool")))
+    ours = map_job(stock, None, None, **arguments(Scenario("tool"))).destination
     assert ours.params.pop("SCALING_FACTOR") == "1"
     for part in ("id", "runner", "params", "env", "tags", "resubmit"):
         assert getattr(ours, part) == getattr(theirs, part)
@@ -110,7 +110,7 @@ def test_mapping_a_retry_again_gives_the_same_and_leaves_the_rules_as_they_were(
 
 def test_a_job_with_no_scaling_rule_gets_no_parameter_of_ours():
     stock = load_mapper([Entry("tpv.yml", tpv_config({"resubmit": {}}))])
-    assert map_job(stock, None, None, **arguments(Scenario("tool"))).params == {}
+    assert map_job(stock, None, None, **arguments(Scenario("tool"))).destination.params == {}
 
 
 def test_a_first_attempt_that_fits_nowhere_fails_as_in_stock_tpv():

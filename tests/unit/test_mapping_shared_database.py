@@ -46,7 +46,7 @@ def second_attempt(stock, first, arguments):
     def try_mapping(planned):
         return attempt_or_wait(lambda: map_job(stock, planned, None, **arguments), arguments["app"].job_config)
 
-    return decide(record, failure, Facts(1), first.params, Settings(), safe_eval, try_mapping)
+    return decide(record, failure, Facts(1), first.destination.params, Settings(), safe_eval, try_mapping)
 
 
 @pytest.mark.parametrize("every", [8, pytest.param(1, marks=pytest.mark.slow)])
@@ -65,8 +65,9 @@ def test_first_attempts_equal_stock_tpvs_and_second_ones_double(reference_data, 
         if isinstance(theirs, str):
             assert ours == theirs, pattern
             continue
-        assert (ours.id, ours.env, ours.resubmit) == (theirs.id, theirs.env, theirs.resubmit), pattern
-        assert ours.params == {**theirs.params, "SCALING_FACTOR": "1"}, pattern
+        first = ours.destination
+        assert (first.id, first.env, first.resubmit) == (theirs.id, theirs.env, theirs.resubmit), pattern
+        assert first.params == {**theirs.params, "SCALING_FACTOR": "1"}, pattern
 
         first_gb = float(theirs.params["tpv_mem"])
         decision = second_attempt(stock, ours, arguments)

@@ -16,7 +16,7 @@ from tpv_oom.core.record import Attempt, Plan, Record, Stop
 from tpv_oom.core.request import as_it_will_run
 from tpv_oom.core.rules import RawRule, galaxy_understands
 from tpv_oom.core.sizes import int_if_whole
-from tpv_oom.mapping.mapper import sizes_of
+from tpv_oom.mapping.mapper import Mapped, sizes_of
 from tpv_oom.mapping.one_job import FACTOR_PARAMETER
 from tpv_oom.mapping.retry_size import AtCeiling
 from tpv_oom.mapping.side_effects import has_side_effects, own_rules
@@ -27,13 +27,13 @@ if TYPE_CHECKING:
 
 def begin_attempt(
     record: Record | None,
-    destination: JobDestination,
+    mapped: Mapped,
     job_config: JobConfiguration,
     tool: Tool | None,
     mappers: Iterable[EntityToDestinationMapper],
 ) -> Record:
-    """Return the record with an attempt at `destination` begun, under the rules that apply to `tool` there."""
-    record = record or Record()
+    """Return the record with an attempt begun where it is mapped, under the rules that apply to `tool` there."""
+    record, destination = record or Record(), mapped.destination
     is_static = _is_static(destination, job_config)
     same_place = destination.id if is_static else (record.plan or Plan()).target
     rules: list[RawRule] = [dict(rule) for rule in destination.resubmit or ()]
@@ -43,13 +43,13 @@ def begin_attempt(
         else:
             own = own_rules(rules, str(tool.id), mappers)
         rules = [rule for rule in rules if rule in own or galaxy_understands(rule)]
-    attempt = as_it_will_run(record, attempt_at(destination, job_config, same_place))
+    attempt = as_it_will_run(record, attempt_at(mapped, job_config, same_place))
     return replace(record, current=attempt, rules=tuple(rules), ending=None)
 
 
-def attempt_at(destination: JobDestination, job_config: JobConfiguration, same_place: str | None = None) -> Attempt:
+def attempt_at(mapped: Mapped, job_config: JobConfiguration, same_place: str | None = None) -> Attempt:
+    destination, sizes = mapped.destination, sizes_of(mapped, job_config)
     params = sorted((str(name), repr(value)) for name, value in destination.params.items() if name != FACTOR_PARAMETER)
-    sizes = sizes_of(destination, job_config)
     whole = repr(
         (destination.id, destination.runner, params, destination.env, sizes.base_gb and int_if_whole(sizes.base_gb))
     )
@@ -61,7 +61,7 @@ def attempt_at(destination: JobDestination, job_config: JobConfiguration, same_p
     )
 
 
-def attempt_or_wait(map_retry: Callable[[], JobDestination], job_config: JobConfiguration) -> Attempt | None:
+def attempt_or_wait(map_retry: Callable[[], Mapped], job_config: JobConfiguration) -> Attempt | None:
     """Return what the retry is given, or None if it is not ready. Raises CannotRetry if it has nowhere to go."""
     try:
         return attempt_at(map_retry(), job_config)

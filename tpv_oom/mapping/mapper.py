@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from galaxy.jobs import JobConfiguration, JobDestination
 from galaxy.jobs.mapper import JobMappingException, JobNotReadyException
@@ -33,16 +33,22 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_ATTEMPT_ATTRIBUTE = "tpv_oom_attempt"
+
+class Mapped(NamedTuple):
+    """The outcome of any mapping."""
+
+    destination: JobDestination
+    tpv_sizes: Attempt | None = None
+    """TPV's `mem`, `cores` and `gpus`, which Galaxy's destination lacks. Only `map_job` knows them."""
 
 
 def map_job(
     stock: EntityToDestinationMapper, record: Record | None, advisor: Advisor | None, **arguments: Any
-) -> JobDestination:
+) -> Mapped:
     """Map one job with `stock`'s rules. `arguments` are those of TPV's `map_to_destination`."""
     mapper = _SizingMapper(stock, record, advisor)
     try:
-        destination = mapper.map_to_destination(**arguments)
+        mapped = Mapped(mapper.map_to_destination(**arguments), mapper.sizing)
     except JobNotReadyException:
         raise
     except Exception as error:
@@ -52,16 +58,15 @@ def map_job(
         if isinstance(error, InputError):
             raise JobMappingException(str(error)) from error
         raise
-    if mapper.raised_up_to_gb:
-        request_gb = sizes_of(destination, arguments["app"].job_config).mem_gb
-        if exceeds(request_gb or 0, mapper.raised_up_to_gb):
-            return map_job(stock, record, None, **arguments)
-    return destination
+    ceiling_gb = mapper.raised_up_to_gb
+    if ceiling_gb and exceeds(sizes_of(mapped, arguments["app"].job_config).mem_gb or 0, ceiling_gb):
+        return map_job(stock, record, None, **arguments)
+    return mapped
 
 
-def sizes_of(destination: JobDestination, job_config: JobConfiguration | None = None) -> Attempt:
-    """Return what a destination gives a job. Unless `map_job` made it, `mem` is the shared TPV database's note."""
-    attempt: Attempt | None = getattr(destination, _ATTEMPT_ATTRIBUTE, None)
+def sizes_of(mapped: Mapped, job_config: JobConfiguration | None = None) -> Attempt:
+    """Return what a mapping gives a job. Without TPV's sizes, `mem` is the shared TPV database's note."""
+    destination, attempt = mapped
     if attempt is None:
         mem_gb, cores, gpus = (as_number(destination.params.get(f"tpv_{name}")) for name in ("mem", "cores", "gpus"))
         attempt = Attempt(destination.id, mem_gb, cores, gpus)
@@ -93,14 +98,13 @@ class _SizingMapper(OneJobMapper):
 
     def to_galaxy_destination(self, destination: Destination) -> JobDestination:
         mapped = super().to_galaxy_destination(destination)
-        attempt = replace(
+        self.sizing = replace(
             as_evaluated(destination),
             sized_by=self.sizing.sized_by,
             configured_mem_gb=self.sizing.configured_mem_gb,
         )
-        setattr(mapped, _ATTEMPT_ATTRIBUTE, attempt)
         is_retry = self.record and self.record.plan
         if FACTOR_PARAMETER not in mapped.params and (is_retry or scaling_rules([destination])):
-            factor = memory_factor(self.record, attempt.mem_gb)
+            factor = memory_factor(self.record, self.sizing.mem_gb)
             mapped.params = {**mapped.params, FACTOR_PARAMETER: format_number(factor)}
         return mapped

@@ -31,7 +31,7 @@ class OneJobMapper(EntityToDestinationMapper):
         self.__dict__.update(vars(stock))
         self.record = record
         self.sizing = Attempt()
-        """Why the job does not have the configured memory."""
+        """Why the job does not have the configured memory and, once it is mapped, what it has."""
         self.was_advised = False
         self.raised_up_to_gb: float | None = None
         """The ceiling of a first attempt that history has raised."""

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from galaxy.tools import Tool
     from tpv.core.explain import ExplainCollector
 
+    from tpv_oom.handler.host.job import GalaxyJob
+
 log = logging.getLogger(__name__)
 
 _SEEN_ATTRIBUTE = "tpv_oom_has_seen"
@@ -44,13 +46,16 @@ def map_tool_to_destination(
     arguments = dict(locals())
     if not _we_fit():
         return _map_with_tpv(arguments)
+    from tpv_oom.handler.host.wrapper import AttemptWrapper
+
+    hosted = job_wrapper.hosted if isinstance(job_wrapper, AttemptWrapper) else None
     try:
-        return _map_with_ours(**arguments)
+        return _map_with_ours(hosted, **arguments)
     except (JobMappingException, JobNotReadyException):
         raise
     except Exception as error:
         # TPV alone would give a retry the size that has just failed.
-        if may_pass(error) or getattr(getattr(job_wrapper, "attempt_record", None), "plan", None):
+        if may_pass(error) or (hosted and hosted.record.plan):
             raise
         fault = error
     destination = _map_with_tpv(arguments)  # If this raises too, the fault is in the site's rules.
@@ -73,6 +78,7 @@ def _we_fit() -> bool:
 
 
 def _map_with_ours(
+    hosted: GalaxyJob | None,
     referrer: JobDestination | None,
     tpv_config_files: Any,
     tpv_configs: Any,
@@ -88,7 +94,7 @@ def _map_with_ours(
 
     if bool(tpv_configs) == bool(tpv_config_files):
         raise ValueError("Give the dynamic environment either tpv_config_files or tpv_configs, and not both.")
-    configs, wrapper = tpv_configs or tpv_config_files, arguments["job_wrapper"]
+    configs = tpv_configs or tpv_config_files
     stock = loaded_mapper(arguments["app"], referrer, configs)
     if not hasattr(stock, _SEEN_ATTRIBUTE):
         setattr(stock, _SEEN_ATTRIBUTE, True)
@@ -100,9 +106,10 @@ def _map_with_ours(
         for source in configs if isinstance(configs, list) else [configs]:
             name = source if isinstance(source, str) else "<inline config>"
             explain_collector.add_step(ExplainPhase.CONFIG_LOADING, f"Loaded config: {name}")
-    record, advisor = getattr(wrapper, "attempt_record", None), getattr(wrapper, "memory_advisor", None)
     try:
-        return map_job(stock, record, advisor, explain_collector=explain_collector, **arguments)
+        if hosted:
+            return hosted.map_with_tpv(stock, explain_collector=explain_collector, **arguments)
+        return map_job(stock, None, None, explain_collector=explain_collector, **arguments).destination
     except JobMappingException:
         if trace:
             log.warning("Job mapping failed. TPV scheduling trace:\n%s", trace.render())

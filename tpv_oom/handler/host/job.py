@@ -6,7 +6,7 @@ import random
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timezone
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from galaxy.jobs import JobDestination
 from galaxy.jobs.mapper import JobMappingException, JobRunnerMapper
@@ -30,11 +30,13 @@ from tpv_oom.handler.outages import WriteRefused, may_pass
 from tpv_oom.handler.phases import IN_FLIGHT_STATES, Row
 from tpv_oom.handler.site import Site
 from tpv_oom.mapping.attempts import attempt_or_wait
+from tpv_oom.mapping.mapper import Mapped, map_job
 from tpv_oom.mapping.resubmitted import as_resubmitted
 from tpv_oom.mapping.tpv_internals import release_pool_share
 
 if TYPE_CHECKING:
     from galaxy.app import UniverseApplication
+    from tpv.core.mapper import EntityToDestinationMapper
 
     from tpv_oom.handler.host.wrapper import AttemptWrapper
 
@@ -48,6 +50,7 @@ class GalaxyJob:
         self._site = site
         self._wrapper = wrapper
         self._last_mapping: JobDestination | None = None
+        self._by_tpv: Mapped | None = None
 
     def read(self) -> Row:
         query = select(Job.state, Job.destination_params).where(Job.id == self.id)
@@ -128,15 +131,25 @@ class GalaxyJob:
         release_pool_share(self.id, self._wrapper.user_id)
 
     def map_retry(self, record: Record) -> Attempt | None:
-        before, self.record = self.record, record  # Our rules read it from the wrapper.
+        before, self.record = self.record, record  # Galaxy calls `map_with_tpv` within this.
         try:
-            return attempt_or_wait(self._map_afresh, self._wrapper.app.job_config)
+            return attempt_or_wait(lambda: self.mapped_to(self._map_afresh()), self._wrapper.app.job_config)
         except CannotRetry as refusal:
             if may_pass(refusal):
                 raise WriteRefused("A rule could not reach the database.") from refusal
             raise
         finally:
             self.record = before
+
+    def map_with_tpv(self, stock: EntityToDestinationMapper, **arguments: Any) -> JobDestination:
+        """Map the attempt for `tpv_oom.rules`, and keep the sizes, which Galaxy does not pass on."""
+        self._by_tpv = map_job(stock, self.record, self._site.advisor, **arguments)
+        return self._by_tpv.destination
+
+    def mapped_to(self, destination: JobDestination) -> Mapped:
+        """Return the destination with TPV's sizes, if TPV chose it. A site's own rule may have changed it since."""
+        chosen = self._by_tpv
+        return Mapped(destination, chosen.tpv_sizes if chosen and chosen.destination.id == destination.id else None)
 
     def is_mapped(self) -> bool:
         return hasattr(self._wrapper.job_runner_mapper, "cached_job_destination")
@@ -176,6 +189,7 @@ class GalaxyJob:
             raise JobMappingException(f"a rule sends it to {target!r}, which is not an environment of the job config.")
         assert wrapper.tool
         environment = job_config.get_destination(target) if target else wrapper.tool.get_job_destination()
+        self._by_tpv = None
         mapper = JobRunnerMapper(wrapper, wrapper.queue.dispatcher.url_to_destination, job_config)
         with as_resubmitted(wrapper.get_job(), self.record, environment):
             self._last_mapping = mapper.cache_job_destination(environment)

@@ -64,7 +64,6 @@ class AttemptWrapper(JobWrapper):
             record = None
             log.error("(%s) tpv-oom cannot read this job's earlier attempts: %s", job.id, error)
         self.site = site
-        self.memory_advisor = site.advisor
         self.hosted = GalaxyJob(site, self, job, record or Record())
         self._runners_left_to_galaxy = runners_left_to_galaxy
         super().__init__(job, *args, **options)
@@ -272,7 +271,8 @@ class AttemptWrapper(JobWrapper):
         if not self.attempt_record and destination.runner in self._runners_left_to_galaxy:
             return Record()
         try:
-            begun = begin_attempt(self.attempt_record, destination, self.app.job_config, self.tool, active_mappers())
+            mapped = self.hosted.mapped_to(destination)
+            begun = begin_attempt(self.attempt_record, mapped, self.app.job_config, self.tool, active_mappers())
         except Exception:
             log.exception("(%s) tpv-oom could not record this attempt; the job runs all the same", self.job_id)
             return self.hosted.record

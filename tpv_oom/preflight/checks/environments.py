@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import cast
 
 from tpv_oom.config_files.entries import did_you_mean, nearest
-from tpv_oom.mapping.mapper import sizes_of
+from tpv_oom.mapping.mapper import Mapped, sizes_of
 from tpv_oom.preflight.checks.one_rule import RULE_KEYS, WrittenRule, read_rule, unknown_key
 from tpv_oom.preflight.checks.order import check_order, takes_memory_failures
 from tpv_oom.preflight.configs.dispatchers import OUR_RULES, STOCK_RULES, Dispatcher
@@ -34,7 +34,8 @@ class Environments:
         yield from _check_shapes(self._job_config)
         yield from check_order(self.static_rules.values())
         for name, rules in self.static_rules.items():
-            has_a_size = sizes_of(self._job_config.environments[name], self._job_config.parsed).mem_gb is not None
+            sizes = sizes_of(Mapped(self._job_config.environments[name]), self._job_config.parsed)
+            has_a_size = sizes.mem_gb is not None
             for rule in rules:
                 target = rule.target_from(name)
                 goes_to_tpv = any(each.runner == "dynamic" for each in self._by_id_or_tag.get(target or "", ()))

@@ -18,6 +18,7 @@ from tpv_oom.core.decision import decide
 from tpv_oom.core.record import Attempt, Ending, FailedAttempt, Plan, Record, Stop
 from tpv_oom.core.sizes import as_number, exceeds
 from tpv_oom.mapping.attempts import attempt_or_wait, begin_attempt
+from tpv_oom.mapping.mapper import Mapped
 from tpv_oom.mapping.one_job import with_its_request
 from tpv_oom.mapping.retry_size import IgnoresMem
 from tpv_oom.mapping.side_effects import has_side_effects
@@ -47,7 +48,7 @@ class _Climb:
         self._site, self._scenario = site, scenario
         self._ladder = Ladder(scenario.tool_id, notes=list(site.notes))
         self._router = Router(site, scenario, self._ladder.notes)
-        self._on_trial: tuple[JobDestination, Attempt] | None = None
+        self._on_trial: tuple[Mapped, Attempt] | None = None
         self._refusal: type[JobMappingException] | None = None
         self._plan = Plan()
         """That of the retry that was tried last."""
@@ -77,10 +78,10 @@ class _Climb:
     def _climb(self) -> None:
         site, router, scenario, record = self._site, self._router, self._scenario, None
         for number in itertools.count(1):
-            destination, sizes = self._on_trial or router.map(record)
-            self._on_trial = None
+            mapped, sizes = self._on_trial or router.map(record)
+            destination, self._on_trial = mapped.destination, None
             mappers = [each.mapper for each in site.loaded.values()]
-            record = begin_attempt(record, destination, site.app.job_config, router.tool, mappers)
+            record = begin_attempt(record, mapped, site.app.job_config, router.tool, mappers)
             failure = scenario.failure_of(number, sizes.mem_gb)
             self._add_attempt(record.plan or Plan(), destination, sizes, failure[0].value if failure else OK)
             if failure is None:
@@ -109,7 +110,7 @@ class _Climb:
     def _try(self, record: Record) -> Attempt | None:
         self._plan = record.plan or Plan()
 
-        def map_retry() -> JobDestination:
+        def map_retry() -> Mapped:
             try:
                 self._on_trial = self._router.map(record)
                 return self._on_trial[0]
@@ -162,7 +163,7 @@ class _Climb:
 
     def _explain_the_limit(self, last: Step) -> None:
         ladder, rules, limit = self._ladder, self._router.rules, None
-        refused = self._step(*self._on_trial) if self._on_trial else None
+        refused = self._step(self._on_trial[0].destination, self._on_trial[1]) if self._on_trial else None
         if rules and self._refusal is IgnoresMem:
             tried = (each for each in rules.contexts.values() if "dest_name" in each)
             refused = self._step_of(rules, max(tried, key=lambda each: as_number(each.get("mem")) or 0))

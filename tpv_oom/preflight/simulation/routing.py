@@ -17,7 +17,7 @@ from tpv_oom.config_files.entries import Entry, did_you_mean
 from tpv_oom.core.errors import InputError
 from tpv_oom.core.record import Attempt, Record
 from tpv_oom.core.settings import parse_settings
-from tpv_oom.mapping.mapper import map_job, sizes_of
+from tpv_oom.mapping.mapper import Mapped, map_job, sizes_of
 from tpv_oom.mapping.resubmitted import as_resubmitted
 from tpv_oom.mapping.tpv_internals import refine_rules_in_tpv
 from tpv_oom.preflight.configs.dispatchers import STOCK_RULES, USUAL_NAME, Setup, is_dispatcher, why_tpv_is_not_reached
@@ -94,17 +94,18 @@ class Router:
                 fix = did_you_mean(self._start, parsed.destinations, cutoff=0)
                 raise InputError(f"{self._job_config.written.file}: it has no environment {self._start}. {fix}")
 
-    def map(self, record: Record | None) -> tuple[JobDestination, Attempt]:
+    def map(self, record: Record | None) -> tuple[Mapped, Attempt]:
         """Return the destination and its true sizes, which the handler does not learn under `tpv.rules`."""
         target = (record.plan.target if record and record.plan else None) or self._start
         self.rules, destination = None, self._environment(target)
-        sizes = sizes_of(destination, self._site.app.job_config)
+        mapped = Mapped(destination)
+        sizes = sizes_of(mapped, self._site.app.job_config)
         with as_resubmitted(self.job, record, destination) if record and record.plan else nullcontext():
             for step in range(_LONGEST_CHAIN):
-                if destination.runner != "dynamic":
-                    return destination, sizes
-                name = self._dispatcher_name(destination) if step or self._job_config else USUAL_NAME
-                destination, sizes = self._ask_tpv(name, record)
+                if mapped.destination.runner != "dynamic":
+                    return mapped, sizes
+                name = self._dispatcher_name(mapped.destination) if step or self._job_config else USUAL_NAME
+                mapped, sizes = self._ask_tpv(name, record)
         raise FaultyRules(f"the dynamic environments from {target} on send the job round in a circle.")
 
     def _environment(self, target: str) -> JobDestination:
@@ -132,19 +133,19 @@ class Router:
             setup.dispatchers[name] = setup.read_dispatcher(environment)
         return name
 
-    def _ask_tpv(self, name: str, record: Record | None) -> tuple[JobDestination, Attempt]:
+    def _ask_tpv(self, name: str, record: Record | None) -> tuple[Mapped, Attempt]:
         rules = self.rules = self._site.rules(name)
         rules.forget()
         stock, arguments, job_config = self._site.mapper(name), self._arguments, self._site.app.job_config
         try:
             if self._site.setup.dispatchers[name].rules_module not in (STOCK_RULES, None):
-                destination = map_job(stock, record, None, **arguments)
-                self._site.after_mapping(name, destination)
-                return destination, sizes_of(destination, job_config)
+                mapped = map_job(stock, record, None, **arguments)
+                self._site.after_mapping(name, mapped.destination)
+                return mapped, sizes_of(mapped, job_config)
             destination = stock.map_to_destination(**arguments)
             sizes = sizes_of(map_job(stock, None, None, **arguments), job_config)
             self._site.after_mapping(name, destination)
-            return destination, replace(sizes, destination=destination.id)
+            return Mapped(destination), replace(sizes, destination=destination.id)
         except (JobMappingException, JobNotReadyException) as error:
             if isinstance(error.__cause__, InputError):
                 raise FaultyRules(str(error.__cause__)) from error
