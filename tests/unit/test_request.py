@@ -136,3 +136,8 @@ def test_dockers_limit_counts_only_where_docker_ran(container, expected):
 )
 def test_a_pod_is_not_dockers_although_galaxy_records_it_so(container, params, runner, expected):
     assert runs_in_docker(container, params, runner) is expected
+
+
+@pytest.mark.parametrize("mem_gb", [0.5, 8, 256, 1024])
+def test_an_lsf_limit_that_ignores_mem_keeps_its_unit(mem_gb):
+    assert with_request(Attempt(mem_gb=mem_gb), read_request({"native_specification": "-M 8192"})).mem_gb == 8

@@ -63,7 +63,8 @@ def with_request(attempt: Attempt, request: Request | None) -> Attempt:
         return replace(attempt, mem_gb=mem_gb, request=None, tpv_mem_gb=attempt.mem_gb)
     size_gb = request.mem_gb
     if request.lacks_unit and mem_gb:
-        size_gb = int_if_whole(size_gb * 1024.0 ** round(math.log(mem_gb / size_gb, 1024)))
+        in_each_unit = (int_if_whole(size_gb * 1024.0**power) for power in range(-2, 3))
+        size_gb = next((each for each in in_each_unit if mem_gb / 4 < each < mem_gb * 4), size_gb)
     # A request in whole MB for 3.8 GB is still told as 3.8.
     if mem_gb and abs(size_gb - mem_gb) < min(1 / 1024, mem_gb / 100):
         size_gb = mem_gb
