@@ -23,6 +23,7 @@ ENVIRONMENTS = {
     "wide": static(4, "memory_limit_reached", "large"),
     "large": static(32),
 }
+ROUTED = ("one_cluster", "narrow")
 SHORTAGES = ["kill -9 $$", "{ echo 'bash: fork: Cannot allocate memory' >&2; exit 254; }"]
 
 
@@ -30,11 +31,11 @@ SHORTAGES = ["kill -9 $$", "{ echo 'bash: fork: Cannot allocate memory' >&2; exi
 def galaxy(start_galaxy):
     return start_galaxy(
         [SAMPLES / "scale_mem.yml", RULES / "site_rules.yml"],
-        tools=["broken", "held_by_the_breaker", "by_exit_code", "at_the_ceiling", "one_cluster", "narrow"],
+        tools=["broken", "held_by_the_breaker", "by_exit_code", "at_the_ceiling", "no_container", *ROUTED],
         handler={"breaker_jobs": 3},
         job_config={
             "execution": {"environments": ENVIRONMENTS},
-            "tools": [{"id": name, "environment": name} for name in ("one_cluster", "narrow")],
+            "tools": [{"id": name, "environment": name} for name in ROUTED],
         },
     )
 
@@ -57,6 +58,12 @@ def test_a_rule_that_compares_the_exit_code_fires_when_the_job_left_none(galaxy)
     job = galaxy.run("by_exit_code", script=f"[ $ATTEMPT != 1 ] || {{ {kill}; }}")
     assert (job.state, job.sizes_gb) == ("ok", [5, 10])
     assert record_of(galaxy, job).failures[0].exit_code is None
+
+
+def test_dockers_fixed_limit_does_not_hold_a_job_that_docker_did_not_run(galaxy):
+    job = galaxy.run("no_container", need_gb=20)
+    assert (job.state, job.sizes_gb) == ("ok", [5, 10, 20])
+    assert [attempt.requested_gb for attempt in record_of(galaxy, job).attempts] == [5, 10, 20]
 
 
 def test_an_open_breaker_slows_retries_and_ends_no_job(galaxy):

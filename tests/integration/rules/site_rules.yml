@@ -10,3 +10,5 @@ tools:
     max_mem: 8
     resubmit:
       again: {condition: any_failure and attempt <= 2, destination: tpv_dispatcher}
+  no_container:
+    params: {docker_enabled: true, docker_memory: 4G}
