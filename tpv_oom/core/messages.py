@@ -59,12 +59,12 @@ def rule_message(record: Record) -> str | None:
     return record.plan.message if record.plan else None
 
 
-def with_headline(info: str | None, headline: str | None, outdated: str | None) -> str | None:
+def with_headline(info: str | None, headline: str | None, outdated: str | None) -> str:
     """Return a dataset's info, starting with `headline` and no longer with the `outdated` message."""
     rest = (info or "").removeprefix(outdated or "").strip()
     if headline and not rest.startswith(headline[:INFO_CHARS]):
         rest = f"{headline}\n{rest}".strip()
-    return rest[:INFO_CHARS] or None
+    return rest[:INFO_CHARS]
 
 
 def for_the_log(decision: Decision) -> str:
