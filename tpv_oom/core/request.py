@@ -43,8 +43,8 @@ def runs_in_docker(container_type: str | None, params: Params, runner: str = "")
 
     Galaxy also records `docker` for a pod and for HTCondor's docker universe, where the whole script is inside.
     """
-    is_pod = re.search("kubernetes|k8s", runner, re.IGNORECASE) or _is_on(params.get("k8s_enabled"))
-    is_pod = is_pod or (not runner.startswith("galaxy.jobs.runners.") and _kubernetes(params))
+    has_a_pods_keys = not runner.startswith("galaxy.jobs.runners.") and _kubernetes(params) is not None
+    is_pod = has_a_pods_keys or _is_on(params.get("k8s_enabled")) or re.search("(?i)kubernetes|k8s", runner)
     return container_type == "docker" and not is_pod and str(params.get("universe")).lower() != "docker"
 
 
