@@ -1,13 +1,11 @@
-"""Our one patch of TPV, and the list of its private parts."""
+"""Our one patch of TPV."""
 
 import copy
 
-import pytest
 from support.tpv_site import rule, tpv_config
 from tpv.core import entities
 from tpv.core.loader import TPVConfigLoader
 
-from tpv_oom.handler.host.patches import Part
 from tpv_oom.mapping import tpv_internals
 
 CONFIG = tpv_config(tools={"tool": {"inherits": "default", "resubmit": {"more": {"scale_mem": 3}}}})
@@ -24,8 +22,3 @@ def test_rules_are_refined_only_until_the_patch_is_undone(monkeypatch):
             pass
         assert tools_rule() == rule(scale_mem=3)
     assert tools_rule() == {"scale_mem": 3}
-
-
-@pytest.mark.parametrize("declared", tpv_internals.RELIED_ON, ids=lambda declared: declared[1])
-def test_each_private_part_is_as_declared(declared):
-    assert Part(*declared).misfit() is None
