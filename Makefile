@@ -11,7 +11,7 @@ INSTALL := $(VENV)/bin/uv pip install --quiet --python $(VENV)
 PYTEST := $(VENV)/bin/pytest --numprocesses=$(LANES) --dist=loadfile
 ONE_SITE := tests/integration/one_site
 
-.PHONY: demo test test-sites test-unit test-contract test-slow test-runners lint setup
+.PHONY: demo test test-sites test-unit test-contract test-slow test-runners test-kernel test-side-by-side test-browser lint setup
 
 demo: $(READY)
 	@$(VENV)/bin/tpv-oom demo
@@ -28,7 +28,19 @@ test-unit: $(READY)
 test-contract: $(READY)
 	$(VENV)/bin/pytest tests/contract
 
+test-side-by-side: $(READY)
+	$(VENV)/bin/pytest $(or $(TESTS),tests/side_by_side)
+
+test-browser: $(READY)
+	bash .ci/install-services chromium
+	$(VENV)/bin/pytest tests/browser
+
+test-kernel: $(READY)
+	bash .ci/install-guest $(GUEST)
+	$(VENV)/bin/pytest -m kernel $(or $(TESTS),tests/kernel)
+
 test-slow: $(READY)
+	bash .ci/install-services datamash nodejs samtools tabix
 	$(PYTEST) -m slow $(TESTS)
 
 test-runners: $(READY)

@@ -99,7 +99,7 @@ def test_a_job_that_a_scheduler_killed_and_forgot_escalates(galaxy):
     assert (job.state, job.sizes_gb) == ("ok", [5, 10])
 
 
-@pytest.mark.parametrize(("needed", "sizes_gb"), [("15.9 GiB", [5, 20]), ("900 GiB", [5, 64])])
+@pytest.mark.parametrize(("needed", "sizes_gb"), [("15.9 GiB", [5, 20]), ("90 GiB", [5, 64]), ("900 GiB", [5])])
 def test_steps_that_cannot_be_enough_are_skipped_within_the_ceiling(galaxy, needed, sizes_gb):
     message = f"numpy._core._exceptions._ArrayMemoryError: Unable to allocate {needed} for an array"
     assert galaxy.run(script=f"echo '{message}' >&2; [ $ATTEMPT != 1 ]").sizes_gb == sizes_gb

@@ -91,6 +91,8 @@ def _add_working_directories():
             shutil.rmtree(path)
         cleanup(self, delete_files)
 
+    usual_path = wrapper.working_directory.fget
+    wrapper.working_directory = property(lambda self: own_path(self.job_id) or usual_path(self))
     wrapper._create_working_directory, wrapper.cleanup = create_anywhere, clean_anywhere
     wrapper.working_directory_exists = lambda self: (
         os.path.isdir(path) if (path := own_path(self.job_id)) else exists(self)

@@ -107,7 +107,9 @@ class AttemptWrapper(JobWrapper):
 
     @property
     def survives_kills(self) -> bool:
-        """Whether the site says that the tool may lose processes, or the tool declares exit code 137 harmless."""
+        """Whether the tool may lose processes: the site says so, it declares 137 harmless, or it is interactive."""
+        if self._is_exempt() or (self.tool and self.tool.produces_entry_points):
+            return True
         ranges = self.tool.stdio_exit_codes if self.tool else ()
 
         def levels(code: int) -> list[float]:
@@ -115,7 +117,7 @@ class AttemptWrapper(JobWrapper):
 
         # A tool may also declare it by leaving it out from between other codes.
         is_declared = bool(levels(137) or (levels(136) and levels(138)))
-        return (is_declared and max(levels(137), default=0) < StdioErrorLevel.FATAL) or self._is_exempt()
+        return is_declared and max(levels(137), default=0) < StdioErrorLevel.FATAL
 
     def read_measurement(self) -> Measurement:
         seen = measuring.read(self)
