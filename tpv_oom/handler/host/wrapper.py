@@ -39,6 +39,7 @@ from tpv_oom.measure.measurement import Measurement
 log = logging.getLogger(__name__)
 
 _Value = TypeVar("_Value")
+_DELETED = (Job.states.DELETING, Job.states.DELETED)
 
 
 class AttemptWrapper(JobWrapper):
@@ -207,9 +208,8 @@ class AttemptWrapper(JobWrapper):
         if self.is_late():
             return
         streams = (tool_stdout, tool_stderr, tool_exit_code, job_stdout, job_stderr)
-        state, record = check_output_detected_state, self.hosted.record
-        if self._has_failures_to_report():
-            job = self.get_job()
+        state, record, job = check_output_detected_state, self.hosted.record, self.get_job()
+        if self._has_failures_to_report() and job.state not in _DELETED:
             self._outdated_info, job.info = job.info, None
             job_page.set_infos(job, messages.dataset_info(record), self._outdated_info)
             if record.ending:
@@ -263,9 +263,9 @@ class AttemptWrapper(JobWrapper):
     def _collect_metrics(self, has_metrics: Any, *args: Any, **options: Any) -> None:
         """Add our metrics and messages to the commit that makes the job final."""
         super()._collect_metrics(has_metrics, *args, **options)
-        if self.attempt_record and has_metrics.state not in (Job.states.DELETING, Job.states.DELETED):
+        if self.attempt_record and has_metrics.state not in _DELETED:
             log_errors(self, lambda: job_page.add_measurement(has_metrics, self.result))
-        if self._has_failures_to_report() and has_metrics.state not in (Job.states.DELETING, Job.states.DELETED):
+        if self._has_failures_to_report() and has_metrics.state not in _DELETED:
             log_errors(self, lambda: job_page.add_attempts(has_metrics, self.hosted.record, self._outdated_info))
 
     def _begun_at(self, destination: JobDestination) -> Record:
