@@ -283,15 +283,12 @@ def test_a_static_environments_heap_gets_a_plain_size_and_a_chain_must_grow(chec
     assert (finding["code"], text_at(finding)) == ("fixed-request", "native_specification: --mem=2048")
 
 
-def test_the_shared_databases_heaps_are_all_that_is_found_and_their_fixes_work(check, reference_data):
-    database = (reference_data / "tpv-shared-database" / "tools.yml").read_text()
-    ours = {
-        "tools": {"default": {"resubmit": {"more": rule(condition=THREE)}}},
-        "destinations": {"nodes": {"inherits": "tpvdb_slurm", "runner": "slurm", "max_mem": 250}},
-    }
-    findings = check(database, ours)
-    assert codes(findings) == ["whole-heap", "fixed-heap"]
-    assert check(database, ours, *(re.findall("`(.*?)`", each["fix"])[-1] for each in findings)) == []
+def test_a_files_many_whole_heaps_are_one_finding_with_one_fix(check):
+    shared = site()
+    shared["tools"].update({name: {"env": {"_JAVA_OPTIONS": "-Xmx{int(mem)}G"}} for name in "abc"})
+    [finding] = check(shared, {})
+    assert (finding["code"], "has 2 more" in finding["message"]) == ("whole-heap", True)
+    assert check(shared, re.findall("`(.*?)`", finding["fix"])[-1]) == []
 
 
 @pytest.mark.parametrize("seed", range(40))
