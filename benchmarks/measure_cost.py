@@ -27,14 +27,15 @@ TOOLS = {
 def link_own_cgroup(folder):
     paths = dict(line.split(":", 2)[1:] for line in Path("/proc/self/cgroup").read_text().splitlines())
     own = Path(f"/sys/fs/cgroup/memory{paths['memory']}" if "memory" in paths else f"/sys/fs/cgroup{paths['']}")
+    folder.mkdir()
     for counter in own.glob("memory.*"):
         (folder / counter.name).symlink_to(counter)
 
 
 def cpu_seconds(folder, tool, measured):
     job, before = MeasuredJob(folder / "job"), os.times()
-    site = f"export PROCS={folder}/cgroup.procs; echo $$ > $PROCS"
-    job.run(tool, measured=measured, cgroups=str(folder), site=site)
+    site = f"export PROCS={folder}/cgroup/cgroup.procs; echo $$ > $PROCS"
+    job.run(tool, measured=measured, cgroups=f"{folder}/cgroup", site=site)
     after = os.times()
     assert job.measurement.need_bytes or not measured, job.records
     return after.children_user + after.children_system - before.children_user - before.children_system
@@ -43,7 +44,7 @@ def cpu_seconds(folder, tool, measured):
 if __name__ == "__main__":
     for name, tool in TOOLS.items():
         with tempfile.TemporaryDirectory() as directory:
-            link_own_cgroup(Path(directory))
+            link_own_cgroup(Path(directory, "cgroup"))
             plain, measured = (cpu_seconds(Path(directory), tool, each) for each in (False, True))
         print(
             f"{name}: {plain:.2f} s of CPU, measured {measured:.2f} s; {(measured - plain) / SECONDS:.2%} of a minute"

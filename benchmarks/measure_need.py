@@ -69,6 +69,7 @@ def run(guest, command, limit_mb, timeout_seconds=300):
     (emulator,) = psutil.Process().children()
     before = sum(emulator.cpu_times()[:2])
     status = guest.run(f"timeout {timeout_seconds} in-cgroup {limit_mb} {script}", check=False).returncode
+    guest.run("sync")  # A loose limit only puts off the writing.
     cpu_seconds = sum(emulator.cpu_times()[:2]) - before
     found = job.measurement
     return Run(not (status or found.oom_kills), cpu_seconds, (found.need_bytes or 0) / MB, (found.peak_bytes or 0) / MB)
