@@ -200,7 +200,7 @@ class ToolModel:
             request = min(request, max(configured_bytes * slack, self._justified_bytes(traits, likeness)))
         # Small inputs say little of a far larger one, which is lowered less in proportion.
         beyond = (job.input_bytes or 0) / (_FAR_INPUT_FACTOR * (self._facts["input_bytes"].max() + _MIB))
-        floor = self._facts["floor_bytes"][self._is_similar(likeness)].max(initial=0)
+        floor = float(self._facts["floor_bytes"][self._is_similar(likeness)].max(initial=0))
         least = min(max(request * beyond, floor), configured_bytes) if self._can_lower else configured_bytes
         return round(max(request, least))
 
