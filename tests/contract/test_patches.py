@@ -19,7 +19,7 @@ from tpv.core import entities
 from galaxy_plugins.tpv_oom import ResubmitHandler
 from tpv_oom.handler.host import install
 from tpv_oom.handler.host.declarations import REQUIRED, RUNNERS
-from tpv_oom.handler.host.fit import misfits, runner_misfits
+from tpv_oom.handler.host.fit import incompatibilities, runner_incompatibilities
 from tpv_oom.handler.host.patches import Call, Patches
 from tpv_oom.handler.host.retrying_wrapper import RetryingWrapper
 from tpv_oom.handler.host.runners.every_runner import Runner
@@ -122,7 +122,7 @@ def change(monkeypatch, part, how):
 
 
 def test_every_declared_part_is_as_we_expect():
-    assert (misfits(), runner_misfits(LOADS)) == ([], {})
+    assert (incompatibilities(), runner_incompatibilities(LOADS)) == ([], {})
 
 
 @pytest.mark.parametrize(("observe_only", "line"), [(False, "is active on"), (True, "only observes")])
@@ -158,7 +158,7 @@ def test_a_runner_that_does_not_fit_is_left_to_galaxy_and_the_others_go_on(
     assert "is active on" in caplog.messages[-1]
     assert kind.OWNER not in caplog.messages[-1]
     assert "fail_job" in vars(server.runners[LOADS[-1]])
-    assert str(part) in runner_misfits(LOADS)[kind.OWNER]
+    assert str(part) in runner_incompatibilities(LOADS)[kind.OWNER]
 
 
 @pytest.mark.parametrize("part", functions([*REQUIRED, *(part for _, part in OWN_PARTS)]), ids=str)

@@ -22,7 +22,7 @@ from tpv_oom.commands.output import counted, print_any_text, print_json, printab
 from tpv_oom.config_files.entries import Entry, did_you_mean
 from tpv_oom.config_files.reader import ConfigFile, read_config_file
 from tpv_oom.core.errors import InputError
-from tpv_oom.handler.host.fit import misfits, runner_misfits, untested_galaxy
+from tpv_oom.handler.host.fit import incompatibilities, runner_incompatibilities, untested_galaxy
 from tpv_oom.preflight.findings import CODES, ERROR, Finding, error, warning
 
 if TYPE_CHECKING:
@@ -68,7 +68,7 @@ def run(args: argparse.Namespace) -> int:
 def _findings(files: list[ConfigFile]) -> tuple[list[Finding], bool]:
     """Return the findings, and whether a job config was checked. No rule can be read by a TPV that we do not fit."""
     findings, has_job_config = [], False
-    if not (problems := misfits()):
+    if not (problems := incompatibilities()):
         from tpv_oom.preflight.checks.review import review
         from tpv_oom.preflight.configs.dispatchers import read_setup
 
@@ -85,7 +85,7 @@ def _findings(files: list[ConfigFile]) -> tuple[list[Finding], bool]:
 
 
 def _runners_left_to_galaxy(job_config: JobConfig) -> Iterator[Finding]:
-    reasons = runner_misfits(job_config.runner_loads.values())
+    reasons = runner_incompatibilities(job_config.runner_loads.values())
     for name, load in job_config.runner_loads.items():
         if load in reasons:
             message = f"The runner {name} would be left to Galaxy, and its jobs would not grow: {reasons[load]}."

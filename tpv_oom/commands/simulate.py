@@ -30,7 +30,7 @@ from tpv_oom.commands.simulate_tables import print_ladder, print_site
 from tpv_oom.config_files.reader import read_config_file
 from tpv_oom.core.errors import InputError
 from tpv_oom.core.sizes import as_number, int_if_whole, parse_ceiling
-from tpv_oom.handler.host.fit import misfits
+from tpv_oom.handler.host.fit import incompatibilities
 from tpv_oom.preflight.simulation.scenario import FAILURES, Scenario
 
 
@@ -60,7 +60,7 @@ def run(args: argparse.Namespace) -> int:
     files = [read_config_file(source) for source in args.files]
     terminal = sys.stderr
     with quiet_galaxy():
-        if problems := misfits():
+        if problems := incompatibilities():
             raise InputError(f"tpv-oom cannot work in this environment: {problems[0]}.")
         from tpv_oom.preflight.configs.dispatchers import read_setup
         from tpv_oom.preflight.simulation.ladder import Simulator

@@ -12,7 +12,7 @@ from galaxy.jobs.mapper import JobMappingException, JobNotReadyException
 from tpv.rules import gateway as tpv_gateway
 
 from tpv_oom.core.retry import FIRST_ATTEMPT
-from tpv_oom.handler.host.fit import misfits
+from tpv_oom.handler.host.fit import incompatibilities
 from tpv_oom.handler.outages import may_pass
 
 if TYPE_CHECKING:
@@ -72,7 +72,7 @@ def _we_fit() -> bool:
         from tpv_oom.mapping.tpv_internals import refine_rules_in_tpv
 
         refine_rules_in_tpv()
-    if problems := misfits():
+    if problems := incompatibilities():
         log.error("tpv_oom.rules hands all jobs to TPV's own function: %s", "; ".join(problems))
     return not problems
 
@@ -85,7 +85,7 @@ def _map_with_ours(
     explain_collector: ExplainCollector | None,
     **arguments: Any,
 ) -> JobDestination:
-    # Imported late, as they rely on the parts that `misfits` verifies.
+    # Imported late, as they rely on the parts that `incompatibilities` verifies.
     from tpv.core.explain import ExplainCollector, ExplainPhase
 
     from tpv_oom.handler.startup_check import log_findings

@@ -12,7 +12,7 @@ from tpv_oom.handler.host.patches import Part, why_not_imported
 _NEWEST_TESTED_GALAXY = (26, 1)
 
 
-def misfits() -> list[str]:
+def incompatibilities() -> list[str]:
     """Return each reason why we cannot work at all."""
     try:
         from tpv_oom.handler.host.declarations import REQUIRED
@@ -30,7 +30,7 @@ def why_left_to_galaxy(runner: type) -> str | None:
     return "; ".join(_incompatibilities(patches.parts())) or None
 
 
-def runner_misfits(loads: Iterable[str]) -> dict[str, str]:
+def runner_incompatibilities(loads: Iterable[str]) -> dict[str, str]:
     """Return the reason for each runner that would be left to Galaxy, by its `load`. Only Galaxy's own are imported."""
     reasons = {}
     for load in loads:

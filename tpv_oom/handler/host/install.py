@@ -21,7 +21,7 @@ from tpv_oom.core.settings import Settings
 from tpv_oom.handler import status_file
 from tpv_oom.handler.advisor import HistoryAdvisor
 from tpv_oom.handler.host.declarations import patches_for
-from tpv_oom.handler.host.fit import misfits, untested_galaxy, why_left_to_galaxy
+from tpv_oom.handler.host.fit import incompatibilities, untested_galaxy, why_left_to_galaxy
 from tpv_oom.handler.host.queue import NewJobs, StoppedJobs
 from tpv_oom.handler.host.runners.every_runner import JobScripts
 from tpv_oom.handler.site import Site
@@ -45,7 +45,7 @@ def install(app: GalaxyManagerApplication, settings: Settings, stop_file: str) -
         return ExitStack()
     if not app.config.track_jobs_in_database:
         raise InputError("it needs track_jobs_in_database: true in galaxy.yml")
-    if problems := misfits():
+    if problems := incompatibilities():
         raise InputError("; ".join(problems))
     runners = {
         name: runner
