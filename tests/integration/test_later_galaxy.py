@@ -21,7 +21,7 @@ def galaxy(start_galaxy):
         [SAMPLES / "scale_mem.yml", RULES / "later_galaxy.yml"],
         tools=["hog", "moves", "remote", "loses_its_node"],
         job_config={"runners": RUNNERS},
-        galaxy_config={"job_metrics": METRICS},
+        galaxy_config={"job_metrics": METRICS, "cleanup_job": "onsuccess"},
         env=WITH_SITE_PLUGINS,
     )
 
@@ -37,8 +37,8 @@ def test_a_job_climbs_and_its_failed_attempts_metrics_are_read(galaxy):
 @pytest.mark.parametrize(("need_gb", "kept"), [(20, []), (300, [5, 10, 20, 40])])
 def test_each_attempt_runs_and_is_archived_in_its_destinations_own_directory(galaxy, need_gb, kept):
     job, data = galaxy.run("moves", need_gb=need_gb), galaxy.folder / "data"
-    assert [each.env["_GALAXY_JOB_DIR"] for each in job.attempts] == [
-        f"{data}/scratch_{size_gb}/000/{job.id}" for size_gb in job.sizes_gb
+    assert [each.env["PWD"] for each in job.attempts] == [
+        f"{data}/scratch_{size_gb}/000/{job.id}/working" for size_gb in job.sizes_gb
     ]
     assert job.sizes_gb[:3] == [5, 10, 20]
 

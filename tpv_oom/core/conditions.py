@@ -28,6 +28,8 @@ class Facts:
     tool_detected_failure: bool = False
     unknown_error: bool = False
     tool_timelimit_reached: bool = False
+    node_failure: bool = False
+    preempted: bool = False
     seconds_running: float = 0
     seconds_since_queued: float = 0
     exit_code: int | None = None

@@ -89,7 +89,7 @@ def _add_working_directories():
     def clean_anywhere(self, delete_files=True):
         if delete_files and (path := own_path(self.job_id)):
             shutil.rmtree(path)
-        cleanup(self, delete_files)
+        cleanup(self, delete_files and not own_path(self.job_id))
 
     usual_path = wrapper.working_directory.fget
     wrapper.working_directory = property(lambda self: own_path(self.job_id) or usual_path(self))

@@ -170,6 +170,8 @@ class RunnerReport:
             tool_detected_failure=self.runner_state == STATES.TOOL_DETECT_ERROR,
             unknown_error=self.runner_state == STATES.UNKNOWN_ERROR,
             tool_timelimit_reached=self.runner_state == "tool_timelimit_reached",
+            node_failure=self.runner_state == "node_failure",
+            preempted=self.runner_state == "preempted",
             seconds_running=(now - since.get(Job.states.RUNNING, now)).total_seconds(),
             seconds_since_queued=(now - since.get(Job.states.QUEUED, now)).total_seconds(),
         )

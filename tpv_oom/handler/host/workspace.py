@@ -33,6 +33,8 @@ from tpv_oom.mapping.resubmitted import showing
 _WORKING_DIRECTORY: dict[str, Any] = {"base_dir": "job_work", "dir_only": True, "obj_dir": True}
 _ARCHIVE: dict[str, Any] = {**_WORKING_DIRECTORY, "extra_dir": "_cleared_contents", "extra_dir_at_root": True}
 _PREPARED = "tpv_oom_prepared"
+# Galaxy fills these before it queues an export, and a job that sets metadata.
+_GIVEN_FOLDERS = ("working", "metadata")
 _METADATA_FILES: dict[str, Any] = {"extra_dir": "_metadata_files", "extra_dir_at_root": True}
 
 
@@ -55,12 +57,13 @@ def clear_attempt(wrapper: JobWrapper, record: Record) -> None:
 
 
 def begin_preparing(wrapper: JobWrapper) -> bool:
-    """Note what Galaxy has put in `working` for the tool. Return True if it was prepared before, and renewed."""
+    """Note what Galaxy has put in the job's directory for the tool. Return True if it was prepared before, and renewed."""
     note = Path(wrapper.working_directory, _PREPARED)
     if was_prepared := note.exists():
         _renew_working_directory(wrapper, "interrupted-")
+    given = (f"{folder}/{each.name}" for folder in _GIVEN_FOLDERS for each in (note.parent / folder).glob("*"))
     with suppress(FileNotFoundError):  # Galaxy makes a missing directory itself.
-        note.write_text("/".join(os.listdir(wrapper.tool_working_directory)))
+        note.write_text("\n".join(given))
     return was_prepared
 
 
@@ -108,7 +111,7 @@ def leave_old_places(wrapper: JobWrapper, old_directory: str | None, old_ids: di
             with showing(each, object_store_id=old_id), suppress(ObjectNotFound):
                 wrapper.app.object_store.delete(each)
     if old_directory and os.path.realpath(old_directory) != os.path.realpath(wrapper.working_directory):
-        shutil.copytree(Path(old_directory, "working"), wrapper.tool_working_directory, True, dirs_exist_ok=True)
+        _bring_back_given(Path(old_directory), Path(wrapper.working_directory))
         if not has_voids(old_directory):
             remove_tree(Path(old_directory))
 
@@ -140,12 +143,22 @@ def _renew_working_directory(wrapper: JobWrapper, prefix: str) -> None:
     shutil.move(wrapper.working_directory, archive)
     wrapper._setup_working_directory(job=job)
     copy_voids(str(archive), wrapper.working_directory)
-    # The job script keeps an untouched copy.
-    source = archive / "_working" if (archive / "_working").is_dir() else archive / "working"
-    if (given := read_text(archive / _PREPARED)) and source.is_dir() and not source.is_symlink():
-        for name in set(given.split("/")).intersection(os.listdir(source)):
-            shutil.move(source / name, wrapper.tool_working_directory)
-        Path(wrapper.working_directory, _PREPARED).write_text(given)  # In case it is cleared again.
+    _bring_back_given(archive, Path(wrapper.working_directory))
+
+
+def _bring_back_given(old: Path, new: Path) -> None:
+    """Move the files that `begin_preparing` noted into a new job directory."""
+    if not (note := read_text(old / _PREPARED)):
+        return
+    given = set(note.splitlines())
+    for folder in _GIVEN_FOLDERS:
+        # The job script keeps an untouched copy of `working`.
+        source = old / f"_{folder}" if (old / f"_{folder}").is_dir() else old / folder
+        for each in () if source.is_symlink() else list(source.glob("*")):
+            if f"{folder}/{each.name}" in given:
+                (new / folder).mkdir(exist_ok=True)
+                shutil.move(each, new / folder / each.name)
+    (new / _PREPARED).write_text(note)  # In case it is cleared again.
 
 
 def _archives(store: ObjectStore, job: Job, base_directory: str | None) -> Path:
@@ -156,6 +169,9 @@ def _archives(store: ObjectStore, job: Job, base_directory: str | None) -> Path:
 
 
 def _own_datasets(job: Job) -> set[Dataset]:
+    """Return the outputs that hold nothing but what the job made."""
+    if job.tool_id == "upload1":  # It moves the user's file into its output.
+        return set()
     inputs = [each.dataset for each in job.input_datasets] + [each.dataset for each in job.input_library_datasets]
     datasets = {output.dataset for output in outputs(job) if output.dataset} - {each.dataset for each in inputs if each}
     return {dataset for dataset in datasets if not dataset.external_filename}

@@ -18,7 +18,8 @@ from tpv_oom.preflight.expressions import names_of
 FIRST_MEMORY_FAILURE = variables(Facts(attempt=1, exit_code=137), [Cause.MEMORY])
 
 _MOST_SITUATIONS = 50_000
-_RUNNER_STATES = ("tool_detected_failure", "unknown_error", "tool_timelimit_reached")
+_NEVER_MEMORY = ("tool_timelimit_reached", "node_failure", "preempted")
+_RUNNER_STATES = ("tool_detected_failure", "unknown_error", *_NEVER_MEMORY)
 _DURATIONS = ("seconds_running", "seconds_since_queued")
 
 
@@ -70,7 +71,7 @@ def _failures(names: set[str], compared: dict[str, set[float]]) -> Iterator[Vari
     counted = [name for name in COUNT_NAMES.values() if name in names]
     all_counts = list(itertools.product(*(whole_numbers(name, (0, 1, 2, 3)) for name in counted)))
     for attempt, cause, state in itertools.product(attempts, Cause, states):
-        if state == "tool_timelimit_reached" and cause is not Cause.OTHER:
+        if state in _NEVER_MEMORY and cause is not Cause.OTHER:
             continue
         known = {**variables(Facts(attempt), [cause]), **({state: True} if state else {})}
         for numbers in all_counts:
