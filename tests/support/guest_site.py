@@ -9,11 +9,16 @@ import pytest
 from tpv_oom.harness import Galaxy
 from tpv_oom.harness.configs import merged
 
+from .galaxy import WITH_SITE_PLUGINS
 from .slurm_site import CLI_RUNNER, open_umask
 
 HOSTNAME = "emulated"
 # The harness switches containers off for the runner that is named `local`.
-RUNNERS = {**CLI_RUNNER, "local_in_guest": {"load": "galaxy.jobs.runners.local:LocalJobRunner", "workers": 6}}
+RUNNERS = {
+    **CLI_RUNNER,
+    "local_in_guest": {"load": "galaxy.jobs.runners.local:LocalJobRunner", "workers": 6},
+    "quick_shell": {"load": "quick_shell:QuickShell"},
+}
 
 
 @contextmanager
@@ -25,12 +30,12 @@ def visible_in_guests(share):
 
 
 @contextmanager
-def galaxy_in(share, tpv_files, job_config=None, **options):
+def galaxy_in(share, tpv_files, job_config=None, env=None, **options):
     """Takes the arguments of `Galaxy`. It has RUNNERS, and its stand-in tool runs on the guest's Python."""
     job_config = merged({"runners": RUNNERS}, job_config or {})
     # Each squeue costs a guest about a second.
-    slowly = {"job_runner_monitor_sleep": 4}
-    with visible_in_guests(share), Galaxy(tpv_files, job_config=job_config, galaxy_config=slowly, **options) as galaxy:
+    options |= {"galaxy_config": {"job_runner_monitor_sleep": 5}, "env": {**WITH_SITE_PLUGINS, **(env or {})}}
+    with visible_in_guests(share), Galaxy(tpv_files, job_config=job_config, **options) as galaxy:
         galaxy.folder.chmod(0o777)
         python = galaxy.folder / "tools" / "python"
         python.unlink()
