@@ -156,7 +156,9 @@ class Sites(ExitStack):
         return {"tools": tools, "users": users, "destinations": destinations}
 
     def _tool(self, name):
-        path = self.share / f"{name}.xml"
+        # Pulsar's client copies each file below a tool's folder that the command names.
+        path = self.share / "tools" / f"{name}.xml"
+        path.parent.mkdir(exist_ok=True)
         path.write_text((KERNEL_TESTS / "tool.xml").read_text().replace("TOOL_ID", name))
         return path
 
