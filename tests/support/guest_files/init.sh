@@ -5,9 +5,10 @@ export PATH=/mnt/bin:/usr/sbin:/usr/bin:/sbin:/bin
 mount -t proc proc /proc
 mount -t sysfs sys /sys
 mount -t tmpfs run /run
-mkdir -p /dev/shm "$share" /scratch
+mkdir -p /dev/shm /dev/pts "$share" /scratch
 chmod 1777 /scratch
 mount -t tmpfs -o size=1G shm /dev/shm
+mount -t devpts pts /dev/pts
 ln -s /proc/self/fd /dev/fd
 ln -s fd/0 /dev/stdin
 ln -s fd/1 /dev/stdout
