@@ -188,7 +188,7 @@ class Sites(ExitStack):
         """The job's own cgroup counts no kill, as the tool is in Docker's."""
         container = {"type": "docker", "identifier": "tiny", "shell": "/bin/bash"}
         params = {"docker_enabled": True, "docker_net": "none", "container_override": [container]}
-        params |= {"docker_volumes": f"{self.share}:rw", "docker_memory": f"{memory_mb()}M"}
+        params |= {"docker_volumes": f"{self.share}:rw", "docker_run_extra_arguments": f"--memory {memory_mb()}M"}
         return local_destination(guest, launcher="in-cgroup 256") | {"params": params}
 
     def htcondor(self, guest):
