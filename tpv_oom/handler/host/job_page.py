@@ -30,7 +30,8 @@ def set_infos(job: Job, headline: str | None, outdated: str | None) -> None:
     for output in workspace.outputs(job):
         assert output.dataset
         for instance in (*output.dataset.history_associations, *output.dataset.library_associations):
-            instance.info = messages.with_headline(instance.info, headline, outdated)
+            if instance.info or headline:
+                instance.info = messages.with_headline(instance.info, headline, outdated)
     job.info = headline
 
 
