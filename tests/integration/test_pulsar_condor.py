@@ -27,7 +27,7 @@ CASES = {
 
 
 def pulsar(kind, **settings):
-    managers = {"_default_": {"type": "queued_condor", "min_polling_interval": 1, "job_directory_mode": "0777"}}
+    managers = {"_default_": {"type": "queued_condor", "min_polling_interval": 1, "job_directory_mode": 0o777}}
     config = {"conda_auto_init": False, "dependency_resolution": {"resolvers": []}, "managers": managers, **settings}
     return {"load": f"galaxy.jobs.runners.pulsar:{kind}", "pulsar_app_config": config}
 

@@ -85,7 +85,7 @@ def test_a_peak_counts_unless_the_job_script_ran_docker(history, containers, par
 
 @pytest.mark.parametrize(("container", "expected_gb"), [("docker", 4), ("singularity", 8)])
 def test_dockers_limit_counts_only_if_docker_ran(history, container, expected_gb):
-    params = {"request_memory": "8G", "docker_enabled": "true", "docker_memory": "4G"}
+    params = {"request_memory": "8G", "docker_enabled": "true", "docker_run_extra_arguments": "-m 4G"}
     assert stored(history, Job(params=params, containers=(container,))).last_attempt.mem_gb == expected_gb
 
 

@@ -183,9 +183,12 @@ def test_check_trusts_a_request_that_only_the_sites_code_can_make(check, destina
             "periodic_remove",
         ),
         (
-            {"runner": "condor", "params": {"request_memory": MB, "docker_enabled": True, "docker_memory": "8G"}},
+            {
+                "runner": "condor",
+                "params": {"request_memory": MB, "docker_enabled": True, "docker_run_extra_arguments": "-m 8G"},
+            },
             "fixed-request",
-            "docker_memory",
+            "docker_run_extra_arguments",
         ),
         (
             {"runner": "condor", "params": {"request_memory": MB, "singularity_run_extra_arguments": "--memory 8G"}},

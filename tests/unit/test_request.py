@@ -67,14 +67,31 @@ def test_a_native_specification(options, expected):
         ({"requests_memory": "1Gi", "limits_memory": "2048Mi"}, 2),
         ({"requests_memory": "1G"}, 10**9 / 2**30),
         ({"limits_memory": "1Gi", "tool_limits_memory": "4Gi"}, 4),
-        ({"request_memory": "8G", "docker_memory": "4G", "docker_enabled": True, "singularity_enabled": True}, 8),
-        ({"request_memory": "8G", "docker_memory": "4G", "docker_enabled": True, "universe": "docker"}, 8),
-        ({"limits_memory": "8Gi", "docker_memory": "4G", "docker_enabled": True}, 8),
-        ({"docker_memory": "512m"}, 0.5),
-        ({"docker_enabled": False, "docker_memory": "4G"}, None),
+        (
+            {
+                "request_memory": "8G",
+                "docker_run_extra_arguments": "-m 4G",
+                "docker_enabled": True,
+                "singularity_enabled": True,
+            },
+            8,
+        ),
+        (
+            {
+                "request_memory": "8G",
+                "docker_run_extra_arguments": "-m 4G",
+                "docker_enabled": True,
+                "universe": "docker",
+            },
+            8,
+        ),
+        ({"limits_memory": "8Gi", "docker_run_extra_arguments": "-m 4G", "docker_enabled": True}, 8),
+        ({"docker_run_extra_arguments": "-m 512m"}, 0.5),
+        ({"docker_enabled": True, "docker_memory": "4G"}, None),
+        ({"docker_enabled": False, "docker_run_extra_arguments": "-m 4G"}, None),
         ({"docker_enabled": "true", "docker_run_extra_arguments": "--memory=3g --memory-swap=9g"}, 3),
-        ({"request_memory": "8G", "docker_memory": "4G"}, 8),
-        ({"request_memory": "8G", "docker_memory": "4G", "docker_enabled": True}, 4),
+        ({"request_memory": "8G", "docker_run_extra_arguments": "-m 4G"}, 8),
+        ({"request_memory": "8G", "docker_run_extra_arguments": "-m 4G", "docker_enabled": True}, 4),
     ],
 )
 def test_other_parameters(params, expected):
@@ -116,7 +133,7 @@ def test_tpvs_mem_tells_the_unit_of_an_lsf_limit(limit, mem_gb):
 @pytest.mark.parametrize(("container", "expected"), [("docker", [4, 4]), ("singularity", [8, 16]), (None, [8, 16])])
 def test_dockers_limit_counts_only_where_docker_ran(container, expected):
     def attempt(mem_gb):
-        params = {"request_memory": f"{mem_gb}G", "docker_enabled": True, "docker_memory": "4G"}
+        params = {"request_memory": f"{mem_gb}G", "docker_enabled": True, "docker_run_extra_arguments": "-m 4G"}
         return with_requests(Attempt(mem_gb=mem_gb), params, (), RUNNERS + "condor")
 
     first = ran_in(attempt(8), container)

@@ -126,8 +126,8 @@ def _pulsar(params: Params) -> Request | None:
 
 
 def _docker(params: Params) -> Request | None:
-    # Galaxy puts the extra arguments after its own --memory.
-    size = _option(str(params.get("docker_run_extra_arguments") or ""), "--memory", "-m") or params.get("docker_memory")
+    # Not `docker_memory`: Galaxy documents it, but never passes it to Docker.
+    size = _option(str(params.get("docker_run_extra_arguments") or ""), "--memory", "-m")
     return _request(f"--memory={size}", size, 1) if size else None
 
 

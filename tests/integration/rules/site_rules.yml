@@ -11,4 +11,4 @@ tools:
     resubmit:
       again: {condition: any_failure and attempt <= 2, destination: tpv_dispatcher}
   no_container:
-    params: {docker_enabled: true, docker_memory: 4G}
+    params: {docker_enabled: true, docker_run_extra_arguments: --memory=4G}

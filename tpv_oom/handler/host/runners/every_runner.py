@@ -118,7 +118,7 @@ class Runner(Patches[Any]):
         wrapper = wrapper_of(job_state)
         wrapper.pass_on_database_error()
         with self._report(wrapper) as phase:
-            if phase in (Phase.RUNNING, Phase.ENDING):
+            if phase in (Phase.RUNNING, Phase.ENDING) and not wrapper.result:
                 self._examine(wrapper, job_state, {}, reported_kill(job_state))
             if phase:
                 call()
