@@ -21,6 +21,7 @@ RETRIED = {
     "script killed": ("shell", WHOLE.format("[ $GB -ge 10 ] || kill -9 0")),
     "scheduler's word": ("shell", WHOLE.format(f"[ $GB -ge 10 ] || {TO_JOB_STDERR}")),
     "137 that the tool ignores": ("shell_legacy", WHOLE.format("[ $GB -ge 10 ] || exit 137")),
+    "137 in an open range of warnings": ("shell_warns", WHOLE.format("[ $GB -ge 10 ] || exit 137")),
     "script of a tool that survives kills": ("shell_harmless", WHOLE.format("[ $GB -ge 10 ] || kill -9 0")),
 }
 UNTOUCHED = {

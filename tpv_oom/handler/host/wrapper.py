@@ -16,7 +16,7 @@ from galaxy.jobs.runners import BaseJobRunner, JobState
 from galaxy.jobs.runners.state_handlers import resubmit as galaxy_resubmit
 from galaxy.model import Job
 from galaxy.tool_util.output_checker import DETECTED_JOB_STATE
-from galaxy.tool_util.parser.stdio import StdioErrorLevel
+from galaxy.tool_util.parser.stdio import StdioErrorLevel, ToolStdioExitCode
 from galaxy.util import string_as_bool
 from typing_extensions import override
 
@@ -113,12 +113,13 @@ class AttemptWrapper(JobWrapper):
             return True
         ranges = self.tool.stdio_exit_codes if self.tool else ()
 
-        def levels(code: int) -> list[float]:
-            return [each.error_level for each in ranges if each.range_start <= code <= each.range_end]
+        def covering(code: int) -> list[ToolStdioExitCode]:
+            return [each for each in ranges if each.range_start <= code <= each.range_end]
 
-        # A tool may also declare it by leaving it out from between other codes.
-        is_declared = bool(levels(137) or (levels(136) and levels(138)))
-        return is_declared and max(levels(137), default=0) < StdioErrorLevel.FATAL
+        # An open range, such as Select's `2:`, says nothing of kills. A gap between other codes does.
+        is_named = any(each.range_start > 127 or each.range_end < 255 for each in covering(137))
+        is_left_out = bool(covering(136) and covering(138) and not covering(137))
+        return is_left_out or (is_named and all(each.error_level < StdioErrorLevel.FATAL for each in covering(137)))
 
     def read_measurement(self) -> Measurement:
         seen = measuring.read(self)
