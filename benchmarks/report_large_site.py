@@ -53,6 +53,8 @@ SELECT n, state, now() + after FROM generate_series(:first, :last) n,
        (VALUES ('running', interval '0'), ('error', interval '1 hour')) AS change(state, after)
 WHERE n % 100 < 8;
 INSERT INTO job_parameter (job_id, name, value) SELECT n, 'k', (n % 5)::text FROM generate_series(:first, :last) n;
+INSERT INTO job_container_association (job_id, container_type)
+    SELECT n, 'singularity' FROM generate_series(:first, :last) n;
 INSERT INTO dataset (id, file_size) SELECT n, 1e9 FROM generate_series(:first, :last) n;
 INSERT INTO history_dataset_association (id, dataset_id, validated_state)
 SELECT n, n, 'unknown' FROM generate_series(:first, :last) n;
