@@ -170,7 +170,8 @@ def _archives(store: ObjectStore, job: Job, base_directory: str | None) -> Path:
 
 def _own_datasets(job: Job) -> set[Dataset]:
     """Return the outputs that hold nothing but what the job made."""
-    if job.tool_id == "upload1":  # It moves the user's file into its output.
+    # One moves the user's file into its output, and the other finds its input among the output's extra files.
+    if job.tool_id in ("upload1", "__EXPORT_HISTORY__"):
         return set()
     inputs = [each.dataset for each in job.input_datasets] + [each.dataset for each in job.input_library_datasets]
     datasets = {output.dataset for output in outputs(job) if output.dataset} - {each.dataset for each in inputs if each}
