@@ -202,7 +202,7 @@ class ToolModel:
         beyond = (job.input_bytes or 0) / (_FAR_INPUT_FACTOR * (self._facts["input_bytes"].max() + _MIB))
         floor = float(self._facts["floor_bytes"][self._is_similar(likeness)].max(initial=0))
         least = min(max(request * beyond, floor), configured_bytes) if self._can_lower else configured_bytes
-        return round(max(request, least))
+        return round(float(max(request, least)))
 
     def _justified_bytes(self, traits: Traits, likeness: Array) -> float:
         """Return the largest raise that similar jobs justify: any of the user's own, or several of other users'."""
