@@ -57,7 +57,7 @@ def clear_attempt(wrapper: JobWrapper, record: Record) -> None:
 
 
 def begin_preparing(wrapper: JobWrapper) -> bool:
-    """Note what Galaxy has put in the job's directory for the tool. Return True if it was prepared before, and renewed."""
+    """Note what Galaxy has put in the job's directory. Return True if it was prepared before, and renewed."""
     note = Path(wrapper.working_directory, _PREPARED)
     if was_prepared := note.exists():
         _renew_working_directory(wrapper, "interrupted-")
