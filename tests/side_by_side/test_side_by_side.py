@@ -20,7 +20,7 @@ PARTS = {
     "quick": work.QUICK,
     "tools": work.TOOLS_AND_CONVERTERS,
     "uploads": work.UPLOADS,
-    "upload1": [work.old_upload],
+    "single_use": work.SINGLE_USE,
     "exports": work.EXPORTS,
     "extended_metadata": work.ON_METADATA,
 }
@@ -105,8 +105,8 @@ def test_with_no_shortage_all_is_as_on_galaxy_alone(part, alone):
 
 
 def test_with_each_first_attempt_killed_all_is_as_on_galaxy_alone(part, alone, request):
-    if part == "upload1":
-        request.applymarker(pytest.mark.xfail(strict=True, reason="upload1 moves its source, so it cannot run again"))
+    if part == "single_use":
+        request.applymarker(pytest.mark.xfail(strict=True, reason="these tools remove their source as they finish"))
     runs = {name: 1 if name.startswith("inputs") else 2 for name in alone["runs"]}
     ours = do_the_work(part, with_us=True, kill=True)
     assert_equal(without_news_of_the_retry({**alone, "runs": runs}), without_news_of_the_retry(ours))

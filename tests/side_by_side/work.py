@@ -298,5 +298,6 @@ TOOLS_AND_CONVERTERS = [
     expression_tool,
 ]
 UPLOADS = [uploads, uploaded_collection, composite_datasets, metadata_detected_again]
-EXPORTS = [dataset_export, history_export, history_export_and_import]
+EXPORTS = [dataset_export, history_export_and_import]
+SINGLE_USE = [old_upload, history_export]
 ON_METADATA = [failing_on_stderr, discovered_outputs, indexed_bam, extra_files]
