@@ -31,7 +31,9 @@ def set_infos(job: Job, headline: str | None, outdated: str | None) -> None:
         assert output.dataset
         for instance in (*output.dataset.history_associations, *output.dataset.library_associations):
             if instance.info or headline:
-                instance.info = messages.with_headline(instance.info, headline, outdated)
+                info = messages.with_headline(instance.info, headline, outdated)
+                # An unfinished output has no info on Galaxy alone, and discovered datasets inherit that.
+                instance.info = info if info or job.finished else None
     job.info = headline
 
 
