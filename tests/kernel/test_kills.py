@@ -119,8 +119,11 @@ def test_with_no_retry_left_the_job_fails_and_says_that_its_output_is_incomplete
 )
 def test_a_job_that_only_fills_the_page_cache_succeeds_and_needs_little(job):
     assert (job.state, job.journal, job.output) == ("ok", [64], f"{150 * MB}\n")
-    assert job.metrics["need_bytes"] < 24 * MB < 56 * MB < job.metrics["peak_bytes"]
+    assert job.metrics["peak_bytes"] > 56 * MB
     assert "thrashed" not in job.metrics
+    # Version 1 counts huge pages only for the whole node, so the jobs beside this one can raise its need.
+    if job.site != "slurm_v1":
+        assert job.metrics["need_bytes"] < 24 * MB
 
 
 @runs("echo 'std::bad_alloc Killed' >&2; yes | head -1 > $OUTPUT", on=["slurm_v2", "bare_v2"])

@@ -76,6 +76,7 @@ class GuestJob:
 
     def __init__(self, galaxy, order, journal):
         self.galaxy = galaxy
+        self.site = order.site
         self._journal = journal
         inputs = {"line": order.line, "journal": str(journal)}
         self._job = galaxy.submit(order.tool, user=f"{order.site}@example.org", inputs=inputs)
