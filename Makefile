@@ -2,6 +2,8 @@
 GALAXY ?= 26.1.2
 PYTHON ?= python3
 TESTS ?=
+# `small` builds only the guest with Slurm.
+GUEST ?=
 # Each lane runs one Galaxy server at a time.
 LANES ?= 2
 
@@ -37,6 +39,9 @@ test-browser: $(READY)
 
 test-kernel: $(READY)
 	bash .ci/install-guest $(GUEST)
+ifneq ($(GUEST),small)
+	bash .ci/install-remote-parts
+endif
 	$(VENV)/bin/pytest -m kernel $(or $(TESTS),tests/kernel)
 
 test-slow: $(READY)

@@ -27,7 +27,7 @@ CASES = {
 
 
 def pulsar(kind, **settings):
-    managers = {"_default_": {"type": "queued_condor", "min_polling_interval": 1, "job_directory_mode": 0o777}}
+    managers = {"_default_": {"type": "queued_condor", "min_polling_interval": 1}}
     config = {"conda_auto_init": False, "dependency_resolution": {"resolvers": []}, "managers": managers, **settings}
     return {"load": f"galaxy.jobs.runners.pulsar:{kind}", "pulsar_app_config": config}
 
@@ -46,13 +46,22 @@ def pool(one_server):
         one_server.stop()
 
 
+@cache
+def path_with_clients(pool):
+    """Pulsar keeps a job's files to its own account, and the pool runs jobs as another."""
+    path = pool.path_with_clients()
+    submit = pool.folder / "bin" / "condor_submit"
+    submit.write_text(submit.read_text().replace("exec ", 'chmod -R a+rwx "${1%/*}"; exec ', 1))
+    return path
+
+
 @pytest.fixture
 def galaxy(pool, start_galaxy):
     galaxy = start_galaxy(
         [RULES / "pulsar_condor.yml"],
         tools=["hog", "own_policy"],
         job_config={"runners": RUNNERS},
-        env={**pool.env, "PATH": pool.path_with_clients(), **WITH_SITE_PLUGINS},
+        env={**pool.env, "PATH": path_with_clients(pool), **WITH_SITE_PLUGINS},
     )
     open_to_slurm(galaxy)
     return galaxy
