@@ -6,6 +6,7 @@ files that Pulsar sends back, which tells us why.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,8 @@ _HELD_FOR_MEMORY = (
     "JobStatus == 5 && ((HoldReasonCode == 34 && HoldReasonSubCode =!= 104) || (member(HoldReasonCode, {3, 21, 26}) && "
     '(HoldReasonSubCode =?= 102 || (MemoryUsage > RequestMemory && regexp("mem|ram|rss|resident", HoldReason, "i")))))'
 )
+# A removal quotes the whole policy, in which our words would hide the reason for the site's own.
+_OUR_POLICY = re.compile(r"\|\| \(+JobStatus == 5 && \(+HoldReasonCode == 34.*")
 
 
 def submit_params(params: Mapping[str, Any], record: Record) -> dict[str, str]:
@@ -37,5 +40,5 @@ def submit_params(params: Mapping[str, Any], record: Record) -> dict[str, str]:
 
 
 def why_killed(working_directory: str) -> Kill | None:
-    events = read_text(Path(working_directory, _EVENT_LOG))
+    events = _OUR_POLICY.sub("", read_text(Path(working_directory, _EVENT_LOG)))
     return read_job(events, cluster).kill if (cluster := last_submitted(events)) else None
