@@ -118,8 +118,11 @@ class Runner(Patches[Any]):
         wrapper = wrapper_of(job_state)
         wrapper.pass_on_database_error()
         with self._report(wrapper) as phase:
-            if phase in (Phase.RUNNING, Phase.ENDING) and not wrapper.result:
-                self._examine(wrapper, job_state, {}, reported_kill(job_state))
+            if phase in (Phase.RUNNING, Phase.ENDING):
+                # The local runner hands over the job's streams only once.
+                seen = wrapper.result and wrapper.result.output
+                streams = {"job_stdout": seen.job_stdout, "job_stderr": seen.job_stderr} if seen else {}
+                self._examine(wrapper, job_state, streams, reported_kill(job_state))
             if phase:
                 call()
 
