@@ -6,7 +6,6 @@ from side_by_side.server import BUNDLED, DATATYPES, HERE, hda
 
 from tpv_oom.harness.api import wait_for
 
-# Not grep.xml, which declares exit code 137 a mere warning and so is not retried after a kill.
 _TOOLS = [
     "data_export/export_remote.xml",
     "data_source/upload.xml",
@@ -17,6 +16,7 @@ _TOOLS = [
     "filters/compare.xml",
     "filters/cutWrapper.xml",
     "filters/fileGrep.xml",
+    "filters/grep.xml",
     "filters/headWrapper.xml",
     "filters/joiner.xml",
     "filters/pasteWrapper.xml",
@@ -82,6 +82,7 @@ def pipes(site):
     site.run("sort1", input=bed, column="2", style="num", order="DESC", header_lines=1)
     site.run("Show tail1", input=bed, lineNum=3, header=True)
     site.run("fileGrep1", col="1", input1=bed, input2=bed)
+    site.run("Grep1", input=bed, pattern="chr1")
 
 
 def perl_tools(site):
