@@ -27,6 +27,8 @@ from tpv_oom.handler.host.wrapper import AttemptWrapper
 
 
 def is_in_this_release(name):
+    if "gcp_batch" in name and version.VERSION_MAJOR == "26.0":  # Its wheel lacks the runner's scripts.
+        return False
     return importlib.util.find_spec(name.partition(":")[0]) is not None
 
 

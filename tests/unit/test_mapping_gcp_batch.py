@@ -1,11 +1,12 @@
 """On Google Batch, more memory means a larger machine."""
 
 import pytest
+from support.galaxy import GALAXY_RELEASE
 from support.tpv_site import job_config, run_json, tpv_config, write
 
 from tpv_oom.mapping.gcp_batch import RUNNER, machine_request
 
-pytest.importorskip("galaxy.jobs.runners.util.gcp_batch")
+pytestmark = pytest.mark.skipif(GALAXY_RELEASE < (26, 1), reason="Before 26.1, no wheel has the whole runner")
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ def machine_request(params: Params, runner_params: Params) -> Request | None:
     """Return the machine type as a request. The runner takes its CPUs and memory from the first of these keys."""
     try:
         from galaxy.jobs.runners.util import gcp_batch
-    except ImportError:  # Galaxy 25.1 has no such runner, and `check` may still be given its config.
+    except (ImportError, OSError):  # 25.1 has no such runner, and 26.0's wheel lacks its scripts. `check` goes on.
         return None
     defaults = {**runner_params, **params}
     cpus = next((params[key] for key in ("requests_cpu", "limits_cpu", "cores") if key in params), defaults.get("vcpu"))

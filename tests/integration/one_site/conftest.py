@@ -44,7 +44,7 @@ JOB_CONFIG = merged(
     {
         "runners": {
             **SABOTEUR,
-            **(BATCH if GALAXY_RELEASE >= (26, 0) else {}),
+            **(BATCH if GALAXY_RELEASE >= (26, 1) else {}),
             "judging": {"load": "judging_runner:JudgingRunner"},
         },
         "execution": {"environments": ENVIRONMENTS},

@@ -8,7 +8,7 @@ from support.galaxy import GALAXY_RELEASE, record_of, states_of
 
 from tpv_oom.core.causes import Cause
 
-pytestmark = pytest.mark.skipif(GALAXY_RELEASE < (26, 0), reason="Galaxy has this runner from 26.0")
+pytestmark = pytest.mark.skipif(GALAXY_RELEASE < (26, 1), reason="Before 26.1, no wheel has the whole runner")
 
 CASES = {
     "tool killed": "[ $ATTEMPT = 3 ] || kill -9 $$",

@@ -36,7 +36,7 @@ def runner_incompatibilities(loads: Iterable[str]) -> dict[str, str]:
     for load in loads:
         module_name, _, name = load.partition(":")
         if module_name.startswith("galaxy.jobs.runners."):
-            with suppress(ImportError, AttributeError):
+            with suppress(ImportError, AttributeError, OSError):  # Galaxy itself cannot load such a runner.
                 module = import_module(module_name)
                 if reason := why_left_to_galaxy(getattr(module, name or module.__all__[0])):
                     reasons[load] = reason
