@@ -27,13 +27,14 @@ def failure_message(record: Record, galaxys: str) -> str:
 
 def set_infos(job: Job, headline: str | None, outdated: str | None) -> None:
     """Start the info of each output, and of each copy of one, with `headline` in place of the `outdated` one."""
+    discovered = {each.dataset for each in job.output_datasets if each.name.startswith("__new_primary_file_")}
     for output in workspace.outputs(job):
         assert output.dataset
         for instance in (*output.dataset.history_associations, *output.dataset.library_associations):
             if instance.info or headline:
                 info = messages.with_headline(instance.info, headline, outdated)
                 # An unfinished output has no info on Galaxy alone, and discovered datasets inherit that.
-                instance.info = info if info or job.finished else None
+                instance.info = info if info or (job.finished and output not in discovered) else None
     job.info = headline
 
 
