@@ -32,8 +32,8 @@ def read_request(
     readers = next((each for word, each in _READERS_BY_RUNNER.items() if re.search(word, runner)), _ALL_READERS)
     scheduled = next(filter(None, (read(params) for read in readers)), None)
     if in_docker is None:
-        in_docker = not _is_on(params.get("singularity_enabled"))
-    is_permitted = _is_on(params.get("docker_enabled", not scheduled))
+        in_docker = not is_on(params.get("singularity_enabled"))
+    is_permitted = is_on(params.get("docker_enabled", not scheduled))
     limit = _docker(params) if in_docker and is_permitted and runs_in_docker("docker", params, runner) else None
     return min(filter(None, (scheduled, limit)), key=lambda each: each.mem_gb, default=None) or _told_to_the_tool(env)
 
@@ -44,7 +44,7 @@ def runs_in_docker(container_type: str | None, params: Params, runner: str = "")
     Galaxy also records `docker` for a pod and for HTCondor's docker universe, where the whole script is inside.
     """
     has_a_pods_keys = not runner.startswith("galaxy.jobs.runners.") and _kubernetes(params) is not None
-    is_pod = has_a_pods_keys or _is_on(params.get("k8s_enabled")) or re.search("(?i)kubernetes|k8s", runner)
+    is_pod = has_a_pods_keys or is_on(params.get("k8s_enabled")) or re.search("(?i)kubernetes|k8s", runner)
     return container_type == "docker" and not is_pod and str(params.get("universe")).lower() != "docker"
 
 
@@ -88,7 +88,7 @@ def as_it_will_run(record: Record, attempt: Attempt) -> Attempt:
     return ran_in(attempt, "docker" if known[-1] else None) if known else attempt
 
 
-def _is_on(value: object) -> bool:
+def is_on(value: object) -> bool:
     return str(value).lower() in ("true", "yes", "on", "1")
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import signal
 from dataclasses import dataclass
 
 from tpv_oom.core.causes import Cause
@@ -25,6 +26,10 @@ class Kill:
     by_sigkill: bool = False
     at_limit: bool = False
     """The job's own memory limit was reached, and not the node's."""
+
+    @classmethod
+    def by_signal(cls, number: int) -> Kill:
+        return cls(None, f"This job was killed by signal {number}.", by_sigkill=number == signal.SIGKILL)
 
 
 def evidence_of_kill(

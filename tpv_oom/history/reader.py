@@ -15,7 +15,7 @@ from sqlalchemy.exc import OperationalError, ProgrammingError
 
 from tpv_oom.core.errors import InputError
 from tpv_oom.core.record import Attempt, Record, read_record
-from tpv_oom.core.request import ran_in, read_request, runs_in_docker, with_request
+from tpv_oom.core.request import is_on, ran_in, read_request, runs_in_docker, with_request
 from tpv_oom.core.sizes import as_number
 from tpv_oom.history.stored_job import StoredJob
 from tpv_oom.history.submissions import LONGEST_VALUE, InputDataset, submission_of, total_bytes
@@ -182,7 +182,7 @@ def _stored_job(
 def _container_type(params: Mapping[str, Any], containers: Sequence[tuple[int, str]] | None) -> str | None:
     """Return the kind of the last container that Galaxy recorded. `docker_enabled` only permits Docker."""
     if containers is None:  # Without the table, assume that Docker ran: a peak that misses the tool would lower it.
-        return "docker" if str(params.get("docker_enabled")).lower() in ("true", "yes", "on", "1") else None
+        return "docker" if is_on(params.get("docker_enabled")) else None
     return max(containers)[1] if containers else None
 
 

@@ -68,7 +68,7 @@ class Replay:
         if need_bytes is not None:
             advice = self._learner.predict(job.as_submitted())
             learned = to_bytes(advice.mem_gb) if advice else None
-            requests = self._baselines[job.key].requests(job.input_bytes or 0)
+            requests = self._baselines[job.key].requests(job.input_bytes or 0) if self._has_baselines else {}
             requests |= {LEARNER: learned or configured, RAISED_ONLY: max(learned or 0, configured)}
             for policy, score in self.scores.items():
                 score.add(requests.get(policy, configured), need_bytes, job.runtime_s or 0)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import re
 import shlex
+from functools import cache
 from importlib.resources import files
 
 FUNCTIONS = "metadata/tpv_oom.sh"
@@ -25,6 +26,7 @@ BEFORE_METADATA = "_tpv_oom begin_metadata;"
 _CALLER = '_tpv_oom() { set -- $? "$1"; { "_tpv_oom_$2" || :; } 2> /dev/null; return "$1"; }'
 
 
+@cache
 def functions(
     *, may_end_job: bool, record_folder: str = "metadata", hang_seconds: int = 90, cgroups: str = "/sys/fs/cgroup"
 ) -> str:

@@ -6,7 +6,6 @@ The log is read as text, as the sites that run Galaxy's `condor` runner need not
 from __future__ import annotations
 
 import re
-import signal
 from dataclasses import dataclass
 from enum import IntEnum
 
@@ -89,7 +88,7 @@ class CondorJob:
     @property
     def kill(self) -> Kill | None:
         if self.signal:
-            return Kill(None, f"This job was killed by signal {self.signal}.", by_sigkill=self.signal == signal.SIGKILL)
+            return Kill.by_signal(self.signal)
         return Kill(self.limit, self.message) if self.is_removed or self.is_held else None
 
     @property

@@ -154,7 +154,7 @@ class RunnerReport:
             stderr_tail=plain_tail(output.tool_stderr or output.job_stderr or "", STDERR_TAIL_CHARS),
             ended_at=self.wrapper.site.now(),
             object_store_id=job.object_store_id,
-            job_working_directory=getattr(job, "working_directory", None),
+            job_working_directory=own_base_directory(job),
             killed_at_limit=bool(failure.oom_kills or (self.result.kill and self.result.kill.at_limit)),
         )
         return failed, facts
@@ -225,6 +225,11 @@ def log_errors(wrapper: AttemptWrapper, check: Callable[[], _Value]) -> _Value |
         log.exception("(%s) tpv-oom failed; the job goes on in Galaxy's usual way", wrapper.job_id)
         wrapper.site.count("fault", wrapper.hosted.breaker_key.tool_id)
         return None
+
+
+def own_base_directory(job: Job) -> str | None:
+    """Return the `job_working_directory` of the job's destination, which Galaxy obeys from 26.2."""
+    return getattr(job, "working_directory", None)
 
 
 def read_exit_code(job_state: JobState) -> int | None:

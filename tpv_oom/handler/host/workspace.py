@@ -25,7 +25,7 @@ from sqlalchemy import select
 
 from tpv_oom.core.record import Record
 from tpv_oom.handler.host.claims import copy_voids, has_voids
-from tpv_oom.handler.host.evidence import read_text
+from tpv_oom.handler.host.evidence import own_base_directory, read_text
 from tpv_oom.handler.outages import may_pass
 from tpv_oom.mapping.resubmitted import showing
 
@@ -92,11 +92,6 @@ def delete_archives(store: ObjectStore, job: Job, record: Record) -> None:
     for store_id, base in places | {(job.object_store_id, own_base_directory(job))}:
         with showing(job, object_store_id=store_id):
             remove_tree(_archives(store, job, base))
-
-
-def own_base_directory(job: Job) -> str | None:
-    """Return the `job_working_directory` of the job's destination, which Galaxy obeys from 26.2."""
-    return getattr(job, "working_directory", None)
 
 
 def may_change_store(job: Job) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import logging
 import os
 import threading
@@ -191,7 +192,7 @@ class Runner(Patches[Any]):
         def examine() -> Result | None:
             if not (output := self.read_output(wrapper, job_state)):
                 return None
-            output = Output(**{**vars(output), **streams})
+            output = dataclasses.replace(output, **streams)
             seen = log_errors(wrapper, wrapper.read_measurement) or Measurement()
             kill = wrapper.kill or log_errors(wrapper, lambda: self.why_killed(wrapper, job_state, output, seen))
             if reported and reported.cause and not (kill and kill.cause):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import signal
 import threading
 from contextlib import ExitStack
 from subprocess import Popen
@@ -48,4 +47,4 @@ class Local(Runner):
         number = status - 128 if status > 128 and output.exit_code is None else -status
         if number <= 0 or getattr(process, "terminated_by_shutdown", False):
             return None
-        return Kill(None, f"This job was killed by signal {number}.", by_sigkill=number == signal.SIGKILL)
+        return Kill.by_signal(number)
