@@ -103,6 +103,7 @@ def test_a_job_that_fills_shared_memory_is_retried(job):
 
 @runs(PIPE, on=OWN_CGROUP)
 def test_the_need_is_recorded_for_a_killed_attempt_and_for_the_last(job):
+    # The programs' mapped files count too, although others were charged for them.
     assert 56 * MB <= job.failures[0].need_bytes <= 72 * MB
     assert 80 * MB <= job.metrics["need_bytes"] <= 112 * MB
 

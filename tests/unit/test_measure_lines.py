@@ -201,9 +201,21 @@ class FakeCgroup:
             sizes = {"current": 50 * MB, "peak": 50 * MB, "max": 64 * MB}
         for name, text in {"stat": stat, **{name: f"{size}\n" for name, size in sizes.items()}}.items():
             (self.path / f"memory.{name}").write_text(text)
+        self.prefix = "total_" * (version == 1)
+        self.usage = self.path / ("memory.usage_in_bytes" if version == 1 else "memory.current")
         self.options = {"cgroups": str(root), "site": f"echo $$ > {self.path}/cgroup.procs"}
         self.join = f"echo $$ >> {self.path}/cgroup.procs"
         self.kill = f"echo oom_kill 6 > {self.path}/new; mv {self.path}/new {self.events}"
+
+    def counting(self, **counters):
+        """A command after which memory.stat has these counters."""
+        text = "".join(f"{self.prefix}{name} {value}\\n" for name, value in counters.items())
+        return f"printf '{text}' > {self.path}/new; mv {self.path}/new {self.path}/memory.stat"
+
+
+def about(size_mb):
+    """The real shell's program is mapped too."""
+    return pytest.approx((size_mb + 3) * MB, abs=3 * MB)
 
 
 @pytest.fixture
@@ -215,9 +227,32 @@ def cgroup(tmp_path, request):
 @pytest.mark.parametrize("shell", ["/bin/bash", "/bin/dash"])
 def test_kills_count_from_the_start_of_the_job(job, cgroup, shell):
     job.run("true", shell=shell, **cgroup.options)
-    assert job.measurement == Measurement(oom_kills=0, need_bytes=10 * MB, limit_bytes=64 * MB)
+    assert job.measurement == Measurement(oom_kills=0, need_bytes=about(10), limit_bytes=64 * MB)
     job.run(cgroup.kill, shell=shell, **cgroup.options)
     assert job.measurement.oom_kills == 1
+
+
+@pytest.mark.parametrize("cgroup", [1, 2], indirect=True)
+def test_a_process_that_ends_during_a_sample_does_not_lift_the_need_over_the_peak(job, cgroup):
+    job.run(f"echo 0 > {cgroup.usage}; {cgroup.counting(active_anon=30 * MB, pgfault=100_000)}", **cgroup.options)
+    assert job.measurement.need_bytes == about(50)
+
+
+@pytest.mark.parametrize("cgroup", [1, 2], indirect=True)
+def test_mapped_shared_memory_counts_once(job, cgroup):
+    job.run(cgroup.counting(active_anon=30 * MB, file_mapped=30 * MB, mapped_file=30 * MB), **cgroup.options)
+    assert job.measurement.need_bytes == about(30)
+
+
+@pytest.mark.parametrize(("ending", "need_mb"), [(":", 10), ("kill $other", 50)])
+def test_faults_are_taken_for_a_spike_only_if_a_process_ended_unseen(job, cgroup, ending, need_mb):
+    procs = cgroup.path / "cgroup.procs"
+    faults = cgroup.counting(active_anon=10 * MB, pgfault=100_000)
+    job.run(
+        f"sleep 30 & other=$!; echo $other >> {procs}; sleep 2.5; {ending}; {faults}; sleep 2.5; kill $other; true",
+        **cgroup.options,
+    )
+    assert job.measurement.need_bytes == about(need_mb)
 
 
 def test_a_kill_in_the_metadata_step_is_counted_apart(job, cgroup):
@@ -240,7 +275,7 @@ def test_a_cgroup_with_others_below_it_says_nothing(job, cgroup):
 def test_a_kernel_that_counts_no_kills_acquits_nobody(job, cgroup):
     cgroup.events.write_text("oom_kill_disable 0\n")
     job.run("true", **cgroup.options)
-    assert (job.measurement.oom_kills, job.measurement.need_bytes) == (None, 10 * MB)
+    assert (job.measurement.oom_kills, job.measurement.need_bytes) == (None, about(10))
 
 
 def test_a_job_that_hangs_after_a_kill_is_ended(job, cgroup):

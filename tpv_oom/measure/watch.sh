@@ -1,9 +1,13 @@
-# Sample a script's cgroup once a second until TERM or the script's end, and print the record. USR1 says that the tool
+# Sample a script's cgroup every second until TERM or the script's end, and print the record. USR1 says that the tool
 # has ended. This runs in a shell of its own, with an empty environment.
 script=$2
 page=$(getconf PAGESIZE) || page=4096
 unlimited=$((1 << 60))
 v1_kills=memory.oom_control
+counters='(in)?active_(anon|file)|unevictable|kernel_stack|pagetables|slab_(un)?reclaimable|sock|file_mapped|mapped_file'
+counters="$counters|swap(cached)?|pg(maj)?fault|workingset_refault(_file)?"
+process_sizes='(RssFile|VmHWM|VmRSS|VmExe):'
+up_to_children='\) [[:alpha:]]( -?[0-9]+){8}' # In /proc/PID/stat, from the state to the faults of ended children.
 
 has() { case " $1 " in *" $2 "*) ;; *) return 1 ;; esac; }
 
@@ -37,15 +41,13 @@ is_ours() {
         { has "$script $members" "$parent" && ! has "$ancestors" "$parent"; }
 }
 
-# Fails if the cgroup holds another's process. Also finds the most that a process has mapped of files, as a database
-# that was already in the cache is charged to whoever read it first.
+# Fails if the cgroup holds another's process.
 check_members() {
-    known=$members members= most_mapped=0
+    known=$members members= member_files=
     while read -r pid; do members="$members $pid"; done < "$leaf/cgroup.procs"
     for pid in $members; do
         has "$known" "$pid" || is_ours "$pid" || return
-        [ "$pid" != "$script" ] && read -r _ _ pages _ < "/proc/$pid/statm" || continue
-        most_mapped=$((pages * page > most_mapped ? pages * page : most_mapped))
+        [ "$pid" = $$ ] || member_files="$member_files /proc/$pid/status /proc/$pid/stat"
     done
 }
 
@@ -72,44 +74,65 @@ close_count() {
 }
 
 read_memory() {
-    held=0 mapped=0 swap=0 huge=
-    # Version 1 counts huge pages only for the whole node.
-    [ -z "$total" ] || huge=$(grep '^thp_fault_alloc ' /proc/vmstat)
-    while read -r key value; do
-        case ${key#"$total"} in
-            "${total:+$key}") ;; # On version 1, only the counters named total_ cover the cgroups below.
-            active_anon | inactive_anon | unevictable) held=$((held + value)) ;;
-            kernel_stack | pagetables | slab_unreclaimable | sock) held=$((held + value)) ;;
-            file_mapped | mapped_file) mapped=$value ;;
-            swap) swap=$value ;;
-            swapcached) swap_in_memory=$value ;;
-            pgfault) faults=$value ;;
-            pgmajfault) major_faults=$value ;;
-            workingset_refault | workingset_refault_file) refaults=$value ;;
-            thp_fault_alloc) huge=$value ;;
+    held=0 cache=0 slab=0 mapped=0 most_mapped=0 swap=0 freed=0 processes=$members
+    # Only version 1's counters named total_ cover the cgroups below, and it counts huge pages only for the whole node.
+    set -- $(grep -ohE "^($total($counters)|thp_fault_alloc|$process_sizes)[[:blank:]]+[0-9]+|$up_to_children" \
+        "$cgroup/memory.stat" ${total:+/proc/vmstat} $member_files)
+    while [ $# -gt 1 ]; do
+        case ${1#total_} in
+            *active_anon | unevictable | kernel_stack | pagetables | slab_unreclaimable | sock) held=$((held + $2)) ;;
+            *active_file) cache=$((cache + $2)) ;;
+            slab_reclaimable) slab=$2 ;;
+            file_mapped | mapped_file) mapped=$2 ;;
+            swap) swap=$2 ;;
+            swapcached) swap_in_memory=$2 ;;
+            pgfault) faults=$2 ;;
+            pgmajfault) major_faults=$2 ;;
+            workingset_refault*) refaults=$2 ;;
+            thp_fault_alloc) huge=$2 ;;
+            RssFile:) most_mapped=$(($2 * 1024 > most_mapped ? $2 * 1024 : most_mapped)) ;;
+            VmHWM:) freed=$((freed + $2 * 1024)) ;;
+            VmRSS:) freed=$((freed - $2 * 1024)) ;;
+            # The size of a process's program changes with an exec, and its children's faults when one of them ends.
+            VmExe:) processes="$processes $2" ;;
+            ')') shift 8; processes="$processes $2" ;;
         esac
-    done < "$cgroup/memory.stat"
+        shift 2
+    done
     if [ -n "$total" ]; then
         read -r usage < "$cgroup/memory.usage_in_bytes"
         read -r peak < "$cgroup/memory.max_usage_in_bytes"
+        read -r slab < "$cgroup/memory.kmem.usage_in_bytes"
     else
         read -r usage < "$cgroup/memory.current"
         read -r peak < "$cgroup/memory.peak"
         read -r swap < "$cgroup/memory.swap.current"
         swap=$((swap > swap_in_memory ? swap - swap_in_memory : 0))
     fi
-    huge=${huge#* }
+    # Mapped shared memory is among the anonymous pages already.
+    mapped=$((mapped < cache ? mapped : cache))
     charged=$((held + swap + mapped))
-    held=$((held + swap + (mapped > most_mapped ? mapped : most_mapped)))
-    spare=$((usage - held)) faulted=$((faults * page + huge * 2097152))
+    # A database that was already in the cache is charged to whoever read it first.
+    most_mapped=$((mapped > most_mapped ? mapped : most_mapped))
+    held=$((held + swap + most_mapped))
+    # Not from `usage`: a process may have ended since memory.stat was read.
+    spare=$((cache + slab - most_mapped - swap)) faulted=$((faults * page + huge * 2097152))
 }
 
-# A spike between two samples was no larger than the pages that were faulted in, nor than the peak less the idle cache.
+# Whether every process that ran since the last sample is still there to be asked.
+is_steady() {
+    for below in "$cgroup"/step_[0-9]* "$leaf"/*/; do [ ! -d "$below" ] || return; done
+    [ "$processes" = "$last_processes" ]
+}
+
+# A spike between two samples was no larger than the pages that were faulted in, nor than the peak less the idle cache,
+# nor than the processes' own high-water marks.
 update_need() {
     spike=$((last_held + faulted - last_faulted))
     room=$((${peak:-$limit} - (spare < last_spare ? spare : last_spare)))
     spike=$((spike < room ? spike : room))
     need=$((need > held ? need : held))
+    [ "$spike" -gt $((held + freed)) ] && is_steady && spike=$((held + freed))
     need=$((need > spike ? need : spike))
 }
 
@@ -151,7 +174,7 @@ check_hanging() {
 sample() {
     [ -n "$cgroup" ] || return
     check_members || { echo "shared 1"; cgroup=; return 1; }
-    last_now=$now last_held=$held last_spare=$spare
+    last_now=$now last_held=$held last_spare=$spare last_processes=$processes
     last_faulted=$faulted last_major_faults=$major_faults last_refaults=$refaults
     IFS=. read -r now _ < /proc/uptime
     count_kills
@@ -173,13 +196,14 @@ find_cgroup || cgroup=
 [ -r "$cgroup/memory.usage_in_bytes" ] && total=total_
 read -r limit < "$cgroup/memory.max" || limit=$(sed -n 's/^hierarchical_memory_limit //p' "$cgroup/memory.stat")
 case $limit in '' | max | ???????????????????) limit=$unlimited ;; esac
-kills=0 need=0 thrashed=0 stalled=0 lately=0 idle_cpu=0
+samples=0 kills=0 need=0 thrashed=0 stalled=0 lately=0 idle_cpu=0
 sample && echo "limit $((limit % unlimited))"
 began=$now first_peak=$peak
 echo "began 1"
 
 until [ -n "$stopping" ] || ! is_running; do
-    sleep 1 &
+    # A second would be much of a short job.
+    if [ $((samples += 1)) -le 12 ]; then sleep 0.25 & else sleep 1 & fi
     sleeper=$!
     [ -n "$stopping$tool_ended" ] && kill -KILL $sleeper
     wait $sleeper
