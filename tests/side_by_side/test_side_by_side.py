@@ -104,9 +104,7 @@ def test_with_no_shortage_all_is_as_on_galaxy_alone(part, alone):
     assert_equal(alone, do_the_work(part, with_us=True))
 
 
-def test_with_each_first_attempt_killed_all_is_as_on_galaxy_alone(part, alone, request):
-    if part == "single_use":
-        request.applymarker(pytest.mark.xfail(strict=True, reason="these tools remove their source as they finish"))
+def test_with_each_first_attempt_killed_all_is_as_on_galaxy_alone(part, alone):
     runs = {name: 1 if name.startswith("inputs") else 2 for name in alone["runs"]}
     ours = do_the_work(part, with_us=True, kill=True)
     assert_equal(without_news_of_the_retry({**alone, "runs": runs}), without_news_of_the_retry(ours))

@@ -187,6 +187,20 @@ def old_upload(site):
     site.run("upload1", file_type="auto", dbkey="?", **{"files_0|url_paste": "a\t1\r\n", "files_0|NAME": "old way"})
 
 
+def upload_from_a_browser(site):
+    """The web client first sends the file to Galaxy's store of uploads, and then names it."""
+    for session_id, text in {"plain": "a\t1\n", "converted": "a\t1\r\n"}.items():
+        (site.galaxy.folder / "data" / "tmp" / session_id).write_bytes(text.encode())
+        element = {"src": "files", "name": session_id, "ext": "auto", "to_posix_lines": True}
+        request = {
+            "history_id": site.history_id,
+            "targets": [{"destination": {"type": "hdas"}, "elements": [element]}],
+            "files_0|file_data": {"session_id": session_id, "name": session_id},
+        }
+        site.api("POST", "tools/fetch", request)
+        site.wait()
+
+
 def uploads(site):
     site.fetch(destination={"type": "hdas"}, elements=[pasted("new way", "a\t1\nb\t2\n", "auto")])
     link = from_path("1.bed", "bed") | {"link_data_only": True}
@@ -300,5 +314,5 @@ TOOLS_AND_CONVERTERS = [
 ]
 UPLOADS = [uploads, uploaded_collection, composite_datasets, metadata_detected_again]
 EXPORTS = [dataset_export, history_export_and_import]
-SINGLE_USE = [old_upload, history_export]
+SINGLE_USE = [old_upload, upload_from_a_browser, history_export]
 ON_METADATA = [failing_on_stderr, discovered_outputs, indexed_bam, extra_files]

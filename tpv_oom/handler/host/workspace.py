@@ -24,6 +24,7 @@ from galaxy.util import directory_hash_id
 from sqlalchemy import select
 
 from tpv_oom.core.record import Record
+from tpv_oom.handler.host import sources
 from tpv_oom.handler.host.claims import copy_voids, has_voids
 from tpv_oom.handler.host.evidence import own_base_directory, read_text
 from tpv_oom.handler.outages import may_pass
@@ -33,8 +34,8 @@ from tpv_oom.mapping.resubmitted import showing
 _WORKING_DIRECTORY: dict[str, Any] = {"base_dir": "job_work", "dir_only": True, "obj_dir": True}
 _ARCHIVE: dict[str, Any] = {**_WORKING_DIRECTORY, "extra_dir": "_cleared_contents", "extra_dir_at_root": True}
 _PREPARED = "tpv_oom_prepared"
-# Galaxy fills these before it queues an export, and a job that sets metadata.
-_GIVEN_FOLDERS = ("working", "metadata")
+# Galaxy fills the first two before it queues an export, and a job that sets metadata.
+_GIVEN_FOLDERS = ("working", "metadata", sources.FOLDER)
 _METADATA_FILES: dict[str, Any] = {"extra_dir": "_metadata_files", "extra_dir_at_root": True}
 
 
@@ -46,11 +47,13 @@ def clear_attempt(wrapper: JobWrapper, record: Record) -> None:
     """Leave the job with empty outputs and a new working directory. Raises OSError, whatever the store raised."""
     job, store = wrapper.get_job(), wrapper.app.object_store
     with _as_os_error():
+        sources.restore(wrapper)  # Without its source, an upload's output is the only copy.
         _delete_unowned_files(wrapper)
         for dataset in _own_datasets(job):
             _delete_dataset(store, dataset)
             if not dataset.purged:
                 store.create(dataset)
+        sources.restore(wrapper)  # An export's is among its output's extra files.
         _renew_working_directory(wrapper, f"attempt-{len(record.failures)}-")
         if job.get_destination_configuration({}, wrapper.app.config, "cleanup_job") == "always":
             delete_archives(store, job, record)
@@ -61,6 +64,7 @@ def begin_preparing(wrapper: JobWrapper) -> bool:
     note = Path(wrapper.working_directory, _PREPARED)
     if was_prepared := note.exists():
         _renew_working_directory(wrapper, "interrupted-")
+    sources.keep(wrapper)
     given = (f"{folder}/{each.name}" for folder in _GIVEN_FOLDERS for each in (note.parent / folder).glob("*"))
     with suppress(FileNotFoundError):  # Galaxy makes a missing directory itself.
         note.write_text("\n".join(given))
@@ -165,9 +169,6 @@ def _archives(store: ObjectStore, job: Job, base_directory: str | None) -> Path:
 
 def _own_datasets(job: Job) -> set[Dataset]:
     """Return the outputs that hold nothing but what the job made."""
-    # One moves the user's file into its output, and the other finds its input among the output's extra files.
-    if job.tool_id in ("upload1", "__EXPORT_HISTORY__"):
-        return set()
     inputs = [each.dataset for each in job.input_datasets] + [each.dataset for each in job.input_library_datasets]
     datasets = {output.dataset for output in outputs(job) if output.dataset} - {each.dataset for each in inputs if each}
     return {dataset for dataset in datasets if not dataset.external_filename}

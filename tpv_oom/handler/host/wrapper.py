@@ -27,7 +27,7 @@ from tpv_oom.core.rules import galaxy_understands
 from tpv_oom.diagnosis.kills import Kill
 from tpv_oom.handler import phases
 from tpv_oom.handler.failure import observe_failure
-from tpv_oom.handler.host import job_page, measuring, workspace
+from tpv_oom.handler.host import job_page, measuring, sources, workspace
 from tpv_oom.handler.host.evidence import Output, Result, log_errors, report_of
 from tpv_oom.handler.host.job import GalaxyJob
 from tpv_oom.handler.phases import Phase
@@ -257,6 +257,8 @@ class AttemptWrapper(JobWrapper):
             return
         super().cleanup(delete_files, *args, **options)
         record = self.attempt_record
+        if record:
+            log_errors(self, lambda: sources.release(self))
         if delete_files and record and (record.failures or not self.site.settings.observe_only):
             log_errors(self, lambda: workspace.delete_archives(self.object_store, self.get_job(), record))
 
