@@ -17,7 +17,7 @@ from sqlalchemy import create_engine
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
-from measure_need import MAKE_DATA, PROGRAMS
+from measure_need import PROGRAMS, make_data
 from support.guest import Guest
 from support.guest_site import RUNNERS, local_destination, visible_in_guests
 
@@ -34,7 +34,7 @@ SOURCES = {"needs": {}, "peaks": {"tpv_oom_measure": False}}
 TOOL = (Path(__file__).parents[1] / "tests" / "kernel" / "tool.xml").read_text()
 # Each job reads its input from the disk, and has a folder of its own.
 LINE = (
-    "cd /scratch; for f in lines.txt* reads.* *.bin; do dd if=$f iflag=nocache count=0 status=none; done; "
+    "cd /scratch; for f in lines.txt* reads.* *.bin *.db; do dd if=$f iflag=nocache count=0 status=none; done; "
     "DIR=/scratch/$$ OUT=/scratch/$$/out; mkdir $DIR; {} && rm -r $DIR"
 )
 
@@ -118,11 +118,7 @@ def main(programs):
     kinds += [("unlimited", source, UNLIMITED_PROGRAM) for source in SOURCES]
     tools = {"_".join(kind): kind for kind in kinds}
     with Guest("full") as guest:
-        (guest.share / "make_data.py").write_text(MAKE_DATA)
-        guest.run(
-            f"python3 {guest.share}/make_data.py && head -c 30M lines.txt > lines.txt.half && bwa index genome.fa"
-        )
-        guest.run("sync")
+        make_data(guest)
         jobs = run_jobs(guest, tools)
     for tool, each in jobs.items():
         sizes = " ".join("+".join(str(attempt.tpv_mem_gb) for attempt in job.record.attempts) for job in each)
@@ -136,4 +132,4 @@ def main(programs):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or ["sort", "samtools-sort", "bwa-mem", "brief-spike"])
+    main(sys.argv[1:] or list(PROGRAMS))

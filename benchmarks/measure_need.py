@@ -88,13 +88,17 @@ def smallest_limit_mb(guest, command, loose):
     return failed, worked
 
 
+def make_data(guest):
+    (guest.share / "make_data.py").write_text(MAKE_DATA)
+    guest.run(
+        f"python3 {guest.share}/make_data.py && head -c 30M lines.txt > lines.txt.half"
+        " && bwa index genome.fa && /opt/conda/bin/javac Churn.java && sync"
+    )
+
+
 def main(cgroups="2", *names):
     with Guest("full", cgroups=int(cgroups)) as guest:
-        (guest.share / "make_data.py").write_text(MAKE_DATA)
-        guest.run(
-            f"python3 {guest.share}/make_data.py && head -c 30M lines.txt > lines.txt.half"
-            " && bwa index genome.fa && /opt/conda/bin/javac Churn.java"
-        )
+        make_data(guest)
         print("program         peak MB  need MB  fails at  works at  need/works  goal met")
         for name in names or PROGRAMS:
             run(guest, PROGRAMS[name], LOOSE_MB)  # The emulator translates the program's code the first time.
