@@ -5,7 +5,7 @@ import pytest
 from tpv_oom.core.causes import Cause
 from tpv_oom.diagnosis import Failure, load_signs
 from tpv_oom.diagnosis.kills import Kill, evidence_of_kill
-from tpv_oom.measure.measurement import Measurement
+from tpv_oom.measure.reading import Measurement
 
 OOM_KILL = "slurmstepd: error: Detected 1 oom_kill event in StepId=7.batch."
 TIME_LIMIT = "slurmstepd: error: *** JOB 5 ON node1 CANCELLED AT 2025-01-02T03:04:05 DUE TO TIME LIMIT ***"

@@ -12,7 +12,7 @@ from support.measured_job import MeasuredJob
 
 from tpv_oom.harness.api import wait_for
 from tpv_oom.measure import lines
-from tpv_oom.measure.measurement import Measurement
+from tpv_oom.measure.reading import Measurement
 
 MB = 1 << 20
 KILLED = "sh -c 'echo part; kill -9 $$'"

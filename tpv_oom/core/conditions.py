@@ -16,6 +16,13 @@ Evaluate = Callable[[str, dict[str, bool | float | None]], object]
 COUNT_NAMES = {cause: f"{cause.value}_failures" for cause in Cause}
 OUR_NAMES = frozenset({"gpu_memory_limit_reached", "exit_code", *COUNT_NAMES.values()})
 
+NEVER_MEMORY = {
+    "tool_timelimit_reached": "Galaxy stopped the job at the tool's own time limit",
+    "node_failure": "the job's node failed",
+    "preempted": "the job was preempted",
+}
+"""The runner states that are never a shortage, with their evidence. Each is a name for conditions."""
+
 HIGHEST_BOUND = 100
 """A condition that still holds after this attempt counts as having no bound. No job is retried more often."""
 

@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import signal
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from tpv_oom.core.causes import Cause
+from tpv_oom.core.sizes import BYTES_PER_GB, as_number
 from tpv_oom.diagnosis.ending import standing_sightings
 from tpv_oom.diagnosis.signs import SignKind, Signs
 from tpv_oom.diagnosis.text import clean_ends
 from tpv_oom.diagnosis.verdict import Failure, diagnose
-from tpv_oom.measure.measurement import Measurement
+from tpv_oom.measure.reading import Measurement
 
 # SIGKILL and SIGXCPU, as a shell reports them.
 _KILL_CODES = (128 + 9, 128 + 24)
+_PEAKS = ("memory.peak", "memory.max_usage_in_bytes")
+_KILLS = ("memory.events.oom_kill", "memory.oom_control.oom_kill")
+_NEAR_THE_REQUEST = 0.1
 
 
 @dataclass(frozen=True)
@@ -58,6 +63,23 @@ def evidence_of_kill(
     if measurement.stage_failed and diagnose(failure, signs).cause is Cause.MEMORY:
         return "A program in one of this job's pipes ran out of memory."
     return None
+
+
+def peak_bytes(metrics: Mapping[str, object]) -> int | None:
+    """Return the peak, unless it is one that no machine has: the job itself writes its metrics."""
+    peaks = (as_number(metrics.get(name)) or 0 for name in _PEAKS)
+    return next((int(peak) for peak in peaks if 0 < peak < 2**60), None)
+
+
+def killed_in_own_cgroup(metrics: Mapping[str, object], request_gb: float | None) -> bool:
+    """Tell whether the kernel killed a process of this very job for memory.
+
+    Galaxy does not record whose cgroup it measured. One that filled up at the job's own request is taken for the job's.
+    A node's, or one that jobs share, fills up at another size, and its count may be of any job since it was made.
+    """
+    if not request_gb or not any(as_number(metrics.get(name)) for name in _KILLS):
+        return False
+    return abs((peak_bytes(metrics) or 0) / BYTES_PER_GB / request_gb - 1) <= _NEAR_THE_REQUEST
 
 
 def _schedulers_words(failure: Failure, signs: Signs) -> set[SignKind]:

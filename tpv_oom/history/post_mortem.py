@@ -15,7 +15,7 @@ from sqlalchemy.exc import OperationalError, ProgrammingError
 from tpv_oom.core.causes import Cause
 from tpv_oom.core.record import Attempt, FailedAttempt
 from tpv_oom.diagnosis import Diagnosis, Failure, diagnose
-from tpv_oom.diagnosis.cgroups import killed_in_own_cgroup
+from tpv_oom.diagnosis.kills import killed_in_own_cgroup
 from tpv_oom.diagnosis.text import HEAD_BYTES, TAIL_BYTES
 from tpv_oom.history.reader import read_rows, rows_by_job
 from tpv_oom.history.stored_job import ERROR_STATES, StoredJob, UnrecordedFailure

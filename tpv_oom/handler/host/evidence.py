@@ -19,16 +19,15 @@ from galaxy.model import Job
 from galaxy.tool_util.output_checker import DETECTED_JOB_STATE
 
 from tpv_oom.core.causes import Cause
-from tpv_oom.core.conditions import Facts
+from tpv_oom.core.conditions import NEVER_MEMORY, Facts
 from tpv_oom.core.errors import InputError
 from tpv_oom.core.record import Attempt, FailedAttempt, without_record
 from tpv_oom.core.request import ran_in
 from tpv_oom.core.sizes import as_number
 from tpv_oom.diagnosis import Diagnosis, Failure, MemoryPattern, compile_memory_regex, diagnose, plain_tail, read_output
-from tpv_oom.diagnosis.cgroups import killed_in_own_cgroup, peak_bytes
-from tpv_oom.diagnosis.kills import Kill, evidence_of_kill
+from tpv_oom.diagnosis.kills import Kill, evidence_of_kill, killed_in_own_cgroup, peak_bytes
 from tpv_oom.handler.outages import may_pass
-from tpv_oom.measure.measurement import Measurement
+from tpv_oom.measure.reading import Measurement
 
 if TYPE_CHECKING:
     from tpv_oom.handler.host.wrapper import AttemptWrapper
@@ -45,11 +44,6 @@ STATES = JobState.runner_states
 VERDICTS = {STATES.MEMORY_LIMIT_REACHED: Cause.MEMORY, STATES.WALLTIME_REACHED: Cause.WALLTIME}
 # As in Galaxy, the site's own limits on walltime and output size are final. Any other reason goes to the rules.
 _FINAL_STATES = (STATES.GLOBAL_WALLTIME_REACHED, STATES.OUTPUT_SIZE_LIMIT, MAY_STILL_RUN)
-_NEVER_MEMORY = {
-    "tool_timelimit_reached": "Galaxy stopped the job at the tool's own time limit",
-    "node_failure": "the job's node failed",
-    "preempted": "the job was preempted",
-}
 
 _Value = TypeVar("_Value")
 
@@ -178,7 +172,7 @@ class RunnerReport:
 
     def _diagnosis(self, failure: Failure) -> Diagnosis:
         site, output, kill, patterns = self.wrapper.site, self.result.output, self.result.kill, self._memory_patterns()
-        if reason := _NEVER_MEMORY.get(self.runner_state):
+        if reason := NEVER_MEMORY.get(self.runner_state):
             return Diagnosis(Cause.OTHER, reason)
         if kill and kill.cause is Cause.OTHER:
             return Diagnosis(Cause.OTHER, plain_tail(" ".join(kill.message.split())[:200], 200))

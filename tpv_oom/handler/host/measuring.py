@@ -11,7 +11,7 @@ from galaxy.jobs import MinimalJobWrapper
 from galaxy.jobs.command_factory import SETUP_GALAXY_FOR_METADATA
 
 from tpv_oom.measure import lines, reading
-from tpv_oom.measure.measurement import Measurement
+from tpv_oom.measure.reading import Measurement
 
 log = logging.getLogger(__name__)
 

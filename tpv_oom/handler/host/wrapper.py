@@ -30,11 +30,11 @@ from tpv_oom.handler.failure import observe_failure
 from tpv_oom.handler.host import job_page, measuring, sources, workspace
 from tpv_oom.handler.host.evidence import Output, Result, log_errors, report_of
 from tpv_oom.handler.host.job import GalaxyJob
-from tpv_oom.handler.phases import Phase
+from tpv_oom.handler.phases import Phase, Row
 from tpv_oom.handler.site import Site
 from tpv_oom.mapping.attempts import begin_attempt
 from tpv_oom.mapping.tpv_internals import active_mappers
-from tpv_oom.measure.measurement import Measurement
+from tpv_oom.measure.reading import Measurement
 
 log = logging.getLogger(__name__)
 
@@ -93,13 +93,15 @@ class AttemptWrapper(JobWrapper):
         """Do nothing: while we only observe, no submission is repeated."""
 
     def is_late(self) -> bool:
-        """Tell whether this wrapper's attempt has been dealt with. If its failure was the last, take on the ending."""
-        if not self.attempt_record:
-            return False
+        """Tell whether this wrapper's attempt has been dealt with."""
+        return self.attempt_record is not None and self.row_unless_late() is None
+
+    def row_unless_late(self) -> Row | None:
+        """Read the job's row. If this attempt's failure was the last, take on the ending."""
         row = self.patiently(self.hosted.read)
         if row.record and row.phase is Phase.ENDING:
             self.hosted.record = row.record
-        return row.is_past(self.hosted.record)
+        return None if row.is_past(self.hosted.record) else row
 
     @property
     def is_measured(self) -> bool:

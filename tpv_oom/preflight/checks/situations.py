@@ -12,14 +12,13 @@ from functools import lru_cache
 from types import CodeType
 
 from tpv_oom.core.causes import Cause
-from tpv_oom.core.conditions import COUNT_NAMES, HIGHEST_BOUND, Facts, Variables, variables
+from tpv_oom.core.conditions import COUNT_NAMES, HIGHEST_BOUND, NEVER_MEMORY, Facts, Variables, variables
 from tpv_oom.preflight.expressions import names_of
 
 FIRST_MEMORY_FAILURE = variables(Facts(attempt=1, exit_code=137), [Cause.MEMORY])
 
 _MOST_SITUATIONS = 50_000
-_NEVER_MEMORY = ("tool_timelimit_reached", "node_failure", "preempted")
-_RUNNER_STATES = ("tool_detected_failure", "unknown_error", *_NEVER_MEMORY)
+_RUNNER_STATES = ("tool_detected_failure", "unknown_error", *NEVER_MEMORY)
 _DURATIONS = ("seconds_running", "seconds_since_queued")
 
 
@@ -71,7 +70,7 @@ def _failures(names: set[str], compared: dict[str, set[float]]) -> Iterator[Vari
     counted = [name for name in COUNT_NAMES.values() if name in names]
     all_counts = list(itertools.product(*(whole_numbers(name, (0, 1, 2, 3)) for name in counted)))
     for attempt, cause, state in itertools.product(attempts, Cause, states):
-        if state in _NEVER_MEMORY and cause is not Cause.OTHER:
+        if state in NEVER_MEMORY and cause is not Cause.OTHER:
             continue
         known = {**variables(Facts(attempt), [cause]), **({state: True} if state else {})}
         for numbers in all_counts:

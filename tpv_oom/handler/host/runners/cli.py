@@ -9,7 +9,7 @@ from tpv_oom.diagnosis.kills import Kill
 from tpv_oom.handler.host.evidence import VERDICTS, Output
 from tpv_oom.handler.host.runners.every_runner import Runner
 from tpv_oom.handler.host.wrapper import AttemptWrapper
-from tpv_oom.measure.measurement import Measurement
+from tpv_oom.measure.reading import Measurement
 
 
 class Cli(Runner):

@@ -24,7 +24,7 @@ from tpv_oom.handler.host.evidence import Output, log_errors
 from tpv_oom.handler.host.patches import Call, replaces
 from tpv_oom.handler.host.runners.every_runner import Runner, wrapper_of
 from tpv_oom.handler.host.wrapper import AttemptWrapper
-from tpv_oom.measure.measurement import Measurement
+from tpv_oom.measure.reading import Measurement
 
 if TYPE_CHECKING:
     from galaxy.jobs.runners.condor import CondorJobState

@@ -36,7 +36,7 @@ from tpv_oom.handler.host.retrying_wrapper import RetryingWrapper
 from tpv_oom.handler.host.wrapper import AttemptWrapper
 from tpv_oom.handler.outages import GaveUp
 from tpv_oom.handler.phases import Phase
-from tpv_oom.measure.measurement import Measurement
+from tpv_oom.measure.reading import Measurement
 
 if TYPE_CHECKING:
     from galaxy.app import GalaxyManagerApplication
@@ -213,8 +213,7 @@ class Runner(Patches[Any]):
         with _report_locks_lock:
             lock = _report_locks.setdefault(wrapper.job_id, threading.RLock())
         with lock:
-            row = wrapper.patiently(wrapper.hosted.read)
-            if wrapper.is_late():
+            if (row := wrapper.row_unless_late()) is None:
                 log.info("(%s) tpv-oom ignores a late report for an earlier attempt", wrapper.job_id)
                 yield None
             elif row.state == Job.states.OK or (row.state == Job.states.ERROR and row.record and row.record.ending):

@@ -14,7 +14,7 @@ from tpv_oom.handler.host.evidence import Output
 from tpv_oom.handler.host.patches import Call, replace, replaces
 from tpv_oom.handler.host.runners.every_runner import Runner, wrapper_of
 from tpv_oom.handler.host.wrapper import AttemptWrapper
-from tpv_oom.measure.measurement import Measurement
+from tpv_oom.measure.reading import Measurement
 
 # Batch gives a failed task's exit code and no reason. It keeps those from 50001 for itself.
 _KILLS = {

@@ -15,7 +15,7 @@ from tpv_oom.handler.host.evidence import MAY_STILL_RUN, Output, log_errors, rea
 from tpv_oom.handler.host.patches import Call, replaces
 from tpv_oom.handler.host.runners.every_runner import Runner, wrapper_of
 from tpv_oom.handler.host.wrapper import AttemptWrapper
-from tpv_oom.measure.measurement import Measurement
+from tpv_oom.measure.reading import Measurement
 
 log = logging.getLogger(__name__)
 

@@ -14,7 +14,7 @@ from tpv_oom.handler.host.evidence import Output
 from tpv_oom.handler.host.patches import replace
 from tpv_oom.handler.host.runners.every_runner import Runner
 from tpv_oom.handler.host.wrapper import AttemptWrapper
-from tpv_oom.measure.measurement import Measurement
+from tpv_oom.measure.reading import Measurement
 
 
 class _Processes(list[Popen[bytes]]):

@@ -26,7 +26,7 @@ from tpv_oom.handler.host.runners import pulsar_condor
 from tpv_oom.handler.host.runners.every_runner import Runner, wrapper_of
 from tpv_oom.handler.host.wrapper import AttemptWrapper
 from tpv_oom.handler.phases import DISPATCHED_STATES
-from tpv_oom.measure.measurement import Measurement
+from tpv_oom.measure.reading import Measurement
 
 log = logging.getLogger(__name__)
 
