@@ -31,7 +31,7 @@ JOB_CONFIG = {
 
 
 @contextmanager
-def running_site(tools, with_us, extended_metadata):
+def running_site(tools, with_us, extended_metadata=False, **settings):
     with tempfile.TemporaryDirectory(prefix="tpv-oom-") as name:
         folder = Path(name).resolve()
         (folder / "runs").mkdir()
@@ -41,6 +41,7 @@ def running_site(tools, with_us, extended_metadata):
             "file_sources": [{"type": "posix", "id": "share", "root": str(folder / "share"), "writable": True}],
             "allow_path_paste": True,
             **(EXTENDED_METADATA if extended_metadata else {}),
+            **settings,
         }
         galaxy = Galaxy(
             [HERE / "tpv.yml"],

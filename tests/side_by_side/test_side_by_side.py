@@ -6,6 +6,7 @@ With TPV_OOM_BASELINES naming a folder, Galaxy's own results are kept there and 
 import json
 import os
 import re
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -108,3 +109,18 @@ def test_with_each_first_attempt_killed_all_is_as_on_galaxy_alone(part, alone):
     runs = {name: 1 if name.startswith("inputs") else 2 for name in alone["runs"]}
     ours = do_the_work(part, with_us=True, kill=True)
     assert_equal(without_news_of_the_retry({**alone, "runs": runs}), without_news_of_the_retry(ours))
+
+
+@pytest.mark.slow
+def test_an_upload_whose_source_could_not_be_kept_fails_with_its_bytes_in_place():
+    with (
+        tempfile.TemporaryDirectory(dir="/dev/shm") as other_file_system,
+        running_site(work.TOOLS, with_us=True, new_file_path=other_file_system) as site,
+    ):
+        site.new_history("upload")
+        site.kill_first_attempts()
+        work.old_upload(site)
+        [output] = site.api("GET", f"histories/{site.history_id}/contents?details=all")
+        assert (output["state"], site.runs_of(1)) == ("error", 1)
+        assert "used up its input" in output["misc_info"]
+        assert Path(output["file_name"]).read_text() == "a\t1\n"

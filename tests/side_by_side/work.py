@@ -294,6 +294,7 @@ QUICK = [
     extra_files,
     purged_while_running,
     cancelled_while_running,
+    upload_from_a_browser,
     workflow,
 ]
 TOOLS_AND_CONVERTERS = [
@@ -314,5 +315,5 @@ TOOLS_AND_CONVERTERS = [
 ]
 UPLOADS = [uploads, uploaded_collection, composite_datasets, metadata_detected_again]
 EXPORTS = [dataset_export, history_export_and_import]
-SINGLE_USE = [old_upload, upload_from_a_browser, history_export]
+SINGLE_USE = [old_upload, history_export]
 ON_METADATA = [failing_on_stderr, discovered_outputs, indexed_bam, extra_files]
