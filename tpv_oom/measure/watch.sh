@@ -1,4 +1,4 @@
-# Sample a script's cgroup every second until TERM or the script's end, and print the record. USR1 says that the tool
+# Sample a script's cgroup about once a second until TERM or the script's end, and print the record. USR1 says that the tool
 # has ended. This runs in a shell of its own, with an empty environment.
 script=$2
 page=$(getconf PAGESIZE) || page=4096
@@ -43,8 +43,10 @@ is_ours() {
 
 # Fails if the cgroup holds another's process.
 check_members() {
-    known=$members members= member_files=
+    known=$members members=
     while read -r pid; do members="$members $pid"; done < "$leaf/cgroup.procs"
+    [ "$members" != "$known" ] || return 0
+    member_files=
     for pid in $members; do
         has "$known" "$pid" || is_ours "$pid" || return
         [ "$pid" = $$ ] || member_files="$member_files /proc/$pid/status /proc/$pid/stat"
@@ -202,8 +204,9 @@ began=$now first_peak=$peak
 echo "began 1"
 
 until [ -n "$stopping" ] || ! is_running; do
-    # A second would be much of a short job.
-    if [ $((samples += 1)) -le 12 ]; then sleep 0.25 & else sleep 1 & fi
+    # A second would be much of a short job, and a sample costs more with each process.
+    set -- $members
+    if [ $((samples += 1)) -le 12 ]; then sleep 0.25 & else sleep $(($# > 16 ? 2 : 1)) & fi
     sleeper=$!
     [ -n "$stopping$tool_ended" ] && kill -KILL $sleeper
     wait $sleeper
