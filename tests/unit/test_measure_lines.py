@@ -261,6 +261,14 @@ def test_a_kill_in_the_metadata_step_is_counted_apart(job, cgroup):
     assert (job.measurement.oom_kills, job.measurement.later_oom_kills) == (0, 1)
 
 
+def test_a_script_that_waits_for_a_slow_watcher_starts_few_processes(job, tmp_path):
+    (counting_sleep := tmp_path / "sleep").write_text(f'#!/bin/sh\necho >> {tmp_path}/sleeps; exec /bin/sleep "$1"\n')
+    counting_sleep.chmod(0o755)
+    pause = f"kill -STOP $_tpv_oom_watcher; (/bin/sleep 2; kill -CONT $_tpv_oom_watcher) & PATH={tmp_path}:$PATH"
+    job.run("true", metadata=pause)
+    assert 1 <= len((tmp_path / "sleeps").read_text()) <= 15
+
+
 def test_a_cgroup_that_another_process_joins_says_nothing(job, cgroup):
     job.run(f"echo 1 >> {cgroup.path}/cgroup.procs; {cgroup.kill}", **cgroup.options)
     assert job.measurement == Measurement()

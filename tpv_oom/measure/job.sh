@@ -66,7 +66,10 @@ _tpv_oom_is_starting() { ! grep -q '^began' "$_tpv_oom_notes" && kill -0 "$_tpv_
 
 _tpv_oom_signal() { _tpv_oom_is_watching && kill -s "$1" "$_tpv_oom_watcher"; }
 
+# The pauses grow, as the pages of each `sleep` look like a spike to the watcher.
 _tpv_oom_wait_while() {
-    _tpv_oom_tries=0
-    while "$1" && [ $((_tpv_oom_tries += 1)) -lt 500 ]; do sleep 0.01; done
+    for _tpv_oom_pause in 0.01 0.01 0.02 0.05 0.1 0.2 0.5 1 1 2 2 4 4 8 8; do
+        "$1" || return 0
+        sleep "$_tpv_oom_pause"
+    done
 }

@@ -8,6 +8,7 @@ counters='(in)?active_(anon|file)|unevictable|kernel_stack|pagetables|slab_(un)?
 counters="$counters|swap(cached)?|pg(maj)?fault|workingset_refault(_file)?"
 process_sizes='(RssFile|VmHWM|VmRSS|VmExe):'
 up_to_children='\) [[:alpha:]]( -?[0-9]+){8}' # In /proc/PID/stat, from the state to the faults of ended children.
+srun='^Name:[[:blank:]]srun$'
 
 has() { case " $1 " in *" $2 "*) ;; *) return 1 ;; esac; }
 
@@ -78,7 +79,7 @@ close_count() {
 read_memory() {
     held=0 cache=0 slab=0 mapped=0 most_mapped=0 swap=0 freed=0 processes=$members
     # Only version 1's counters named total_ cover the cgroups below, and it counts huge pages only for the whole node.
-    set -- $(grep -ohE "^($total($counters)|thp_fault_alloc|$process_sizes)[[:blank:]]+[0-9]+|$up_to_children" \
+    set -- $(grep -ohE "^($total($counters)|thp_fault_alloc|$process_sizes)[[:blank:]]+[0-9]+|$up_to_children|$srun" \
         "$cgroup/memory.stat" ${total:+/proc/vmstat} $member_files)
     while [ $# -gt 1 ]; do
         case ${1#total_} in
@@ -98,9 +99,12 @@ read_memory() {
             # The size of a process's program changes with an exec, and its children's faults when one of them ends.
             VmExe:) processes="$processes $2" ;;
             ')') shift 8; processes="$processes $2" ;;
+            # Processes in other cgroups, such as those of srun, are not seen. No two samples count as the same then.
+            Name:) processes="$processes $samples" ;;
         esac
         shift 2
     done
+    for below in "$leaf"/*/; do [ -d "$below" ] && processes="$processes $samples"; done
     if [ -n "$total" ]; then
         read -r usage < "$cgroup/memory.usage_in_bytes"
         read -r peak < "$cgroup/memory.max_usage_in_bytes"
@@ -121,20 +125,14 @@ read_memory() {
     spare=$((cache + slab - most_mapped - swap)) faulted=$((faults * page + huge * 2097152))
 }
 
-# Whether every process that ran since the last sample is still there to be asked.
-is_steady() {
-    for below in "$cgroup"/step_[0-9]* "$leaf"/*/; do [ ! -d "$below" ] || return; done
-    [ "$processes" = "$last_processes" ]
-}
-
 # A spike between two samples was no larger than the pages that were faulted in, nor than the peak less the idle cache,
-# nor than the processes' own high-water marks.
+# nor, if the same processes are still there, than their high-water marks.
 update_need() {
     spike=$((last_held + faulted - last_faulted))
     room=$((${peak:-$limit} - (spare < last_spare ? spare : last_spare)))
     spike=$((spike < room ? spike : room))
     need=$((need > held ? need : held))
-    [ "$spike" -gt $((held + freed)) ] && is_steady && spike=$((held + freed))
+    [ "$spike" -gt $((held + freed)) ] && [ "$processes" = "$last_processes" ] && spike=$((held + freed))
     need=$((need > spike ? need : spike))
 }
 
