@@ -85,7 +85,7 @@ def test_the_final_message_names_one_cause(galaxy, runner):
     job = cases(galaxy)[runner, "never fits"].wait(240)
     assert (job.state, job.sizes_gb) == ("error", [10, 20, 40])
     assert job.info.startswith("Ran out of memory after 3 attempts")
-    assert job.info.endswith("for more memory.")
+    assert job.info.endswith("Its output is incomplete. Try a smaller input, or ask your administrator.")
     assert "loading the index" in job.details["tool_stderr"]
 
 
@@ -118,7 +118,8 @@ def test_a_job_killed_at_its_time_limit_gets_more_time_and_no_more_memory(galaxy
     job = cases(galaxy)[runner, "too slow"].wait(240)
     assert (job.state, job.sizes_gb, record_of(galaxy, job).causes) == ("ok", [10, 10], [Cause.WALLTIME])
     ids = [each.env["SLURM_JOB_ID"] for each in job.attempts]
-    assert [slurm.run("squeue", "--noheader", "--format=%l", "--job", each).strip() for each in ids] == ["1:00", "5:00"]
+    limits = [slurm.run("squeue", "--noheader", "--states=all", "--format=%l", "--job", each).strip() for each in ids]
+    assert limits == ["1:00", "5:00"]
 
 
 def test_ladders_go_on_after_a_restart_and_no_job_runs_twice(galaxy, slurm):

@@ -12,6 +12,7 @@ from support.slurm import Slurm
 from support.slurm_site import python_as_account
 
 from tpv_oom.harness.api import wait_for
+from tpv_oom.preflight.simulation.judge import _ALL_MB
 
 pytestmark = [pytest.mark.real_runner, *needs_slurm_drmaa]
 
@@ -21,7 +22,7 @@ OPTION = re.compile(r"--(?:mem|time)=[\d:]*\{[^{}]+\}[\w:]*|--gres=[\w:]+")
 # The second column of the table in docs/runners.md has the forms not to write.
 ADVISED_AGAINST = re.compile(r"^(\| `--[^|]*\|)[^|]*", re.MULTILINE)
 TEXTS = [ADVISED_AGAINST.sub(r"\1", file.read_text()) for file in (*SOURCES, ROOT / "README.md")]
-OPTIONS = sorted({option for text in TEXTS for option in OPTION.findall(text)})
+OPTIONS = sorted({option for text in TEXTS for option in OPTION.findall(text.replace("{_ALL_MB}", _ALL_MB))})
 SUBMIT = """
 import sys, drmaa
 with drmaa.Session() as session:
