@@ -1,4 +1,4 @@
-# Sample a script's cgroup about once a second until TERM or the script's end, and print the record. USR1 says that the tool
+# Sample a script's cgroup every few seconds until TERM or the script's end, and print the record. USR1 says that the tool
 # has ended. This runs in a shell of its own, with an empty environment.
 script=$2
 page=$(getconf PAGESIZE) || page=4096
@@ -202,9 +202,8 @@ began=$now first_peak=$peak
 echo "began 1"
 
 until [ -n "$stopping" ] || ! is_running; do
-    # A second would be much of a short job, and a sample costs more with each process.
-    set -- $members
-    if [ $((samples += 1)) -le 12 ]; then sleep 0.25 & else sleep $(($# > 16 ? 2 : 1)) & fi
+    # The pauses grow: a second is much of a short job, and each sample costs about 10 ms.
+    if [ $((samples += 1)) -le 12 ]; then sleep 0.25 & else sleep $((samples > 17 ? 3 : 1)) & fi
     sleeper=$!
     [ -n "$stopping$tool_ended" ] && kill -KILL $sleeper
     wait $sleeper
