@@ -1,7 +1,7 @@
 """Galaxy 26.2 cannot be installed yet, so its changes that concern us are grafted onto the installed release."""
 
 import pytest
-from support.galaxy import RULES, SAMPLES, WITH_SITE_PLUGINS, query, record_of, states_of
+from support.galaxy import RULES, SAMPLES, WITH_SITE_PLUGINS, files_in, query, record_of, states_of
 from support.pulsar import METRICS, with_peak
 
 from tpv_oom.core.causes import Cause
@@ -43,10 +43,10 @@ def test_each_attempt_runs_and_is_archived_in_its_destinations_own_directory(gal
     assert job.sizes_gb[:3] == [5, 10, 20]
 
     def left():
-        return sorted(int(each.relative_to(data).parts[0][8:]) for each in data.glob(f"scratch_*/**/000/{job.id}"))
+        return sorted(int(each.relative_to(data).parts[0][8:]) for each in files_in(data, f"scratch_*/**/000/{job.id}"))
 
     wait_for(lambda: left() == kept, "the directories to follow cleanup_job", 30)
-    assert not list(data.glob(f"jobs_directory/**/000/{job.id}"))
+    assert not files_in(data, f"jobs_directory/**/000/{job.id}")
 
 
 @pytest.mark.parametrize(("need_gb", "state"), [(10, "ok"), (300, "error")])

@@ -8,6 +8,7 @@ from support.galaxy import (
     SABOTEUR,
     WITH_SITE_PLUGINS,
     file_present,
+    files_in,
     ran_twice_at_once,
     record_of,
     states_of,
@@ -53,7 +54,7 @@ def test_a_job_killed_for_its_memory_escalates_until_it_fits(galaxy):
     for name in ("SLURM_MEM_PER_NODE", "GALAXY_MEMORY_MB"):
         assert [each.env[name] for each in job.attempts] == ["50", "100", "200"]
     assert all("memory" in failure.evidence for failure in record_of(galaxy, job).failures)
-    submit_files = list((galaxy.folder / "data" / "jobs_directory").rglob(f"galaxy_{job.id}.sh"))
+    submit_files = files_in(galaxy.folder / "data" / "jobs_directory", f"**/galaxy_{job.id}.sh")
     assert len(submit_files) == 3
     assert not any(PARAMETER in file.read_text() for file in submit_files)
 

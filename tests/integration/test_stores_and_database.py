@@ -6,7 +6,7 @@ import time
 from uuid import UUID
 
 import pytest
-from support.galaxy import RULES, SAMPLES, TOOLS, query, ran_twice_at_once, states_of
+from support.galaxy import RULES, SAMPLES, TOOLS, files_in, query, ran_twice_at_once, states_of
 from support.postgres import Postgres
 from support.s3 import BUCKET, KEYS, s3_server
 
@@ -100,7 +100,7 @@ def test_a_retry_moves_to_the_store_that_its_destination_names(galaxy, stores, s
     job = galaxy.run("from_disk_to_s3_to_disk", need_gb=20)
     assert (job.state, job.output, job.dataset["object_store_id"]) == ("ok", "attempt 3\n", "second")
     assert unowned_files(galaxy, stores, s3) == []
-    wait_for(lambda: not list(stores.glob(f"*/job_work/**/000/{job.id}")), "its directories to be deleted", 30)
+    wait_for(lambda: not files_in(stores, f"*/job_work/**/000/{job.id}"), "its directories to be deleted", 30)
 
 
 @pytest.mark.parametrize("tool", ["discover_extended", "indexed_extended"])

@@ -1,5 +1,6 @@
 """What the integration tests ask of a harness Galaxy, beyond its public interface."""
 
+import glob
 import json
 from contextlib import contextmanager
 from importlib.metadata import version
@@ -56,9 +57,14 @@ def status_of(galaxy):
     return read_status(galaxy.folder / "data" / "tpv_oom_status" / "main.json")
 
 
+def files_in(folder, pattern):
+    """Like `Path.glob`, which raises if Galaxy deletes a folder meanwhile."""
+    return [folder / each for each in glob.glob(pattern, root_dir=folder, recursive=True)]
+
+
 def directories_of(galaxy, job):
     """The job's working directory and its archives, as far as they exist."""
-    return list((galaxy.folder / "data" / "jobs_directory").glob(f"**/000/{job.id}"))
+    return files_in(galaxy.folder / "data" / "jobs_directory", f"**/000/{job.id}")
 
 
 def stored_files(galaxy):

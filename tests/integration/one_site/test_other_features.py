@@ -4,7 +4,7 @@ import json
 from uuid import UUID
 
 import pytest
-from support.galaxy import file_present, query, states_of, wait_for_attempt, wait_for_retry, while_present
+from support.galaxy import file_present, files_in, query, states_of, wait_for_attempt, wait_for_retry, while_present
 
 from tpv_oom.harness.api import wait_for
 
@@ -79,7 +79,7 @@ def test_a_history_with_a_rescued_job_is_exported_and_imported(galaxy):
     )
     assert export
     [(uuid,)] = query(galaxy, "SELECT uuid FROM dataset JOIN job_export_history_archive ON dataset_id = dataset.id")
-    [archive] = (galaxy.folder / "data").rglob(f"dataset_{UUID(uuid)}.dat")
+    [archive] = files_in(galaxy.folder / "data", f"**/dataset_{UUID(uuid)}.dat")
     started = galaxy.api("POST", "histories", {"archive_type": "file", "archive_source": str(archive)})
     assert galaxy.job(started["id"]).wait().state == "ok"
     [imported] = wait_for(lambda: galaxy.api("GET", "histories?q=name-contains&qv=imported"), "the history", 60)
