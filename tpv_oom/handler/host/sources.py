@@ -18,6 +18,8 @@ from galaxy.jobs import JobWrapper
 from galaxy.model import JobExportHistoryArchive
 from sqlalchemy import select
 
+from tpv_oom.config_files.entries import Entry
+
 log = logging.getLogger(__name__)
 
 FOLDER = "tpv_oom_sources"
@@ -82,9 +84,6 @@ def _paths(wrapper: JobWrapper) -> Iterator[str]:
                 yield str(item.get("path") or item.get("primary_file") or "")
 
 
-def _objects(value: object) -> Iterator[dict[str, object]]:
-    """Yield every object of a JSON document."""
-    if isinstance(value, dict):
-        yield value
-    for child in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
-        yield from _objects(child)
+def _objects(document: object) -> Iterator[dict[str, object]]:
+    """Return the objects within a JSON document."""
+    return (each.value for each in Entry("", document).descendants() if each.is_mapping)
