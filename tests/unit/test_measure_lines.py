@@ -244,14 +244,13 @@ def test_mapped_shared_memory_counts_once(job, cgroup):
     assert job.measurement.need_bytes == about(30)
 
 
-@pytest.mark.parametrize(("ending", "need_mb"), [(":", 10), ("kill $other", 50)])
+@pytest.mark.parametrize(("ending", "need_mb"), [(":", 10), ("kill", 50)])
 def test_faults_are_taken_for_a_spike_only_if_a_process_ended_unseen(job, cgroup, ending, need_mb):
     procs = cgroup.path / "cgroup.procs"
     faults = cgroup.counting(active_anon=10 * MB, pgfault=100_000)
-    job.run(
-        f"sleep 30 & other=$!; echo $other >> {procs}; sleep 2.5; {ending}; {faults}; sleep 2.5; kill $other; true",
-        **cgroup.options,
-    )
+    start = f"sleep 30 & a=$!; sleep 30 & b=$!; echo $a >> {procs}; echo $b >> {procs}; sleep 2.5"
+    # One ends on each side of the faults, as a sample may fall between two commands.
+    job.run(f"{start}; {ending} $a; {faults}; {ending} $b; sleep 2.5; kill $a $b; true", **cgroup.options)
     assert job.measurement.need_bytes == about(need_mb)
 
 
