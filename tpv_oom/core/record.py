@@ -39,6 +39,8 @@ class Stop(str, Enum):
     NO_RULE = "no_rule"
     CEILING = "ceiling"
     NO_MORE_MEMORY = "no_more_memory"
+    TOOL_LIMIT = "tool_limit"
+    """The tool has a memory limit of its own, which a larger request does not raise."""
     UNMAPPABLE = "unmappable"
     MAX_ATTEMPTS = "max_attempts"
     MAX_WAIT = "max_wait"
@@ -94,6 +96,8 @@ class Attempt:
     """Which of the two applied, once that is known."""
     is_in_a_chain: bool = False
     """Its destination is a static environment with resubmit rules."""
+    raised: str | None = None
+    """What was raised besides the request, such as `Java's heap to 6 GB`."""
 
     @property
     def requested_gb(self) -> float | None:
@@ -136,6 +140,8 @@ class FailedAttempt:
     """It spent much of its time waiting for memory at its limit."""
     killed_at_limit: bool = False
     """The kernel killed it at its own limit, as opposed to an eviction or a full heap."""
+    heap_was_full: bool = False
+    """It died of a full Java heap, and nothing was killed."""
 
 
 @dataclass(frozen=True)

@@ -13,19 +13,6 @@ _tpv_oom_begin_job() {
     _tpv_oom_at_exit '_tpv_oom stop' && echo "trapped 1" >> "$_tpv_oom_notes"
 }
 
-# The tool may be in a container, which can write only to `outputs` and `working`, and may have a cgroup of its own.
-_tpv_oom_begin_tool() {
-    _tpv_oom_job=${PWD%/*}
-    _tpv_oom_notes=$_tpv_oom_job/outputs/__instrument_tpv_oom_tool
-    if [ "$(_tpv_oom_cgroup)" = "$(cat "$_tpv_oom_job/metadata/tpv_oom_cgroup")" ]; then
-        echo "same 1" >> "$_tpv_oom_notes"
-        [ -z "${BASH_VERSION-}" ] || _tpv_oom_at_exit "$_tpv_oom_check_pipe"
-    else
-        _tpv_oom_at_exit "${BASH_VERSION:+$_tpv_oom_check_pipe; }{ _tpv_oom_stop || :; } 2> /dev/null" && _tpv_oom_start
-    fi
-    [ -z "${BASH_VERSION-}" ] || _tpv_oom_check_pipes
-}
-
 _tpv_oom_start() {
     set -- env -i PATH="/usr/bin:/bin:${PATH-}" /bin/sh "$_tpv_oom_job/metadata/tpv_oom.sh" --watch $$
     # A bare `wait` must not wait for the watcher. Bash can forget a child, and still reaps it.

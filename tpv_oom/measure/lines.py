@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import re
 import shlex
-from functools import cache
 from importlib.resources import files
 
 FUNCTIONS = "metadata/tpv_oom.sh"
@@ -26,20 +25,25 @@ BEFORE_METADATA = "_tpv_oom begin_metadata;"
 _CALLER = '_tpv_oom() { set -- $? "$1"; { "_tpv_oom_$2" || :; } 2> /dev/null; return "$1"; }'
 
 
-@cache
 def functions(
-    *, may_end_job: bool, record_folder: str = "metadata", hang_seconds: int = 90, cgroups: str = "/sys/fs/cgroup"
+    *,
+    may_end_job: bool,
+    request_bytes: int = 0,
+    record_folder: str = "metadata",
+    hang_seconds: int = 90,
+    cgroups: str = "/sys/fs/cgroup",
 ) -> str:
     """Return the text of the file `FUNCTIONS`."""
     settings = {"folder": record_folder, "may_end": int(may_end_job), "hang_seconds": hang_seconds, "cgroups": cgroups}
-    watch, job, pipes = (files(__package__).joinpath(f"{name}.sh").read_text() for name in ("watch", "job", "pipes"))
+    settings["request_bytes"] = request_bytes
+    watch, job, tool = (files(__package__).joinpath(f"{name}.sh").read_text() for name in ("watch", "job", "tool"))
     return "\n".join(
         [
             "# tpv-oom: records what the kernel does to this job.",
             *(f"_tpv_oom_{name}={shlex.quote(str(value))}" for name, value in settings.items()),
             f'if [ "${{1-}}" = --watch ]; then\n{watch}exit\nfi\n',
             job,
-            pipes,
+            tool,
         ]
     )
 

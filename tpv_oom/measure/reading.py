@@ -50,6 +50,10 @@ class Measurement:
     """The job did nothing more after a kill."""
     thrashed: bool = False
     """It spent much of its time waiting for memory at its limit."""
+    stalled_seconds: float | None = None
+    """The time that it lost to a shortage of memory, by the kernel's counts. None if unknown."""
+    reached_limit: bool = False
+    """Its kills were at its own limit, and not because the node was full."""
     need_bytes: int | None = None
     """The most memory that it held and could not have given back."""
     peak_bytes: int | None = None

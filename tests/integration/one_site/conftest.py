@@ -9,7 +9,7 @@ from tpv_oom.harness.configs import merged
 
 SAMPLE = yaml.safe_load((SAMPLES / "job_conf.yml").read_text())
 SAMPLE_RULES = SAMPLE["execution"]["environments"]["tpv_dispatcher"].pop("tpv_config_files")
-TPV_FILES = [*(ROOT / name for name in SAMPLE_RULES), RULES / "one_site.yml"]
+TPV_FILES = [*(ROOT / name for name in SAMPLE_RULES), *sorted(RULES.glob("one_site*.yml"))]
 TOOL_FILES = sorted(TOOLS.glob("*.xml"))
 
 

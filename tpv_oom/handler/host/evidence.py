@@ -150,6 +150,9 @@ class RunnerReport:
             object_store_id=job.object_store_id,
             job_working_directory=own_base_directory(job),
             killed_at_limit=bool(failure.oom_kills or (self.result.kill and self.result.kill.at_limit)),
+            heap_was_full=diagnosis.cause is Cause.MEMORY
+            and not (failure.oom_kills or failure.was_sigkilled or failure.scheduler_verdict)
+            and any(words in diagnosis.evidence for words in ("Java heap space", "GC overhead limit exceeded")),
         )
         return failed, facts
 

@@ -63,6 +63,8 @@ def add_measurement(job: Job, result: Result | None) -> None:
     seen = result.measurement
     is_damaged_but_green = job.state == Job.states.OK and result.is_incomplete
     metrics = {"need_bytes": seen.need_bytes, "peak_bytes": seen.peak_bytes}
+    if seen.stalled_seconds is not None:
+        job.add_metric(_PLUGIN, "stalled_seconds", seen.stalled_seconds)
     for name, value in {**metrics, "thrashed": seen.thrashed, "lost_process": is_damaged_but_green}.items():
         if value:
             job.add_metric(_PLUGIN, name, int(value))

@@ -10,6 +10,7 @@ from typing import Any
 from galaxy.jobs import MinimalJobWrapper
 from galaxy.jobs.command_factory import SETUP_GALAXY_FOR_METADATA
 
+from tpv_oom.core.sizes import BYTES_PER_GB
 from tpv_oom.measure import lines, reading
 from tpv_oom.measure.reading import Measurement
 
@@ -24,7 +25,9 @@ def tool_command(wrapper: MinimalJobWrapper, command: str | None) -> str | None:
     return lines.BEFORE_TOOL + (command or "") if _has_tool_script(wrapper) else command
 
 
-def job_command(wrapper: MinimalJobWrapper, command: str, options: Mapping[str, Any], may_end_job: bool) -> str:
+def job_command(
+    wrapper: MinimalJobWrapper, command: str, options: Mapping[str, Any], may_end_job: bool, request_gb: float | None
+) -> str:
     """Return what `build_command` gave for these keyword `options`, between our lines."""
     if not _has_tool_script(wrapper):
         return command
@@ -35,7 +38,8 @@ def job_command(wrapper: MinimalJobWrapper, command: str, options: Mapping[str, 
     draft = path.with_suffix(".draft")  # A shell that read half of the file would stop.
     try:
         path.parent.mkdir(exist_ok=True)
-        draft.write_text(lines.functions(may_end_job=may_end_job, record_folder=folder))
+        request_bytes = round((request_gb or 0) * BYTES_PER_GB)
+        draft.write_text(lines.functions(may_end_job=may_end_job, request_bytes=request_bytes, record_folder=folder))
         draft.chmod(0o644)
         draft.replace(path)
     except OSError as error:

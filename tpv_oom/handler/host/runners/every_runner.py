@@ -57,7 +57,8 @@ class JobScripts(Patches[ModuleType]):
         if not (isinstance(job_wrapper, AttemptWrapper) and job_wrapper.is_measured):
             return command
         may_end_job = not (self.site.settings.observe_only or job_wrapper.survives_kills)
-        measured = partial(measuring.job_command, job_wrapper, command, call.options, may_end_job)
+        request_gb = job_wrapper.hosted.record.attempts[-1].mem_gb
+        measured = partial(measuring.job_command, job_wrapper, command, call.options, may_end_job, request_gb)
         return log_errors(job_wrapper, measured) or command
 
 

@@ -1,3 +1,16 @@
+# The tool may be in a container, which can write only to `outputs` and `working`, and may have a cgroup of its own.
+_tpv_oom_begin_tool() {
+    _tpv_oom_job=${PWD%/*}
+    _tpv_oom_notes=$_tpv_oom_job/outputs/__instrument_tpv_oom_tool
+    if [ "$(_tpv_oom_cgroup)" = "$(cat "$_tpv_oom_job/metadata/tpv_oom_cgroup")" ]; then
+        echo "same 1" >> "$_tpv_oom_notes"
+        [ -z "${BASH_VERSION-}" ] || _tpv_oom_at_exit "$_tpv_oom_check_pipe"
+    else
+        _tpv_oom_at_exit "${BASH_VERSION:+$_tpv_oom_check_pipe; }{ _tpv_oom_stop || :; } 2> /dev/null" && _tpv_oom_start
+    fi
+    [ -z "${BASH_VERSION-}" ] || _tpv_oom_check_pipes
+}
+
 # Record each pipe of the tool's script that had a stage fail. Only bash keeps the stages' statuses.
 
 _tpv_oom_check_pipe='{ _tpv_oom_step "${PIPESTATUS[@]}" "$_" || : "$_"; } 2> /dev/null'
