@@ -13,6 +13,17 @@ _tpv_oom_begin_job() {
     _tpv_oom_at_exit '_tpv_oom stop' && echo "trapped 1" >> "$_tpv_oom_notes"
 }
 
+# Succeeds if the tool has a cgroup apart from the job's, as under Docker, and so got a watcher of its own.
+_tpv_oom_watch_tool() {
+    _tpv_oom_job=${PWD%/*}
+    _tpv_oom_notes=$_tpv_oom_job/outputs/__instrument_tpv_oom_tool
+    if [ "$(_tpv_oom_cgroup)" = "$(cat "$_tpv_oom_job/metadata/tpv_oom_cgroup")" ]; then
+        echo "same 1" >> "$_tpv_oom_notes"
+        return 1
+    fi
+    _tpv_oom_start
+}
+
 _tpv_oom_start() {
     set -- env -i PATH="/usr/bin:/bin:${PATH-}" /bin/sh "$_tpv_oom_job/metadata/tpv_oom.sh" --watch $$
     # A bare `wait` must not wait for the watcher. Bash can forget a child, and still reaps it.
