@@ -14,7 +14,7 @@ from collections import Counter
 from pathlib import Path
 
 from tpv_oom.core.causes import Cause
-from tpv_oom.diagnosis import Failure, diagnose
+from tpv_oom.diagnosis import AttemptFacts, judge
 
 SHORTAGES = (Cause.MEMORY, Cause.GPU_MEMORY)
 
@@ -27,7 +27,7 @@ def score(path: Path, show_misses: bool) -> None:
         case = json.loads(line)
         label = Cause(case["cause"])
         streams = (case["stderr"], case.get("stdout", ""))
-        diagnosis = diagnose(Failure(exit_code=case.get("exit_code"), tool_streams=streams))
+        diagnosis = judge(AttemptFacts(exit_code=case.get("exit_code"), tool_streams=streams))
         outcomes[label, diagnosis.cause] += 1
         if show_misses and diagnosis.cause is not label:
             print(f"{path}:{number}: {label.value} called {diagnosis.cause.value}: {diagnosis.evidence}")

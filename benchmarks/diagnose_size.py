@@ -19,7 +19,7 @@ from pathlib import Path
 
 from tpv_oom.commands.output import print_table
 from tpv_oom.core.causes import Cause
-from tpv_oom.diagnosis import Failure, diagnose, read_ends
+from tpv_oom.diagnosis import AttemptFacts, judge, read_ends
 
 MB = 10**6
 ENDING = b"\nError: cannot allocate vector of size 7.5 Gb\n"
@@ -43,7 +43,7 @@ def write_log(path: Path, content: bytes, megabytes: int) -> None:
 
 def cpu_seconds(path: Path) -> float:
     start = time.process_time()
-    diagnosis = diagnose(Failure(exit_code=1, tool_streams=(read_ends(path),)))
+    diagnosis = judge(AttemptFacts(exit_code=1, tool_streams=(read_ends(path),)))
     seconds = time.process_time() - start
     if diagnosis.cause is not Cause.MEMORY:
         raise SystemExit(f"Wrong answer: {diagnosis}")

@@ -6,7 +6,7 @@ import pytest
 
 from tpv_oom.core.causes import Cause
 from tpv_oom.core.record import Attempt, FailedAttempt, Record
-from tpv_oom.diagnosis import Failure, diagnose
+from tpv_oom.diagnosis import AttemptFacts, Kill, judge
 from tpv_oom.handler.host.condor_log import is_ours_to_remove, last_submitted, read_job
 
 MEMORY, WALLTIME, OTHER = Cause.MEMORY, Cause.WALLTIME, Cause.OTHER
@@ -85,8 +85,8 @@ def test_a_holds_limit_outlasts_its_removal_and_the_diagnosis_agrees(code, subco
     before, after = read_job(log, "7"), read_job(log + removed(), "7")
     assert (before.is_held, before.limit, after.is_held, after.is_removed) == (True, limit, False, True)
     verdict = None if after.limit is OTHER else after.limit
-    failure = Failure(scheduler_verdict=verdict, runner_message=after.message, tool_streams=("std::bad_alloc",))
-    assert diagnose(failure).cause is limit
+    failure = AttemptFacts(kill=Kill(verdict, after.message), tool_streams=("std::bad_alloc",))
+    assert judge(failure).cause is limit
 
 
 @pytest.mark.parametrize("reason", MIXED[:2])

@@ -9,7 +9,7 @@ from collections import Counter
 import pytest
 
 from tpv_oom.core.causes import Cause
-from tpv_oom.diagnosis import Failure, diagnose, load_signs, plain_tail, read_ends, read_output
+from tpv_oom.diagnosis import AttemptFacts, Kill, judge, load_signs, plain_tail, read_ends, read_output
 from tpv_oom.diagnosis.literals import required_literals
 
 HEAP = 'Exception in thread "main" java.lang.OutOfMemoryError: Java heap space'
@@ -200,7 +200,7 @@ CASE_NAMES = [f"{cause.value}: {name}" for cause, texts in MESSAGES.items() for 
 
 
 def of(output, **facts):
-    return diagnose(Failure(tool_streams=(output,), **facts))
+    return judge(AttemptFacts(tool_streams=(output,), **facts))
 
 
 @pytest.mark.parametrize(("cause", "text"), CASES, ids=CASE_NAMES)
@@ -244,18 +244,18 @@ def test_an_old_lookalike_does_not_explain_a_sigkill():
     [
         (CUDA, {"tool_says_memory": True}, Cause.GPU_MEMORY),
         (CUDA, {"exit_code": 137}, Cause.GPU_MEMORY),
-        (CUDA, {"scheduler_verdict": Cause.WALLTIME}, Cause.GPU_MEMORY),
-        (CUDA, {"scheduler_verdict": Cause.MEMORY}, Cause.MEMORY),
+        (CUDA, {"kill": Kill(Cause.WALLTIME, "")}, Cause.GPU_MEMORY),
+        (CUDA, {"kill": Kill(Cause.MEMORY, "")}, Cause.MEMORY),
         (CUDA, {"job_streams": (SLURM_KILL,)}, Cause.MEMORY),
-        (HEAP, {"scheduler_verdict": Cause.WALLTIME}, Cause.WALLTIME),
-        (HEAP, {"runner_message": "This job failed because it was cancelled by an administrator."}, Cause.OTHER),
-        (CANCEL, {"scheduler_verdict": Cause.MEMORY}, Cause.MEMORY),
-        (CANCEL, {"scheduler_verdict": Cause.WALLTIME}, Cause.WALLTIME),
+        (HEAP, {"kill": Kill(Cause.WALLTIME, "")}, Cause.WALLTIME),
+        (HEAP, {"kill": Kill(None, "This job failed because it was cancelled by an administrator.")}, Cause.OTHER),
+        (CANCEL, {"kill": Kill(Cause.MEMORY, "")}, Cause.MEMORY),
+        (CANCEL, {"kill": Kill(Cause.WALLTIME, "")}, Cause.WALLTIME),
         (OTHER["exabytes"], {"tool_says_memory": True}, Cause.OTHER),
-        (OTHER["exabytes"], {"scheduler_verdict": Cause.WALLTIME}, Cause.WALLTIME),
-        ("Killed", {"exit_code": 137, "scheduler_verdict": Cause.WALLTIME}, Cause.WALLTIME),
+        (OTHER["exabytes"], {"kill": Kill(Cause.WALLTIME, "")}, Cause.WALLTIME),
+        ("Killed", {"exit_code": 137, "kill": Kill(Cause.WALLTIME, "")}, Cause.WALLTIME),
         ("table full", {"tool_says_memory": True}, Cause.MEMORY),
-        ("", {"runner_message": "job exceeded a memory limit"}, Cause.MEMORY),
+        ("", {"kill": Kill(None, "job exceeded a memory limit")}, Cause.MEMORY),
         ("Warning: out of memory", {"exit_code": 0}, Cause.OTHER),
     ],
 )
@@ -435,7 +435,7 @@ def test_the_reference_failures_meet_the_accuracy_goal(reference_data):
 def test_real_programs_raise_no_false_alarm_and_a_shortage_that_is_told_is_found(reference_data):
     cases = [json.loads(line) for line in (reference_data / "made-failures.jsonl").read_text().splitlines()]
     for case in cases:
-        failure = Failure(exit_code=case["exit_code"], tool_streams=(case["stderr"], case["stdout"]))
+        failure = AttemptFacts(exit_code=case["exit_code"], tool_streams=(case["stderr"], case["stdout"]))
         is_told = case["how"] in ("sigkill; plain", "sigkill; 2>&1", "-Xmx; plain", "-Xmx; 2>&1")
         if case["cause"] == "other" or is_told:
-            assert diagnose(failure).cause.value == case["cause"], case["command"]
+            assert judge(failure).cause.value == case["cause"], case["command"]

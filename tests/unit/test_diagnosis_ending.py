@@ -5,7 +5,7 @@ import random
 import pytest
 
 from tpv_oom.core.causes import Cause
-from tpv_oom.diagnosis import Failure, diagnose
+from tpv_oom.diagnosis import AttemptFacts, Kill, judge
 
 MEMORY, GPU, TIME, OTHER = Cause.MEMORY, Cause.GPU_MEMORY, Cause.WALLTIME, Cause.OTHER
 HEAP = "java.lang.OutOfMemoryError: Java heap space"
@@ -27,7 +27,7 @@ SHORTAGES = [(HEAP, MEMORY), ("MemoryError", MEMORY), ("line 3: 77 Killed  fold"
 
 
 def of(*streams):
-    return diagnose(Failure(exit_code=1, tool_streams=streams))
+    return judge(AttemptFacts(exit_code=1, tool_streams=streams))
 
 
 @pytest.mark.parametrize(("shortage", "cause"), SHORTAGES)
@@ -118,7 +118,7 @@ SCHEDULERS = {
 @pytest.mark.parametrize("name", SCHEDULERS)
 def test_a_schedulers_last_word_decides_even_after_a_sigkill(name, exit_code):
     message, cause = SCHEDULERS[name]
-    assert diagnose(Failure(exit_code=exit_code, runner_message=message)).cause is cause
+    assert judge(AttemptFacts(exit_code=exit_code, kill=Kill(None, message))).cause is cause
 
 
 def test_a_policy_that_tests_memory_and_disk_is_not_taken_for_memory():

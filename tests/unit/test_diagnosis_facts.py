@@ -3,8 +3,11 @@
 import pytest
 
 from tpv_oom.core.causes import Cause
-from tpv_oom.diagnosis import Failure, compile_memory_regex, diagnose
+from tpv_oom.diagnosis import AttemptFacts, Kill, compile_memory_regex, judge
+from tpv_oom.measure.pipes import Pipe
+from tpv_oom.measure.reading import Measurement
 
+KILLED_STAGE = (Pipe((137, 0)),)
 CANCELLED = "slurmstepd: error: *** JOB 5 ON n1 CANCELLED AT 2025-01-02T03:04:05 ***"
 TIME_LIMIT = "slurmstepd: error: *** JOB 5 ON n1 CANCELLED AT 2025-01-02T03:04:05 DUE TO TIME LIMIT ***"
 SLURM_KILL = "slurmstepd: error: Detected 1 oom-kill event(s) in StepId=5.batch."
@@ -16,8 +19,9 @@ METADATA_SHORT = (
 METADATA_KILLED = "/jobs/1/galaxy_1.sh: line 131:  4242 Killed                  python metadata/set.py"
 
 
-def cause_of(tool="", job="", **facts):
-    return diagnose(Failure(tool_streams=(tool,), job_streams=(job,), **facts)).cause
+def cause_of(tool="", job="", oom_kills=None, later_oom_kills=0, thrashed=False, **facts):
+    seen = Measurement(oom_kills=oom_kills, later_oom_kills=later_oom_kills, thrashed=thrashed)
+    return judge(AttemptFacts(tool_streams=(tool,), job_streams=(job,), measurement=seen, **facts)).cause
 
 
 @pytest.mark.parametrize("exit_code", [0, 1, None])
@@ -40,7 +44,7 @@ def test_a_kill_in_the_jobs_cgroup_is_memory_unless_the_job_was_cancelled(exit_c
         {"exit_code": 137},
         {"exit_code": -9},
         {"tool": "line 3: 42 Killed  sort"},
-        {"exit_code": 0, "was_sigkilled": True},
+        {"exit_code": 0, "pipes": KILLED_STAGE},
     ],
 )
 @pytest.mark.parametrize(("oom_kills", "cause"), [(None, Cause.MEMORY), (1, Cause.MEMORY), (0, Cause.OTHER)])
@@ -48,7 +52,7 @@ def test_a_count_of_no_kills_acquits_a_bare_sigkill(sigkill, oom_kills, cause):
     assert cause_of(oom_kills=oom_kills, **sigkill) is cause
 
 
-@pytest.mark.parametrize("word", [{"tool": "std::bad_alloc"}, {"job": SLURM_KILL}, {"scheduler_verdict": Cause.MEMORY}])
+@pytest.mark.parametrize("word", [{"tool": "std::bad_alloc"}, {"job": SLURM_KILL}, {"kill": Kill(Cause.MEMORY, "")}])
 def test_it_does_not_acquit_a_refused_allocation_or_a_schedulers_own_kill(word):
     assert cause_of(exit_code=137, oom_kills=0, **word) is Cause.MEMORY
 
@@ -62,10 +66,10 @@ def test_it_does_not_acquit_a_refused_allocation_or_a_schedulers_own_kill(word):
     ],
 )
 def test_a_sigkill_with_another_explanation_is_not_memory(words, cause):
-    assert cause_of(was_sigkilled=True, **words) is cause
+    assert cause_of(pipes=KILLED_STAGE, **words) is cause
 
 
-@pytest.mark.parametrize("limit", [{"job": TIME_LIMIT}, {"scheduler_verdict": Cause.WALLTIME}])
+@pytest.mark.parametrize("limit", [{"job": TIME_LIMIT}, {"kill": Kill(Cause.WALLTIME, "")}])
 def test_a_time_limit_is_memory_only_if_the_job_thrashed(limit):
     assert cause_of(thrashed=True, oom_kills=0, **limit) is Cause.MEMORY
     assert cause_of(oom_kills=0, **limit) is Cause.WALLTIME
@@ -77,7 +81,7 @@ def test_thrashing_does_not_explain_an_ordinary_error():
 
 @pytest.mark.parametrize(("oom_kills", "cause"), [(0, Cause.OTHER), (1, Cause.MEMORY), (None, Cause.MEMORY)])
 def test_an_old_slurms_verdict_on_a_job_that_succeeded_yields_to_the_kernels_count(oom_kills, cause):
-    assert cause_of(job=TOUCHED, exit_code=0, scheduler_verdict=Cause.MEMORY, oom_kills=oom_kills) is cause
+    assert cause_of(job=TOUCHED, exit_code=0, kill=Kill(Cause.MEMORY, ""), oom_kills=oom_kills) is cause
 
 
 @pytest.mark.parametrize(("tool", "exit_code"), [(TYPO, 127), (TYPO, 0), ("", 1), ("no such column", 2)])
@@ -86,9 +90,9 @@ def test_an_old_slurms_verdict_on_a_job_that_succeeded_yields_to_the_kernels_cou
     [
         {"job": METADATA_SHORT},
         {"job": METADATA_KILLED},
-        {"job": f"Killed\n{SLURM_KILL}", "oom_kills": 0, "metadata_was_killed": True},
-        {"job": METADATA_KILLED, "oom_kills": 1},
-        {"job": f"{METADATA_KILLED}\n{SLURM_KILL}", "oom_kills": 1, "scheduler_verdict": Cause.MEMORY},
+        {"job": f"Killed\n{SLURM_KILL}", "oom_kills": 0, "later_oom_kills": 1},
+        {"job": METADATA_KILLED, "metrics_show_kill": True},
+        {"job": f"{METADATA_KILLED}\n{SLURM_KILL}", "metrics_show_kill": True, "kill": Kill(Cause.MEMORY, "")},
     ],
 )
 def test_a_tool_that_failed_is_not_blamed_for_the_metadata_steps_shortage(tool, exit_code, afterwards):
@@ -100,9 +104,9 @@ def test_a_tool_that_failed_is_not_blamed_for_the_metadata_steps_shortage(tool, 
     [
         {"exit_code": 0, "job": METADATA_SHORT},
         {"exit_code": 0, "job": METADATA_KILLED, "oom_kills": 1},
-        {"exit_code": 1, "job": METADATA_KILLED, "oom_kills": 1, "metadata_was_killed": True},
+        {"exit_code": 1, "job": METADATA_KILLED, "oom_kills": 1, "later_oom_kills": 1},
         {"exit_code": 137, "job": METADATA_KILLED, "oom_kills": 1},
-        {"exit_code": 1, "job": METADATA_KILLED, "oom_kills": 2, "tool": "a worker is gone"},
+        {"exit_code": 1, "job": METADATA_KILLED, "oom_kills": 1, "tool": "a worker is gone"},
         {"exit_code": 1, "job": METADATA_SHORT, "tool": "std::bad_alloc"},
         {"exit_code": 1, "job": SLURM_KILL, "tool": "a worker is gone"},
         {"exit_code": 1, "job": 'File "galaxy/tools/remote_tool_eval.py", line 9\nMemoryError'},
@@ -118,15 +122,17 @@ def test_the_stream_of_the_evidence_is_named(line, stream):
     def text(name):
         return line if name == stream else "started"
 
-    failure = Failure(
-        runner_message=text("runner_message"),
+    failure = AttemptFacts(
+        kill=Kill(None, text("runner_message")),
         tool_streams=(text("tool_stderr"), text("tool_stdout")),
         job_streams=(text("job_stderr"), text("job_stdout")),
     )
-    diagnosis = diagnose(failure, memory_patterns=[compile_memory_regex("table is full")])
+    diagnosis = judge(failure, patterns=[compile_memory_regex("table is full")])
     assert (diagnosis.evidence, diagnosis.stream) == (line, stream)
 
 
-@pytest.mark.parametrize("fact", [{"exit_code": 137}, {"oom_kills": 1}, {"scheduler_verdict": Cause.MEMORY}, {}])
+@pytest.mark.parametrize(
+    "fact", [{"exit_code": 137}, {"metrics_show_kill": True}, {"kill": Kill(Cause.MEMORY, "")}, {}]
+)
 def test_a_fact_has_no_stream(fact):
-    assert diagnose(Failure(tool_streams=("started",), **fact)).stream is None
+    assert judge(AttemptFacts(tool_streams=("started",), **fact)).stream is None

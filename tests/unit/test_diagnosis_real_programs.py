@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from tpv_oom.core.causes import Cause
-from tpv_oom.diagnosis import Failure, diagnose
+from tpv_oom.diagnosis import AttemptFacts, judge
 
 SMALL = "ulimit -v 200000;"
 PYTHON = shlex.quote(sys.executable)
@@ -55,5 +55,5 @@ def test_a_real_failure_gets_its_cause(tmp_path, program, files, script, cause):
     command = ["bash", "-c", f"ulimit -c 0; export LC_ALL=C; {script}"]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, check=False)
     assert result.returncode not in (0, 126, 127), result.stderr
-    failure = Failure(exit_code=result.returncode, tool_streams=(result.stderr, result.stdout))
-    assert diagnose(failure).cause is cause, result.stderr
+    failure = AttemptFacts(exit_code=result.returncode, tool_streams=(result.stderr, result.stdout))
+    assert judge(failure).cause is cause, result.stderr

@@ -4,7 +4,7 @@ import pytest
 
 from tpv_oom.core.causes import Cause
 from tpv_oom.core.errors import InputError
-from tpv_oom.diagnosis import Failure, compile_memory_regex, diagnose, load_signs
+from tpv_oom.diagnosis import AttemptFacts, compile_memory_regex, judge, load_signs
 
 ROW = "Our assembler:\n  memory: ['table is full']\n"
 
@@ -15,7 +15,7 @@ def signs_file(tmp_path):
 
 
 def with_regex(output, *patterns):
-    return diagnose(Failure(tool_streams=(output,)), memory_patterns=[compile_memory_regex(p) for p in patterns])
+    return judge(AttemptFacts(tool_streams=(output,)), patterns=[compile_memory_regex(p) for p in patterns])
 
 
 @pytest.mark.parametrize(
@@ -39,28 +39,28 @@ def with_regex(output, *patterns):
 )
 def test_a_site_can_add_each_kind_of_sign(signs_file, kind, output, cause):
     signs_file.write_text(f"Ours:\n  {kind}: '^e42.*'\n")
-    failure = Failure(tool_streams=(output,))
-    assert diagnose(failure, load_signs([signs_file])).cause is cause
-    assert diagnose(failure).cause is not cause
+    failure = AttemptFacts(tool_streams=(output,))
+    assert judge(failure, load_signs([signs_file])).cause is cause
+    assert judge(failure).cause is not cause
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_file_saved_on_windows_is_read(signs_file, encoding):
     signs_file.write_text(ROW, encoding=encoding, newline="\r\n")
-    assert diagnose(Failure(tool_streams=("table is full",)), load_signs([signs_file])).cause is Cause.MEMORY
+    assert judge(AttemptFacts(tool_streams=("table is full",)), load_signs([signs_file])).cause is Cause.MEMORY
 
 
 def test_a_repeated_row_adds_to_the_first(signs_file):
     signs_file.write_text(ROW + "Our assembler:\n  memory: [4242]\n")
     signs = load_signs([signs_file])
-    assert {diagnose(Failure(tool_streams=(text,)), signs).cause for text in ("table is full", "4242")} == {
+    assert {judge(AttemptFacts(tool_streams=(text,)), signs).cause for text in ("table is full", "4242")} == {
         Cause.MEMORY
     }
 
 
 def test_a_row_can_be_an_alias_under_any_name(signs_file):
     signs_file.write_text("Ours: &ours {memory: ['table is full']}\n<<: *ours\n")
-    assert diagnose(Failure(tool_streams=("table is full",)), load_signs([signs_file])).cause is Cause.MEMORY
+    assert judge(AttemptFacts(tool_streams=("table is full",)), load_signs([signs_file])).cause is Cause.MEMORY
 
 
 def test_an_empty_file_adds_nothing(signs_file):

@@ -4,7 +4,7 @@ from datetime import datetime, timezone
 import pytest
 
 from tpv_oom.core.causes import Cause
-from tpv_oom.diagnosis import Failure, diagnose
+from tpv_oom.diagnosis import AttemptFacts, Kill, judge
 from tpv_oom.handler.host.runners import kubernetes as pods
 
 NOON = "2026-08-01T12:00:00Z"
@@ -56,7 +56,7 @@ def test_a_stopped_pod_is_a_failure_and_the_diagnosis_agrees_on_why(stopped, cau
     failure = pods.failure_of(job(), stopped, tool_exit_code, was_seen_running=True)
     verdict = None if cause is Cause.OTHER else cause
     assert failure.cause is cause
-    assert diagnose(Failure(scheduler_verdict=verdict, runner_message=failure.message)).cause is cause
+    assert judge(AttemptFacts(kill=Kill(verdict, failure.message))).cause is cause
 
 
 @pytest.mark.parametrize("exit_code", [1, 42, 137])
@@ -75,7 +75,7 @@ def test_waiting_for_a_node_is_neither_a_time_limit_nor_a_shortage():
     never_started = pods.failure_of(job("Failed", "DeadlineExceeded"), {}, None, was_seen_running=False)
     assert why in pods.unschedulable(waiting).message
     for failure in (pods.unschedulable(waiting), pods.unschedulable({}), never_started):
-        assert failure.cause is diagnose(Failure(runner_message=failure.message)).cause is Cause.OTHER
+        assert failure.cause is judge(AttemptFacts(kill=Kill(None, failure.message))).cause is Cause.OTHER
 
 
 def test_a_pod_is_awaited_until_its_node_has_long_been_silent():

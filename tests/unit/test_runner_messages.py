@@ -5,7 +5,7 @@ from types import SimpleNamespace
 from galaxy.jobs.runners import slurm
 
 from tpv_oom.core.causes import Cause
-from tpv_oom.diagnosis import Failure, diagnose, load_signs
+from tpv_oom.diagnosis import AttemptFacts, Kill, judge, load_signs
 from tpv_oom.handler.host.evidence import STATES, reported_kill
 
 WARNED_AND_CANCELLED = (
@@ -19,5 +19,5 @@ def test_the_slurm_runners_guess_is_no_verdict():
         return reported_kill(SimpleNamespace(runner_state=STATES.MEMORY_LIMIT_REACHED, fail_message=message)).cause
 
     assert (verdict(slurm.PROBABLY_OUT_OF_MEMORY_MSG), verdict(slurm.OUT_OF_MEMORY_MSG)) == (None, Cause.MEMORY)
-    failure = Failure(runner_message=slurm.PROBABLY_OUT_OF_MEMORY_MSG, job_streams=(WARNED_AND_CANCELLED,))
-    assert diagnose(failure, load_signs()).cause is Cause.OTHER
+    failure = AttemptFacts(kill=Kill(None, slurm.PROBABLY_OUT_OF_MEMORY_MSG), job_streams=(WARNED_AND_CANCELLED,))
+    assert judge(failure, load_signs()).cause is Cause.OTHER

@@ -16,7 +16,7 @@ import sys
 
 from tpv_oom.commands.output import print_json, warn
 from tpv_oom.core.errors import InputError
-from tpv_oom.diagnosis import Failure, MemoryPattern, compile_memory_regex, diagnose, load_signs, read_ends
+from tpv_oom.diagnosis import AttemptFacts, MemoryPattern, compile_memory_regex, judge, load_signs, read_ends
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -39,7 +39,7 @@ def run(args: argparse.Namespace) -> int:
     signs = load_signs(args.signs)
     patterns = _usable_patterns(args.memory_regex)
     output = read_ends(sys.stdin.buffer if args.file == "-" else args.file)
-    diagnosis = diagnose(Failure(exit_code=args.exit_code, tool_streams=(output,)), signs, patterns)
+    diagnosis = judge(AttemptFacts(exit_code=args.exit_code, tool_streams=(output,)), signs, patterns)
     if args.json:
         print_json({"cause": diagnosis.cause.value, "evidence": diagnosis.evidence, "needed_gb": diagnosis.needed_gb})
         return 0

@@ -14,7 +14,7 @@ from sqlalchemy.exc import OperationalError, ProgrammingError
 
 from tpv_oom.core.causes import Cause
 from tpv_oom.core.record import Attempt, FailedAttempt
-from tpv_oom.diagnosis import Diagnosis, Failure, diagnose
+from tpv_oom.diagnosis import AttemptFacts, Kill, Outcome, judge
 from tpv_oom.diagnosis.kills import killed_in_own_cgroup
 from tpv_oom.diagnosis.text import HEAD_BYTES, TAIL_BYTES
 from tpv_oom.history.reader import read_rows, rows_by_job
@@ -89,7 +89,7 @@ class PostMortem:
         for row in read_rows(self._engine, _STORED_OUTPUT, ids=list(jobs)):
             given = jobs[row.id].last_attempt or Attempt()
             stop = _said_in(row.info, _STOPPED_BY_GALAXY)
-            diagnosis = stop or _diagnosis(row, killed_in_own_cgroup(dict(metrics[row.id]), given.mem_gb))
+            diagnosis = stop or _outcome(row, killed_in_own_cgroup(dict(metrics[row.id]), given.mem_gb))
             # An ordinary error with no destination came before the job could run, and is no attempt.
             if given.destination or diagnosis.cause is not Cause.OTHER:
                 attempts[row.id] = given, diagnosis, row.exit_code, stop is None
@@ -133,22 +133,21 @@ class PostMortem:
         return False
 
 
-def _diagnosis(row: Row[Any], kernel_says_memory: bool) -> Diagnosis:
+def _outcome(row: Row[Any], metrics_show_kill: bool) -> Outcome:
     verdict = _said_in(row.info, _RUNNERS_VERDICTS)
-    failure = Failure(
+    facts = AttemptFacts(
         exit_code=row.exit_code,
-        scheduler_verdict=verdict.cause if verdict else None,
-        tool_says_memory=_tool_says_memory(row.job_messages),
-        runner_message=row.info or "",
         tool_streams=(row.tool_stderr or "", row.tool_stdout or ""),
         job_streams=(row.job_stderr or "", row.job_stdout or ""),
-        oom_kills=1 if kernel_says_memory else None,
+        kill=Kill(verdict.cause if verdict else None, row.info or ""),
+        metrics_show_kill=metrics_show_kill,
+        tool_says_memory=_tool_says_memory(row.job_messages),
     )
-    return diagnose(failure)
+    return judge(facts)
 
 
-def _said_in(info: str | None, causes: Mapping[str, Cause]) -> Diagnosis | None:
-    return next((Diagnosis(cause, words) for words, cause in causes.items() if words in (info or "")), None)
+def _said_in(info: str | None, causes: Mapping[str, Cause]) -> Outcome | None:
+    return next((Outcome(cause, words) for words, cause in causes.items() if words in (info or "")), None)
 
 
 def _tool_says_memory(stored: bytes | memoryview | str | None) -> bool:

@@ -3,7 +3,7 @@
 from functools import cache
 
 import pytest
-from support.galaxy import record_of
+from support.galaxy import file_present, record_of, wait_for_retry
 
 from tpv_oom.core.causes import Cause
 
@@ -18,6 +18,7 @@ RETRIED = {
     "first stage killed": ("shell", f"{KILLED} | cat > $OUTPUT"),
     "killed in an earlier pipe": ("shell", f"{KILLED} | cat > part && cp part $OUTPUT"),
     "stage out of memory": ("shell", DIES.format(how="{ echo std::bad_alloc >&2; exit 1; }") + " | cat > $OUTPUT"),
+    "stage of a Python wrapper": ("shell", DIES.format(how="exit 247") + " | cat > $OUTPUT"),
     "script killed": ("shell", WHOLE.format("[ $GB -ge 10 ] || kill -9 0")),
     "scheduler's word": ("shell", WHOLE.format(f"[ $GB -ge 10 ] || {TO_JOB_STDERR}")),
     "137 that the tool ignores": ("shell_legacy", WHOLE.format("[ $GB -ge 10 ] || exit 137")),
@@ -28,6 +29,8 @@ UNTOUCHED = {
     "closed pipe": ("shell", "yes | head -1 > $OUTPUT"),
     "stage that finds nothing": ("shell", "grep -c nothing /dev/null | cat > $OUTPUT"),
     "words": ("shell", f"echo std::bad_alloc Killed >&2; echo '{SLURMS_WORD}' >&2"),
+    "words from another moment": ("shell", "echo MemoryError >&2; grep -c a /dev/null | cat; echo Killed >&2"),
+    "a stage of the version command": ("shell_versioned", "printf 'HeatKilled\\t9\\n' | tee $OUTPUT"),
     "137 declared harmless": ("shell_harmless", "exit 137"),
     "stage of a tool that declares so": ("shell_harmless", f"{KILLED} | cat > $OUTPUT"),
     "measuring off": ("shell_unmeasured", f"{KILLED} | cat > $OUTPUT; {TO_JOB_STDERR}"),
@@ -76,3 +79,19 @@ def test_a_lost_node_goes_to_the_rules_and_is_never_memory(galaxy, reason):
 @pytest.mark.parametrize(("reason", "state"), [("a_new_reason", "ok"), ("output_size_limit", "error")])
 def test_any_reason_but_the_sites_own_limits_goes_to_the_rules(galaxy, reason, state):
     assert galaxy.run("judged_again", script=f"[ $ATTEMPT = 2 ] || echo {reason} > ../verdict").state == state
+
+
+def test_a_retry_that_the_job_cache_serves_keeps_no_stale_text(galaxy):
+    script = f"mkdir {galaxy.folder}/first_of_two && exit 137; echo done > $OUTPUT".encode().hex()
+
+    def submit(**options):
+        request = {"tool_id": "shell_gated", "history_id": galaxy.history_of(), "inputs": {"script": script}}
+        return galaxy.job(galaxy.api("POST", "tools", {**request, **options})["jobs"][0]["id"])
+
+    with file_present(galaxy.folder / "gate"):
+        retried = submit(use_cached_job=True)
+        wait_for_retry(galaxy, retried)
+        assert submit().wait().state == "ok"
+    assert retried.wait().details["copied_from_job_id"]
+    assert (retried.state, retried.output) == ("ok", "done\n")
+    assert "attempt" not in f"{retried.info} {retried.dataset['misc_info']}"

@@ -7,7 +7,6 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timezone
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
@@ -24,10 +23,10 @@ from tpv_oom.core.errors import InputError
 from tpv_oom.core.record import Attempt, FailedAttempt, without_record
 from tpv_oom.core.request import ran_in
 from tpv_oom.core.sizes import as_number
-from tpv_oom.diagnosis import Diagnosis, Failure, MemoryPattern, compile_memory_regex, diagnose, plain_tail, read_output
-from tpv_oom.diagnosis.kills import Kill, evidence_of_kill, killed_in_own_cgroup, peak_bytes
+from tpv_oom.diagnosis import AttemptFacts, Outcome, compile_memory_regex, judge, plain_tail, read_output
+from tpv_oom.diagnosis.kills import Kill, killed_in_own_cgroup, peak_bytes
+from tpv_oom.handler.host.measuring import JobRecord
 from tpv_oom.handler.outages import may_pass
-from tpv_oom.measure.reading import Measurement
 
 if TYPE_CHECKING:
     from tpv_oom.handler.host.wrapper import AttemptWrapper
@@ -64,44 +63,45 @@ class Output:
 
 @dataclass(frozen=True)
 class Result:
-    """All that is known of an attempt that has ended."""
+    """All that is known of an attempt that has ended, and the judge's outcome."""
 
-    wrapper: AttemptWrapper
     output: Output
-    measurement: Measurement = field(default_factory=Measurement)
-    kill: Kill | None = None
+    facts: AttemptFacts
+    outcome: Outcome
 
-    @cached_property
-    def evidence_of_kill(self) -> str | None:
-        return evidence_of_kill(
-            self.failure, self.measurement, self.kill, self.wrapper.survives_kills, self.wrapper.site.signs
-        )
 
-    @property
-    def is_incomplete(self) -> bool:
-        return bool(self.evidence_of_kill) or (self.output.has_started and self.output.exit_code is None)
+def judge_attempt(wrapper: AttemptWrapper, facts: AttemptFacts) -> Outcome:
+    """Judge with the site's signs, and the `memory_regex` of each of the job's rules."""
+    patterns = []
+    for rule in wrapper.hosted.record.rules:
+        try:
+            if (pattern := rule.get("memory_regex")) is not None:
+                patterns.append(compile_memory_regex(str(pattern)))
+        except InputError as error:
+            wrapper.site.report_once(f"{error} The rule applies without it.")
+    return judge(facts, wrapper.site.signs, patterns)
 
-    @cached_property
-    def failure(self) -> Failure:
-        output, seen, kill = self.output, self.measurement, self.kill
-        lost_a_stage = seen.stage_was_killed and not self.wrapper.survives_kills
-        facts = Failure(
-            scheduler_verdict=kill.cause if kill and kill.cause is not Cause.OTHER else None,
-            tool_says_memory=output.detected_state == DETECTED_JOB_STATE.OUT_OF_MEMORY_ERROR,
-            exit_code=output.exit_code,
-            oom_kills=seen.oom_kills,
-            was_sigkilled=lost_a_stage or seen.script_was_killed or bool(kill and kill.by_sigkill),
-            metadata_was_killed=bool(seen.later_oom_kills),
-            thrashed=seen.thrashed,
-        )
-        if not self.wrapper.site.settings.diagnose:
-            return facts
-        return replace(
-            facts,
-            runner_message=kill.message if kill else "",
-            tool_streams=(output.tool_stderr, output.tool_stdout),
-            job_streams=(output.job_stderr or "", output.job_stdout or ""),
-        )
+
+def result_of(
+    wrapper: AttemptWrapper, output: Output, kill: Kill | None, record: JobRecord, is_finishing: bool
+) -> Result:
+    """Judge an attempt. `is_finishing` says that Galaxy's runner has seen no failure."""
+    measurement, pipes = record
+    facts = AttemptFacts(
+        exit_code=output.exit_code,
+        tool_streams=(output.tool_stderr, output.tool_stdout),
+        job_streams=(output.job_stderr or "", output.job_stdout or ""),
+        kill=kill,
+        measurement=measurement,
+        pipes=pipes,
+        has_started=output.has_started,
+        looks_successful=is_finishing and output.detected_state == DETECTED_JOB_STATE.OK,
+        tool_says_memory=output.detected_state == DETECTED_JOB_STATE.OUT_OF_MEMORY_ERROR,
+        may_lose_processes=wrapper.survives_kills,
+        has_extended_metadata=bool(measurement.later_oom_kills and wrapper.external_output_metadata.extended),
+        is_diagnosed=wrapper.site.settings.diagnose,
+    )
+    return Result(output, facts, judge_attempt(wrapper, facts))
 
 
 @dataclass(frozen=True)
@@ -124,37 +124,39 @@ class RunnerReport:
         self.wrapper.clean_up_after_cancel()
 
     def diagnose(self) -> tuple[FailedAttempt, Facts]:
-        job, output, seen = self.wrapper.get_job(), self.result.output, self.result.measurement
-        container, facts = job.container.container_type if job.container else None, self._facts(job)
+        job, output, facts = self.wrapper.get_job(), self.result.output, self.result.facts
+        container, for_rules = job.container.container_type if job.container else None, self._facts(job)
         given = ran_in(self.wrapper.hosted.record.current or Attempt(), container)
         metrics = log_errors(self.wrapper, lambda: _galaxys_metrics(self.wrapper)) or {}
-        failure = self.result.failure
-        if failure.oom_kills is None and killed_in_own_cgroup(metrics, given.mem_gb):
-            failure = replace(failure, oom_kills=1)
-        diagnosis = self._diagnosis(failure)
+        seen, reason = facts.measurement, NEVER_MEMORY.get(self.runner_state)
+        facts = replace(
+            facts,
+            kill=Kill(Cause.OTHER, reason) if reason else facts.kill,
+            metrics_show_kill=seen.oom_kills is None and killed_in_own_cgroup(metrics, given.mem_gb),
+            looks_successful=facts.looks_successful and self.result.outcome.is_damaged,
+        )
+        outcome = self.result.outcome if facts == self.result.facts else judge_attempt(self.wrapper, facts)
         failed = FailedAttempt(
             given=given,
-            cause=diagnosis.cause,
-            evidence=diagnosis.evidence,
-            stream=diagnosis.stream,
-            needed_gb=diagnosis.needed_gb,
+            cause=outcome.cause,
+            evidence=outcome.evidence,
+            stream=outcome.stream,
+            needed_gb=outcome.needed_gb,
             exit_code=output.exit_code,
-            seconds=round(facts.seconds_running, 1),
+            seconds=round(for_rules.seconds_running, 1),
             peak_bytes=peak_bytes(metrics) or seen.peak_bytes,
             # A job that is killed whole records no need. It then held its limit.
-            need_bytes=seen.need_bytes or (seen.limit_bytes if failure.oom_kills else None),
-            is_incomplete=self.result.is_incomplete,
+            need_bytes=seen.need_bytes or (seen.limit_bytes if seen.reached_limit else None),
+            is_incomplete=outcome.is_damaged,
             thrashed=seen.thrashed,
             stderr_tail=plain_tail(output.tool_stderr or output.job_stderr or "", STDERR_TAIL_CHARS),
             ended_at=self.wrapper.site.now(),
             object_store_id=job.object_store_id,
             job_working_directory=own_base_directory(job),
-            killed_at_limit=bool(failure.oom_kills or (self.result.kill and self.result.kill.at_limit)),
-            heap_was_full=diagnosis.cause is Cause.MEMORY
-            and not (failure.oom_kills or failure.was_sigkilled or failure.scheduler_verdict)
-            and any(words in diagnosis.evidence for words in ("Java heap space", "GC overhead limit exceeded")),
+            killed_at_limit=seen.reached_limit or facts.metrics_show_kill or bool(facts.kill and facts.kill.at_limit),
+            heap_was_full=outcome.heap_was_full,
         )
-        return failed, facts
+        return failed, for_rules
 
     def _facts(self, job: Job) -> Facts:
         self.wrapper.sa_session.expire(job, ["state_history"])
@@ -172,28 +174,6 @@ class RunnerReport:
             seconds_running=(now - since.get(Job.states.RUNNING, now)).total_seconds(),
             seconds_since_queued=(now - since.get(Job.states.QUEUED, now)).total_seconds(),
         )
-
-    def _diagnosis(self, failure: Failure) -> Diagnosis:
-        site, output, kill, patterns = self.wrapper.site, self.result.output, self.result.kill, self._memory_patterns()
-        if reason := NEVER_MEMORY.get(self.runner_state):
-            return Diagnosis(Cause.OTHER, reason)
-        if kill and kill.cause is Cause.OTHER:
-            return Diagnosis(Cause.OTHER, plain_tail(" ".join(kill.message.split())[:200], 200))
-        if not site.settings.diagnose:
-            streams = (output.tool_stderr, output.tool_stdout)
-            has_matched = any(pattern.spans(stream) for pattern in patterns for stream in streams)
-            failure = replace(failure, exit_code=None, tool_says_memory=failure.tool_says_memory or has_matched)
-        return diagnose(failure, site.signs, patterns)
-
-    def _memory_patterns(self) -> list[MemoryPattern]:
-        patterns = []
-        for rule in self.wrapper.hosted.record.rules:
-            try:
-                if (pattern := rule.get("memory_regex")) is not None:
-                    patterns.append(compile_memory_regex(str(pattern)))
-            except InputError as error:
-                self.wrapper.site.report_once(f"{error} The rule applies without it.")
-        return patterns
 
 
 def report_of(wrapper: AttemptWrapper, job_state: JobState) -> RunnerReport | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from typing import Any
 
 from galaxy.model import Job
@@ -10,9 +11,12 @@ from galaxy.tool_util.parser.stdio import StdioErrorLevel
 from tpv_oom.core import messages
 from tpv_oom.core.causes import Cause
 from tpv_oom.core.record import Record
+from tpv_oom.diagnosis.judge import NO_EXIT_CODE
 from tpv_oom.handler.host import workspace
 from tpv_oom.handler.host.evidence import Result
 from tpv_oom.measure.lines import BEFORE_TOOL
+
+log = logging.getLogger(__name__)
 
 _PLUGIN = "tpv_oom"
 
@@ -60,14 +64,25 @@ def add_measurement(job: Job, result: Result | None) -> None:
         job.command_line = job.command_line.replace(BEFORE_TOOL, "", 1)
     if not result or any(metric.plugin == _PLUGIN for metric in job.numeric_metrics):
         return
-    seen = result.measurement
-    is_damaged_but_green = job.state == Job.states.OK and result.is_incomplete
-    metrics = {"need_bytes": seen.need_bytes, "peak_bytes": seen.peak_bytes}
-    if seen.stalled_seconds is not None:
-        job.add_metric(_PLUGIN, "stalled_seconds", seen.stalled_seconds)
-    for name, value in {**metrics, "thrashed": seen.thrashed, "lost_process": is_damaged_but_green}.items():
-        if value:
-            job.add_metric(_PLUGIN, name, int(value))
+    seen, outcome = result.facts.measurement, result.outcome
+    is_green_after_kill = job.state == Job.states.OK and outcome.damage not in (None, NO_EXIT_CODE)
+    if is_green_after_kill:
+        log.warning(
+            "(%s) tpv-oom only observes, so this job of %s ends green, though its output may be incomplete. %s",
+            job.id,
+            job.tool_id,
+            outcome.damage,
+        )
+    metrics = {
+        "need_bytes": seen.need_bytes,
+        "peak_bytes": seen.peak_bytes,
+        "stalled_seconds": seen.stalled_seconds,
+        "thrashed": int(seen.thrashed) or None,
+        "lost_process": int(is_green_after_kill and outcome.cause is Cause.MEMORY) or None,
+    }
+    for name, value in metrics.items():
+        if value is not None:
+            job.add_metric(_PLUGIN, name, value)
 
 
 def _message(text: str, level: float) -> Any:

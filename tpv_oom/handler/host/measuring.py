@@ -5,13 +5,14 @@ from __future__ import annotations
 import logging
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from galaxy.jobs import MinimalJobWrapper
 from galaxy.jobs.command_factory import SETUP_GALAXY_FOR_METADATA
 
 from tpv_oom.core.sizes import BYTES_PER_GB
 from tpv_oom.measure import lines, reading
+from tpv_oom.measure.pipes import PIPES_RECORD, Pipe, read_pipes
 from tpv_oom.measure.reading import Measurement
 
 log = logging.getLogger(__name__)
@@ -20,9 +21,18 @@ log = logging.getLogger(__name__)
 _MODEL_STORE = "metadata/outputs_populated"
 
 
+class JobRecord(NamedTuple):
+    measurement: Measurement = Measurement()
+    pipes: tuple[Pipe, ...] = ()
+
+
 def tool_command(wrapper: MinimalJobWrapper, command: str | None) -> str | None:
-    """Return what `get_command_line` gave, with our line before it. The command line that Galaxy stores is another."""
-    return lines.BEFORE_TOOL + (command or "") if _has_tool_script(wrapper) else command
+    """Return what `get_command_line` gave, with our line between the version command and the tool's own command."""
+    # With `remote_tool_eval` there is no command yet, and the node will append both after our line.
+    if not _has_tool_script(wrapper) or (command is None and wrapper.tool and wrapper.tool.version_string_cmd):
+        return command
+    version_command = (command and wrapper.version_command_line) or ""
+    return version_command + lines.BEFORE_TOOL + (command or "").removeprefix(version_command)
 
 
 def job_command(
@@ -50,18 +60,18 @@ def job_command(
     return lines.around_job(command, is_remote=is_remote)
 
 
-def read(wrapper: MinimalJobWrapper) -> Measurement:
+def read(wrapper: MinimalJobWrapper) -> JobRecord:
     """Return what the job has recorded so far. From Pulsar, the record arrives with the outputs."""
     if not wrapper.working_directory_exists():
-        return Measurement()
+        return JobRecord()
 
     def first(name: str, *folders: str) -> bytes:
         texts = (reading.read_file(Path(wrapper.working_directory, folder, name)) for folder in folders)
         return next(filter(None, texts), b"")
 
-    return reading.measurement_of(
-        first(lines.JOB_RECORD, "metadata", _MODEL_STORE), first(lines.TOOL_RECORD, "outputs", "metadata", _MODEL_STORE)
-    )
+    of_job = first(lines.JOB_RECORD, "metadata", _MODEL_STORE)
+    of_tool, of_pipes = (first(name, "outputs", "metadata", _MODEL_STORE) for name in (lines.TOOL_RECORD, PIPES_RECORD))
+    return JobRecord(reading.measurement_of(of_job, of_tool), read_pipes(of_pipes or of_tool))
 
 
 def _has_tool_script(wrapper: MinimalJobWrapper) -> bool:

@@ -8,7 +8,6 @@ from __future__ import annotations
 import copy
 import logging
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, TypeVar
 
 from galaxy.jobs import JobDestination, JobWrapper
@@ -34,7 +33,6 @@ from tpv_oom.handler.phases import Phase, Row
 from tpv_oom.handler.site import Site
 from tpv_oom.mapping.attempts import begin_attempt
 from tpv_oom.mapping.tpv_internals import active_mappers
-from tpv_oom.measure.reading import Measurement
 
 log = logging.getLogger(__name__)
 
@@ -123,12 +121,6 @@ class AttemptWrapper(JobWrapper):
         is_left_out = bool(covering(136) and covering(138) and not covering(137))
         return is_left_out or (is_named and all(each.error_level < StdioErrorLevel.FATAL for each in covering(137)))
 
-    def read_measurement(self) -> Measurement:
-        seen = measuring.read(self)
-        if seen.later_oom_kills and self.external_output_metadata.extended:  # Galaxy cannot redo that step by itself.
-            return replace(seen, oom_kills=(seen.oom_kills or 0) + seen.later_oom_kills, later_oom_kills=0)
-        return seen
-
     def on_failure(self, runner: BaseJobRunner, job_state: JobState, is_shown_to_galaxy: bool = True) -> None:
         """Observe the failure. The rules that worked without us go on working."""
 
@@ -185,6 +177,14 @@ class AttemptWrapper(JobWrapper):
     @override
     def set_job_destination(self, job_destination: JobDestination, *args: Any, **options: Any) -> None:
         super().set_job_destination(_carrying(self.hosted.record, job_destination), *args, **options)
+
+    @override
+    def prepare(self, *args: Any, **options: Any) -> object:
+        is_to_run = super().prepare(*args, **options)
+        if is_to_run is False and self.hosted.record.plan:  # Galaxy's job cache has served the retry.
+            job_page.set_infos(self.get_job(), None, self.get_job().info)
+            self.sa_session.commit()
+        return is_to_run
 
     @override
     def get_command_line(self, *args: Any, **options: Any) -> str | None:

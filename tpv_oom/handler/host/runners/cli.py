@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from galaxy.jobs.runners import AsynchronousJobState
 
-from tpv_oom.core.causes import Cause
 from tpv_oom.diagnosis.kills import Kill
 from tpv_oom.handler.host.evidence import VERDICTS, Output
 from tpv_oom.handler.host.runners.every_runner import Runner
@@ -30,7 +29,4 @@ class Cli(Runner):
         if not (command := scheduler.get_failure_reason(job_state.job_id)):
             return None
         cause = VERDICTS.get(scheduler.parse_failure_reason(shell.execute(command).stdout, job_state.job_id))
-        # An old Slurm says OUT_OF_MEMORY of a job whose page cache touched the limit, and which then succeeded.
-        if not cause or (has_ended and cause is Cause.MEMORY and "limit at some point" in (output.job_stderr or "")):
-            return None
-        return Kill(cause, f"The scheduler says that this job {cause.outcome}.")
+        return Kill(cause, f"The scheduler says that this job {cause.outcome}.") if cause else None

@@ -19,6 +19,7 @@ from galaxy.model import Job
 from galaxy.tool_util.output_checker import DETECTED_JOB_STATE
 from galaxy.util import in_directory
 
+from tpv_oom.diagnosis.judge import NO_EXIT_CODE
 from tpv_oom.diagnosis.kills import Kill
 from tpv_oom.handler.host import measuring
 from tpv_oom.handler.host.evidence import (
@@ -30,6 +31,7 @@ from tpv_oom.handler.host.evidence import (
     read_exit_code,
     read_text,
     reported_kill,
+    result_of,
 )
 from tpv_oom.handler.host.patches import Call, Part, Patches, replace, replaces
 from tpv_oom.handler.host.retrying_wrapper import RetryingWrapper
@@ -120,11 +122,9 @@ class Runner(Patches[Any]):
         wrapper = wrapper_of(job_state)
         wrapper.pass_on_database_error()
         with self._report(wrapper) as phase:
-            if phase in (Phase.RUNNING, Phase.ENDING):
-                # The local runner hands over the job's streams only once.
-                seen = wrapper.result and wrapper.result.output
-                streams = {"job_stdout": seen.job_stdout, "job_stderr": seen.job_stderr} if seen else {}
-                self._examine(wrapper, job_state, streams, reported_kill(job_state))
+            is_overruled = wrapper.result and wrapper.result.facts.looks_successful and wrapper.result.outcome.damage
+            if phase in (Phase.RUNNING, Phase.ENDING) and not is_overruled:
+                self._examine(wrapper, job_state)
             if phase:
                 call()
 
@@ -153,8 +153,8 @@ class Runner(Patches[Any]):
                 is_memory = result.output.detected_state == DETECTED_JOB_STATE.OUT_OF_MEMORY_ERROR
                 job_state.runner_state = STATES.MEMORY_LIMIT_REACHED if is_memory else STATES.TOOL_DETECT_ERROR
                 self.offer_failure(wrapper, job_state)
-            elif result and result.is_incomplete and not self.site.settings.observe_only:
-                self._fail_or_look_again(call, job_state, streams, waited, result)
+            elif result and result.outcome.damage and not self.site.settings.observe_only:
+                self._fail_or_look_again(call, job_state, streams, waited, result.outcome.damage)
                 return
             if not job_state.runner_state_handled:
                 call()
@@ -167,42 +167,44 @@ class Runner(Patches[Any]):
             wrapper.on_failure(self.target, job_state)
 
     def _fail_or_look_again(
-        self, call: Call, job_state: JobState, streams: dict[str, str], waited: int, result: Result
+        self, call: Call, job_state: JobState, streams: dict[str, str], waited: int, damage: str
     ) -> None:
         most = self.EXIT_CODE_WAIT_SECONDS
-        if (
-            not result.evidence_of_kill
-            and most
-            and waited < max(most, self.target.app.config.retry_job_output_collection)
-        ):
+        if damage == NO_EXIT_CODE and most and waited < max(most, self.target.app.config.retry_job_output_collection):
             # Not in this thread, for which other jobs wait.
             again = partial(self.finish_unless_failed, call, streams=streams, waited=2 * waited + 1)
             timer = threading.Timer(waited + 1, self.target.work_queue.put, [(again, job_state)])
             timer.daemon = True
             timer.start()
             return
-        message = result.evidence_of_kill or "This job was killed before its tool had ended, and nothing says why."
-        vars(job_state).update(stop_job=False, fail_message=message)
+        vars(job_state).update(stop_job=False, fail_message=getattr(job_state, "fail_message", None) or damage)
         self.target.fail_job(job_state)
 
     def _examine(
-        self, wrapper: AttemptWrapper, job_state: JobState, streams: dict[str, Any], reported: Kill | None = None
+        self, wrapper: AttemptWrapper, job_state: JobState, streams: dict[str, Any] | None = None
     ) -> Result | None:
-        """Gather all that is known of the attempt in `wrapper.result`, and give the job state the true verdict."""
+        """Judge the attempt, keep that in `wrapper.result`, and give the job state the true verdict.
+
+        `streams` are the job's, from a runner that is finishing it. Without them, the runner is failing it.
+        """
 
         def examine() -> Result | None:
+            if streams is None:  # Galaxy has yet to take the files back from the real user.
+                wrapper.reclaim_ownership()
             if not (output := self.read_output(wrapper, job_state)):
                 return None
-            output = dataclasses.replace(output, **streams)
-            seen = log_errors(wrapper, wrapper.read_measurement) or Measurement()
-            kill = wrapper.kill or log_errors(wrapper, lambda: self.why_killed(wrapper, job_state, output, seen))
-            if reported and reported.cause and not (kill and kill.cause):
-                kill = reported
-            if kill and not self.site.settings.observe_only and job_state.runner_state in _REPLACEABLE_STATES:
+            output = dataclasses.replace(output, **streams or {})
+            record = log_errors(wrapper, lambda: measuring.read(wrapper)) or measuring.JobRecord()
+            ask_runner = partial(self.why_killed, wrapper, job_state, output, record.measurement)
+            kill, reported = wrapper.kill or log_errors(wrapper, ask_runner), None
+            if streams is None and (reported := reported_kill(job_state)) and reported.cause:
+                kill = kill if kill and kill.cause else reported
+            result = result_of(wrapper, output, kill or reported, record, is_finishing=streams is not None)
+            is_failure = result.outcome.is_damaged or not result.facts.looks_successful
+            may_replace = job_state.runner_state in _REPLACEABLE_STATES and not self.site.settings.observe_only
+            if kill and is_failure and may_replace:
                 states = (state for state, cause in VERDICTS.items() if cause is kill.cause)
                 vars(job_state).update(runner_state=next(states, STATES.UNKNOWN_ERROR), fail_message=kill.message)
-            result = Result(wrapper, output, seen, kill or reported)
-            result.evidence_of_kill  # noqa: B018  A fault in weighing it is caught here.
             return result
 
         wrapper.result = wrapper.patiently(lambda: log_errors(wrapper, examine))
@@ -230,7 +232,7 @@ class Runner(Patches[Any]):
             galaxy_resubmit.failure(app, runner, job_state)
             return
         if not wrapper.result and wrapper.takes_part() and wrapper.hosted.read().phase is Phase.RUNNING:
-            self._examine(wrapper, job_state, {}, reported_kill(job_state))
+            self._examine(wrapper, job_state)
         wrapper.on_failure(runner, job_state)
 
     def _as_galaxy_reads(self, path: str) -> str:
