@@ -9,6 +9,7 @@ from urllib.parse import urlencode
 from urllib.request import ProxyHandler, build_opener
 
 import pytest
+import yaml
 from support import unprivileged
 from support.history import Job, any_history, failure, history, ladder, postgres, postgres_history, tpv_oom
 
@@ -252,6 +253,58 @@ def test_promtool_finds_no_fault(status, odd_names):
     text = status(odd_names, "--prometheus").out
     check = subprocess.run([program("promtool"), "check", "metrics"], input=text.encode(), capture_output=True)
     assert (check.returncode, check.stdout + check.stderr) == (0, b"")
+
+
+ALERTS = Path(__file__).parents[2] / "sample_configs" / "prometheus" / "alerts.yml"
+# For each state of a site: what causes it, its alert, and after how many minutes that fires.
+TROUBLES = {
+    "staying out": (lambda _: handler_writes(mode="staying_out"), "TpvOomHandlerStaysOut", 5),
+    "stopped": (lambda _: handler_writes(mode="active", written_at=1), "TpvOomHandlerStopped", 10),
+    "breaker": (lambda _: handler_writes(mode="active", breakers=[breaker(NAMES[0])]), "TpvOomBreakerOpen", 5),
+    "overdue": (lambda history: history.add(waiting(time.time() - 3700)), "TpvOomRetryOverdue", 5),
+    "stop file": (lambda _: Path("var/stop").touch(), "TpvOomStopFileForgotten", 120),
+    "damaged file": (lambda _: Path("var/tpv_oom_status/one.json").write_text("{"), "TpvOomStatusUnknown", 30),
+    "no database": (lambda history: history.execute("DROP TABLE job"), "TpvOomStatusUnknown", 30),
+}
+
+
+def test_promtool_accepts_the_alerts():
+    check = subprocess.run([program("promtool"), "check", "rules", ALERTS], capture_output=True, text=True)
+    assert check.returncode == 0, check.stdout + check.stderr
+    [group] = yaml.safe_load(ALERTS.read_text())["groups"]
+    assert {rule["alert"] for rule in group["rules"]} == {alert for _, alert, _ in TROUBLES.values()}
+
+
+@pytest.mark.parametrize("trouble", TROUBLES)
+def test_an_alert_fires_alone_while_its_trouble_lasts(status, history, trouble):
+    """Prometheus scrapes a busy but healthy site for 200 minutes, the trouble for 200, and the healthy site again."""
+
+    def scrape():
+        lines = status(history, "--prometheus").out.splitlines()
+        return dict(line.rsplit(" ", 1) for line in lines if not line.startswith("#"))
+
+    cause, alert, minutes = TROUBLES[trouble]
+    history.add(waiting(FAR_OFF), waiting(time.time() - 600), running())
+    handler_writes(mode="active")
+    handler_writes("two", mode="observing")
+    healthy = scrape()
+    cause(history)
+    troubled = scrape()
+    series = [
+        {
+            "series": name,
+            "values": " ".join(f"{s[name]}x199" if name in s else "stale _x199" for s in (healthy, troubled, healthy)),
+        }
+        for name in healthy | troubled
+    ]
+    firing = [{"labels": f'{{alertname="{alert}"}}', "value": 1}]
+    expected = {199: [], 200 + minutes - 1: [], 200 + minutes: firing, 399: firing, 401: []}
+    query = 'count by (alertname) (ALERTS{alertstate="firing"})'
+    checks = [{"expr": query, "eval_time": f"{minute}m", "exp_samples": each} for minute, each in expected.items()]
+    test = {"interval": "1m", "input_series": series, "promql_expr_test": checks}
+    Path("test.yml").write_text(yaml.safe_dump({"rule_files": [str(ALERTS)], "tests": [test]}))
+    check = subprocess.run([program("promtool"), "test", "rules", "test.yml"], capture_output=True, text=True)
+    assert check.returncode == 0, check.stdout + check.stderr
 
 
 def test_prometheus_parser_gets_the_names_back(status, odd_names):
