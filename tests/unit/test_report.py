@@ -24,7 +24,7 @@ from support.history import (
     tpv_oom,
 )
 
-from tpv_oom.commands import progress
+from tpv_oom.commands import database_options, progress
 from tpv_oom.core.causes import Cause
 from tpv_oom.core.record import PARAMETER, Attempt, Ending, FailedAttempt, Plan, Record, Stop, with_record
 from tpv_oom.history import scan
@@ -80,6 +80,7 @@ def test_each_tool_is_counted_across_its_versions(tpv_oom, any_history):
         "jobs_with_need": 0,
         "jobs_with_peak_only": 0,
         "jobs_without_request": 0,
+        "lost_to_tool_limit": 0,
     }
     assert result["total"]["jobs"] == 7
 
@@ -184,6 +185,7 @@ def test_tool_is_a_name_and_not_a_pattern(tpv_oom, history, tool, jobs):
 
 def test_pages_cover_every_job_once_and_progress_goes_to_stderr(tpv_oom, any_history, monkeypatch):
     monkeypatch.setattr(scan, "PAGE_JOBS", 5)
+    monkeypatch.setattr(database_options, "PAGE_JOBS", 5)
     monkeypatch.setattr(progress, "_LOG_SECONDS", 0)
     any_history.extend(Job(id=number**6) for number in range(1, 24))
     outcome = report(tpv_oom, any_history, "--json")
@@ -212,7 +214,7 @@ def test_csv_keeps_names_as_text(tpv_oom, history):
     assert '"a;=b"' in text
 
 
-@pytest.mark.parametrize("options", [(), ("--job", 1)])
+@pytest.mark.parametrize("options", [(), ("--job", 1), ("--jobs", "rescued"), ("--jobs", "rescued", "--csv")])
 def test_users_text_does_not_drive_the_terminal(tpv_oom, history, options):
     hostile = "\x1b[2J\x07\u202e\rgone"
     failed = failure(4, evidence=hostile, stderr_tail=f"{hostile}\ud800")
@@ -351,11 +353,48 @@ def test_without_matplotlib_the_extra_is_named(tpv_oom, history, monkeypatch):
     assert "`plot` extra" in report(tpv_oom, history, "--plot", "losses.png").err
 
 
-def test_a_job_whose_last_allowed_attempt_ran_at_the_ceiling_was_lost_there(tpv_oom, history):
-    failures = (failure(4), FailedAttempt(Attempt("slurm", 8, sized_by="scale_mem, at the ceiling"), Cause.MEMORY))
-    history.add(Job(state="error", params=with_record({}, Record(failures, ending=Ending(Stop.NO_RULE)))))
+def at_ceiling(mem_gb, cause=Cause.MEMORY):
+    return FailedAttempt(Attempt("slurm", mem_gb, sized_by="scale_mem, at the ceiling"), cause)
+
+
+@pytest.mark.parametrize(
+    ("failures", "stored", "shown"),
+    [
+        ((failure(4), at_ceiling(8)), Stop.CEILING, "ceiling"),
+        ((failure(4), at_ceiling(8)), Stop.NO_RULE, "ceiling"),
+        ((failure(4), at_ceiling(8)), Stop.MAX_ATTEMPTS, "ceiling"),
+        ((at_ceiling(8, Cause.OTHER), failure(8)), Stop.NO_RULE, "ceiling"),
+        ((at_ceiling(8), failure(50)), Stop.NO_RULE, "no_rule"),
+        ((failure(4), failure(8)), Stop.NO_RULE, "no_rule"),
+        ((failure(4), at_ceiling(8, Cause.OTHER)), Stop.NO_RULE, "no_rule"),
+        ((failure(4), at_ceiling(8)), Stop.SWITCHED_OFF, "switched_off"),
+        ((failure(4), at_ceiling(8)), Stop.TOOL_LIMIT, "tool_limit"),
+    ],
+)
+def test_the_summary_and_the_job_agree_on_the_ceiling(tpv_oom, history, failures, stored, shown):
+    history.add(Job(state="error", params=with_record({}, Record(failures, ending=Ending(stored)))))
     total = report(tpv_oom, history, "--json").json["total"]
-    assert (total["lost_at_ceiling"], total["lost_below_ceiling"]) == (1, 0)
+    assert (total["lost_at_ceiling"], total["lost_to_tool_limit"]) == (shown == "ceiling", shown == "tool_limit")
+    assert report(tpv_oom, history, "--job", 1, "--json").json["ending"]["stop"] == shown
+    assert f"Not retried ({shown})." in report(tpv_oom, history, "--job", 1).out
+
+
+def test_jobs_lost_to_a_tools_own_limit_are_counted_for_each_tool(tpv_oom, history):
+    history.add(*[ladder(4, 8, stop=Stop.TOOL_LIMIT, tool="snpsift")] * 2, ladder(4, stop=Stop.NO_RULE))
+    lines = report(tpv_oom, history).out.splitlines()
+    assert lines[lines.index("Lost for lack of memory:") + 1 :][:3] == [
+        "jobs lost  at tool's own limit  users hit  GB-hours burnt  reruns by hand  tool",
+        "        2                    2          1            12.0               0  snpsift",
+        "        1                    0          1             2.0               0  sort",
+    ]
+    assert "2 jobs hit a limit in the tool itself, such as a fixed Java heap. Raise that limit." in lines
+
+
+def test_a_jobs_story_says_what_was_raised(tpv_oom, history):
+    history.add(with_attempts(failure(4), current=Attempt("slurm", 8, raised="Java's heap to 6 GB")))
+    assert "  raised:    Java's heap to 6 GB" in report(tpv_oom, history, "--job", 1).out.splitlines()
+    attempts = report(tpv_oom, history, "--job", 1, "--json").json["attempts"]
+    assert [each["raised"] for each in attempts] == [None, "Java's heap to 6 GB"]
 
 
 def test_no_size_is_told_that_nothing_asked_for(tpv_oom, history):
@@ -378,8 +417,8 @@ def test_since_gives_each_job_once_and_oldest_first_whatever_the_times(any_histo
     chance = random.Random(seed)
     minutes = {job_id: chance.randrange(12) for job_id in chance.sample(range(1, 5000), 80)}
     any_history.extend(Job(id=job_id, ended=START + timedelta(minutes=each)) for job_id, each in minutes.items())
-    pages = scan.scan_pages(any_history.engine, scan.Selection(START + timedelta(minutes=5)), lambda *_: None)
-    assert [job.id for page in pages for job in page] == sorted(each for each in minutes if minutes[each] >= 5)
+    found = scan.selected_ids(any_history.engine, START + timedelta(minutes=5), set())
+    assert list(found) == sorted(each for each in minutes if minutes[each] >= 5)
 
 
 def test_an_old_job_that_changed_lately_does_not_bring_in_all_after_it(history, monkeypatch):
@@ -388,8 +427,7 @@ def test_an_old_job_that_changed_lately_does_not_bring_in_all_after_it(history, 
     history.extend(Job(ended=lately if number in (1, 200) else None) for number in range(1, 201))
     queries = []
     event.listen(history.engine, "before_execute", lambda *_: queries.append(1))
-    pages = scan.scan_pages(history.engine, scan.Selection(lately), lambda *_: None)
-    assert [job.id for page in pages for job in page] == [1, 200]
+    assert list(scan.selected_ids(history.engine, lately, set())) == [1, 200]
     assert len(queries) < 10
 
 

@@ -27,8 +27,9 @@ from support.history import (
     tpv_oom,
 )
 
+from tpv_oom.commands import database_options
 from tpv_oom.core.record import Attempt, Record, Stop, with_record
-from tpv_oom.history import post_mortem, scan
+from tpv_oom.history import post_mortem
 
 HEAP = 'Exception in thread "main" java.lang.OutOfMemoryError: Java heap space'
 GPU = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB"
@@ -156,7 +157,7 @@ def again(job, **changes):
     ],
 )
 def test_a_rerun_is_the_same_work_started_after_the_loss(tpv_oom, history, monkeypatch, later, reruns, page_jobs):
-    monkeypatch.setattr(scan, "PAGE_JOBS", page_jobs)
+    monkeypatch.setattr(database_options, "PAGE_JOBS", page_jobs)
     history.add(failed(tool=f"{BWA}/1"), *later)
     assert total(tpv_oom, history)["reruns_by_hand"] == reruns
 
@@ -241,6 +242,8 @@ def test_the_rules_are_asked_which_jobs_they_would_have_retried(tpv_oom, history
     assert retried == {"retried": 2, "unknown size": 1, "given more": 1}
     assert re.search("leaves out 1 job .* Job 9: .*ZeroDivisionError", outcome.err)
     assert "4 jobs would have been retried" in report(tpv_oom, history, "--job-config", "job_conf.yml").out
+    listed = report(tpv_oom, history, "--json", "--job-config", "job_conf.yml", "--jobs", "would-retry").json["jobs"]
+    assert [each["job"] for each in listed] == [1, 2, 3, 10]
 
 
 def test_rules_that_cannot_be_read_are_refused(tpv_oom, history):

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from datetime import datetime, timedelta, timezone
+from itertools import islice
 from pathlib import Path
 
 from sqlalchemy import Engine
@@ -16,7 +17,8 @@ from tpv_oom.commands.progress import ProgressLine
 from tpv_oom.core.errors import InputError
 from tpv_oom.history.connection import parse_url, read_only_engine
 from tpv_oom.history.galaxy_config import GalaxyConfig, usual_config_file
-from tpv_oom.history.scan import Selection, scan_pages
+from tpv_oom.history.reader import PAGE_JOBS, read_jobs
+from tpv_oom.history.scan import selected_ids
 from tpv_oom.history.stored_job import StoredJob
 
 _UNITS = {"h": timedelta(hours=1), "d": timedelta(days=1), "w": timedelta(weeks=1)}
@@ -63,31 +65,30 @@ def open_database(args: argparse.Namespace) -> AbstractContextManager[Engine]:
     return read_only_engine(*GalaxyConfig(config_file).database())
 
 
-def selection_of(args: argparse.Namespace) -> Selection:
-    return Selection(None if args.since is None else parse_since(args.since), frozenset(args.tool))
-
-
 def selected_jobs(args: argparse.Namespace) -> Iterator[StoredJob]:
     """Yield the jobs that the options select, oldest first."""
-    selection = selection_of(args)
     with open_database(args) as engine:
-        for page in selected_pages(engine, selection):
+        for page in selected_pages(engine, args):
             yield from page
 
 
-def selected_pages(engine: Engine, selection: Selection) -> Iterator[list[StoredJob]]:
-    """Yield pages of jobs, oldest first, with progress and warnings on stderr."""
+def selected_pages(engine: Engine, args: argparse.Namespace) -> Iterator[list[StoredJob]]:
+    """Yield the same a page at a time, with progress and warnings on stderr. No transaction outlasts a page."""
+    since = None if args.since is None else parse_since(args.since)
     jobs, damaged, first_damaged = 0, 0, None
     with ProgressLine() as progress:
-        for page in scan_pages(engine, selection, progress.show):
-            jobs += len(page)
+        found = selected_ids(engine, since, set(args.tool))
+        total, remaining = len(found), iter(found)
+        while ids := list(islice(remaining, PAGE_JOBS)):
+            yield (page := read_jobs(engine, ids))
             for job in page:
                 if job.damage:
                     damaged, first_damaged = damaged + 1, first_damaged or job
-            yield page
+            jobs += len(ids)
+            progress.show(jobs, jobs / total)
     if first_damaged:
         warn(f"skipped the records of {counted(damaged, 'job')}. Job {first_damaged.id}: {first_damaged.damage}")
-    if not jobs and (selection.tools or selection.since):
+    if not jobs and (args.tool or since):
         warn("no job matches. --tool takes a whole id or short name, not a pattern, and --since is in UTC.")
 
 

@@ -1,21 +1,31 @@
-"""What the commands print: tables, JSON and warnings."""
+"""What the commands print: tables, JSON, CSV and warnings."""
 
 from __future__ import annotations
 
+import csv
 import importlib.util
 import io
 import json
 import logging
 import sys
+import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 
 from tpv_oom.core.errors import InputError
+from tpv_oom.history.cells import safe_cell
 
 
 def print_json(value: object, default: Callable[[object], object] | None = None) -> None:
     print(json.dumps(value, indent=2, default=default))
+
+
+def csv_line(cells: Iterable[object]) -> str:
+    """Return a line of CSV. All text is quoted, so that a spreadsheet that splits on semicolons finds no formula."""
+    writer = csv.writer(line := io.StringIO(), lineterminator="", quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerow(safe_cell(printable(cell)) if isinstance(cell, str) else cell for cell in cells)
+    return line.getvalue()
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], right: Iterable[int] = ()) -> None:
@@ -59,6 +69,10 @@ def quiet_galaxy() -> Iterator[None]:
             yield
     finally:
         logging.disable(level)
+
+
+def utc(unix_time: float | None) -> str | None:
+    return None if unix_time is None else time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime(unix_time))
 
 
 def counted(number: int, noun: str) -> str:

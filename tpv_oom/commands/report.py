@@ -6,6 +6,7 @@ Failures that tpv-oom did not record are diagnosed from what Galaxy stored, so i
 example:
   $ tpv-oom report --database postgresql:///galaxy --since 30d --plot losses.png
   $ tpv-oom report --database postgresql:///galaxy --since 30d --job-config job_conf.yml
+  $ tpv-oom report --galaxy-config config/galaxy.yml --since 7d --jobs lost --csv > lost.csv
   $ tpv-oom report --galaxy-config config/galaxy.yml --job 4711
 
 The exit status is 0 whatever the report says, and 2 if it could not be made.
@@ -15,26 +16,27 @@ from __future__ import annotations
 
 import argparse
 import re
+from collections.abc import Iterator
 
-from tpv_oom.commands import report_job, report_plot, report_tools
-from tpv_oom.commands.database_options import (
-    add_database_options,
-    galaxy_config_file,
-    open_database,
-    selected_pages,
-    selection_of,
-)
-from tpv_oom.commands.output import print_any_text, print_json, warn
+from tpv_oom.commands import report_jobs, report_plot, report_tools
+from tpv_oom.commands.database_options import add_database_options, galaxy_config_file, open_database, selected_pages
+from tpv_oom.commands.output import print_any_text, print_json, printable, warn
 from tpv_oom.core.errors import InputError
 from tpv_oom.history.galaxy_config import GalaxyConfig
 from tpv_oom.history.post_mortem import PostMortem
 from tpv_oom.history.reader import read_jobs
-from tpv_oom.history.tally import Tally
+from tpv_oom.history.stored_job import StoredJob
+from tpv_oom.history.tally import KINDS, Tally, kinds_of
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_database_options(parser)
-    parser.add_argument("--job", metavar="ID", help="tell the story of one job, by its number or the id that users see")
+    what = parser.add_mutually_exclusive_group()
+    what.add_argument(
+        "--job", metavar="ID", help="show each attempt of one job, by its number or the id that users see"
+    )
+    what.add_argument("--jobs", choices=KINDS, help="list the jobs behind a count, oldest first")
+    what.add_argument("--plot", metavar="FILE", help="draw what the tools lose and waste, as .png, .svg or .pdf")
     parser.add_argument(
         "--job-config",
         action="append",
@@ -43,23 +45,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     form = parser.add_mutually_exclusive_group()
     form.add_argument("--json", action="store_true", help="print JSON")
-    form.add_argument("--csv", action="store_true", help="print the tools as CSV that is safe in a spreadsheet")
-    parser.add_argument("--plot", metavar="FILE", help="draw what the tools lose and waste, as .png, .svg or .pdf")
+    form.add_argument("--csv", action="store_true", help="print CSV that is safe in a spreadsheet")
 
 
 def run(args: argparse.Namespace) -> int:
     print_any_text("utf-8" if args.csv else None)
-    if args.job is None:
-        _report_on_tools(args)
-    else:
+    if args.job is not None:
         _report_on_job(args)
+    elif args.jobs:
+        jobs = (job for job, kinds in _classified_jobs(args) if kinds[args.jobs])
+        report_jobs.print_list(jobs, is_json=args.json, is_csv=args.csv)
+    else:
+        _report_on_tools(args)
     return 0
 
 
 def _report_on_tools(args: argparse.Namespace) -> None:
     if args.plot is not None:
         report_plot.check_before_reading(args.plot)
-    tally = _tally(args)
+    tally = Tally()
+    for job, kinds in _classified_jobs(args):
+        tally.add(job, kinds)
     if args.plot is not None:
         report_plot.draw(tally, args.plot)
     if args.json:
@@ -70,8 +76,7 @@ def _report_on_tools(args: argparse.Namespace) -> None:
         report_tools.print_text(tally, has_rules=bool(args.job_config))
 
 
-def _tally(args: argparse.Namespace) -> Tally:
-    selection, tally = selection_of(args), Tally()
+def _classified_jobs(args: argparse.Namespace) -> Iterator[tuple[StoredJob, dict[str, bool]]]:
     with open_database(args) as engine:
         rules = None
         if args.job_config:
@@ -79,28 +84,27 @@ def _tally(args: argparse.Namespace) -> Tally:
 
             rules = SimulatedRules(args.job_config)
         post_mortem = PostMortem(engine)
-        for page in selected_pages(engine, selection):
+        for page in selected_pages(engine, args):
             for job in post_mortem.examine(page):
-                tally.add(job, rules_would_retry=rules is not None and rules.would_retry(job))
+                yield job, kinds_of(job, rules_would_retry=rules is not None and rules.would_retry(job))
     if rules:
         rules.warn_of_faults()
     if post_mortem.lacked_state_history:
         warn("some failed jobs have no run time among their metrics. To time them, grant SELECT on job_state_history.")
-    return tally
 
 
 def _report_on_job(args: argparse.Namespace) -> None:
-    if others := [name for name in ("since", "tool", "csv", "plot", "job_config") if getattr(args, name)]:
-        raise InputError(f"--job tells of one job, so --{others[0].replace('_', '-')} does not apply. Leave it out.")
+    if others := [name for name in ("since", "tool", "csv", "job_config") if getattr(args, name)]:
+        raise InputError(f"--job shows one job, so --{others[0].replace('_', '-')} does not apply. Leave it out.")
     with open_database(args) as engine:
         number = _job_number(args)
         jobs = PostMortem(engine).examine(read_jobs(engine, [number]))
     if not jobs:
         raise InputError(f"--job: this database has no job {number}. Check the number and the database.")
     if args.json:
-        print_json(report_job.as_json(jobs[0]))
+        print_json(report_jobs.as_json(jobs[0]))
     else:
-        report_job.print_story(jobs[0])
+        print(*(printable(line).rstrip() for line in report_jobs.story(jobs[0])), sep="\n")
 
 
 def _job_number(args: argparse.Namespace) -> int:

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import csv
-import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, fields
 
-from tpv_oom.commands.output import counted, print_table, printable
-from tpv_oom.history.cells import safe_cell
+from tpv_oom.commands.output import counted, csv_line, print_table
 from tpv_oom.history.savings import Sized
-from tpv_oom.history.tally import Counts, Tally
-from tpv_oom.learning.replay import LEARNER, RAISED_ONLY, SITE, Replay, Score
+from tpv_oom.history.tally import GREEN_AFTER_KILL, LOST, WOULD_RETRY, Counts, Tally
+from tpv_oom.learning.replay import LEARNER, RAISED_ONLY, SITE, Replay
 
 _HEADINGS = {
     "jobs": "jobs",
@@ -26,6 +23,7 @@ _HEADINGS = {
 }
 _LOSS_HEADINGS = {
     "jobs_lost": "jobs lost",
+    "lost_to_tool_limit": "at tool's own limit",
     "users_hit": "users hit",
     "memory_gb_hours": "GB-hours burnt",
     "reruns_by_hand": "reruns by hand",
@@ -36,32 +34,29 @@ _WASTE_HEADINGS = {
     "unused_gb_hours": "unused",
     "unmeasured_gb_hours": "not measured",
 }
-_ONLY_IF_ANY = ("other_failures", "lost_below_ceiling", "would_retry", "green_after_kill")
+_ONLY_IF_ANY = ("other_failures", "lost_below_ceiling", "would_retry", "green_after_kill", "lost_to_tool_limit")
 _POLICY_KEYS = {SITE: "configured", RAISED_ONLY: "raised_only", LEARNER: "learned"}
 _POLICY_HEADINGS = {SITE: "as configured", RAISED_ONLY: "learn", LEARNER: "learn and learn_lower"}
 
 
 def as_json(tally: Tally) -> dict[str, object]:
     replay = tally.savings.replay
+    estimate = {key: _estimate(replay, policy) for policy, key in _POLICY_KEYS.items()}
     return {
         "tools": [{"tool": tool, **_figures(counts)} for tool, counts in tally.tools()],
         "total": _figures(tally.total()),
         "damaged_records": tally.damaged_records,
         "learning": {
             "saved": _figures(tally.savings.sized),
-            "would_save": {
-                "scored_jobs": replay.scores[SITE].jobs,
-                **{key: _score_as_json(replay.scores[policy], replay) for policy, key in _POLICY_KEYS.items()},
-            },
+            "would_save": {"scored_jobs": replay.scores[SITE].jobs, **estimate},
         },
     }
 
 
 def print_csv(tally: Tally) -> None:
-    # Every name is quoted, so that a spreadsheet that splits on semicolons finds no formula inside one.
-    writer = csv.writer(sys.stdout, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
     print(",".join(["tool", *(each.name for each in fields(Counts))]))
-    writer.writerows([safe_cell(printable(tool)), *_figures(counts).values()] for tool, counts in tally.tools())
+    for tool, counts in tally.tools():
+        print(csv_line([tool, *_figures(counts).values()]))
 
 
 def print_text(tally: Tally, has_rules: bool) -> None:
@@ -70,15 +65,14 @@ def print_text(tally: Tally, has_rules: bool) -> None:
         print("There are no jobs to report on.")
         return
     tools = tally.tools()
-    headings = {name: text for name, text in _HEADINGS.items() if name not in _ONLY_IF_ANY or getattr(total, name)}
-    _print_counts(headings, tools, total)
+    _print_counts(_HEADINGS, tools, total)
     if total.jobs_lost:
         print("\nLost for lack of memory:")
         losing = sorted((each for each in tools if each[1].memory_failures), key=lambda each: -each[1].jobs_lost)
         _print_counts(_LOSS_HEADINGS, losing, total)
-    for paragraph in (_notes(total, has_rules), _what_learning_saved(tally.savings.sized)):
-        if paragraph:
-            print("", *paragraph, sep="\n")
+    if notes := list(_notes(total, has_rules)):
+        print("", *notes, sep="\n")
+    _print_savings(tally.savings.sized)
     _print_waste(tally, total)
     _print_estimate(tally.savings.replay)
 
@@ -95,6 +89,7 @@ def _print_waste(tally: Tally, total: Counts) -> None:
 
 
 def _print_counts(headings: Mapping[str, str], tools: Sequence[tuple[str, Counts]], total: Counts) -> None:
+    headings = {name: text for name, text in headings.items() if name not in _ONLY_IF_ANY or getattr(total, name)}
     rows = [
         [*(_cell(counts.shown(name)) for name in headings), tool or "(no tool)"]
         for tool, counts in [*tools, ("(all tools)", total)]
@@ -102,71 +97,58 @@ def _print_counts(headings: Mapping[str, str], tools: Sequence[tuple[str, Counts
     print_table([*headings.values(), "tool"], rows, right=range(len(headings)))
 
 
-def _notes(total: Counts, has_rules: bool) -> list[str]:
-    notes = []
-    if total.unrecorded_memory_failures:
-        failures = counted(total.unrecorded_memory_failures, "memory failure")
-        notes.append(f"{failures} had no record of ours, and showed in what Galaxy stored.")
-    if total.gpu_memory_failures or total.walltime_failures:
-        notes.append(
-            f"Of the other failures, {total.gpu_memory_failures:,} ran out of GPU memory "
-            f"and {total.walltime_failures:,} out of time."
-        )
+def _notes(total: Counts, has_rules: bool) -> Iterator[str]:
+    if green := total.green_after_kill:
+        yield f"{counted(green, 'job')} lost a process for lack of memory and still ended green."
+        yield "The output may be incomplete. Without observe_only, such a job is retried or failed."
+    if jobs := total.lost_to_tool_limit:
+        yield f"{counted(jobs, 'job')} hit a limit in the tool itself, such as a fixed Java heap. Raise that limit."
+    if failures := total.unrecorded_memory_failures:
+        yield f"{counted(failures, 'memory failure')} had no record of ours, and showed in what Galaxy stored."
     if total.would_retry or has_rules:
-        notes.append(f"With tpv-oom active, {counted(total.would_retry, 'job')} would have been retried.")
-    if total.green_after_kill:
-        notes.append(
-            f"{counted(total.green_after_kill, 'job')} lost a process for lack of memory and still ended green, so "
-            "the output may be incomplete. Without observe_only, such a job is retried or failed."
-        )
+        yield f"With tpv-oom active, {counted(total.would_retry, 'job')} would have been retried."
     if total.unrecorded_memory_failures and not has_rules:
-        notes.append("To see how many of the unrecorded failures your rules would retry, add --job-config FILE.")
-    if total.failures_of_unknown_size:
-        attempts = counted(total.failures_of_unknown_size, "attempt")
-        notes.append(f"The GB-hours leave out {attempts} of unknown size or run time.")
-    if total.jobs_without_request:
-        notes.append(
-            f"For {counted(total.jobs_without_request, 'job')}, no request for memory can be read. The GB-hours take "
-            "TPV's mem instead, which those jobs may not have been given."
-        )
-    return notes
+        yield "To see how many of the unrecorded failures your rules would retry, add --job-config FILE."
+    gpu, time = total.gpu_memory_failures, total.walltime_failures
+    if gpu or time:
+        yield f"Of the other failures, {gpu:,} ran out of GPU memory and {time:,} out of time."
+    if attempts := total.failures_of_unknown_size:
+        yield f"The GB-hours leave out {counted(attempts, 'attempt')} of unknown size or run time."
+    if jobs := total.jobs_without_request:
+        yield f"For {counted(jobs, 'job')}, no request for memory can be read."
+        yield "The GB-hours take TPV's mem instead, which those jobs may not have been given."
+    for kind, jobs in {LOST: total.jobs_lost, WOULD_RETRY: total.would_retry, GREEN_AFTER_KILL: green}.items():
+        if jobs:
+            yield f"To list the {counted(jobs, kind + ' job')}, use the same options with: tpv-oom report --jobs {kind}"
 
 
-def _what_learning_saved(sized: Sized) -> list[str]:
-    if not sized.raised and not sized.lowered:
-        return []
-    effect = "saved" if sized.saved_gb_hours >= 0 else "cost"
-    return [
-        f"Learning raised {counted(sized.raised, 'job')} and lowered {sized.lowered:,}. "
-        f"It avoided {counted(sized.failures_avoided, 'failure')} and caused {sized.failures_caused:,}.",
-        f"It {effect} {abs(sized.saved_gb_hours):,.1f} GB-hours on the {counted(sized.scored_jobs, 'job')} "
-        "that can be scored.",
-    ]
+def _print_savings(sized: Sized) -> None:
+    if sized.raised or sized.lowered:
+        effect = f"{'saved' if sized.saved_gb_hours >= 0 else 'cost'} {abs(sized.saved_gb_hours):,.1f} GB-hours"
+        print(f"\nLearning raised {counted(sized.raised, 'job')} and lowered {sized.lowered:,}.")
+        print(f"It avoided {counted(sized.failures_avoided, 'failure')} and caused {sized.failures_caused:,}.")
+        print(f"It {effect} on the {counted(sized.scored_jobs, 'job')} that can be scored.")
 
 
 def _print_estimate(replay: Replay) -> None:
-    if not replay.scores[SITE].jobs:
+    if not (jobs := replay.scores[SITE].jobs):
         print("\nWhat learning would save is unknown: no job has a size, a run time, and a measurement or a rescue.")
         return
-    print(f"\nWhat learning would save on the {counted(replay.scores[SITE].jobs, 'job')} whose need is known:")
-    scores = {heading: replay.scores[policy] for policy, heading in _POLICY_HEADINGS.items()}
-    rows = [
-        (name, _cell(score.wasted_gb_hours), _cell(_saved(score, replay)), f"{score.first_attempt_failure_rate:.1%}")
-        for name, score in scores.items()
-    ]
+    print(f"\nWhat learning would save on the {counted(jobs, 'job')} whose need is known:")
+    rows = []
+    for policy, heading in _POLICY_HEADINGS.items():
+        wasted, saved, failures = _estimate(replay, policy).values()
+        rows.append((heading, _cell(wasted), _cell(saved), f"{failures / jobs:.1%}"))
     print_table(("", "GB-hours wasted", "saved", "fail first"), rows, right=(1, 2, 3))
 
 
-def _score_as_json(score: Score, replay: Replay) -> dict[str, float]:
+def _estimate(replay: Replay, policy: str) -> dict[str, float]:
+    score = replay.scores[policy]
     return {
         "wasted_gb_hours": round(score.wasted_gb_hours, 6),
-        "saved_gb_hours": round(_saved(score, replay), 6),
+        "saved_gb_hours": round(replay.scores[SITE].wasted_gb_hours - score.wasted_gb_hours, 6),
         "first_attempt_failures": score.first_attempt_failures,
     }
-
-
-def _saved(score: Score, replay: Replay) -> float:
-    return replay.scores[SITE].wasted_gb_hours - score.wasted_gb_hours
 
 
 def _figures(counts: Counts | Sized) -> dict[str, float | None]:

@@ -13,19 +13,20 @@ from __future__ import annotations
 
 import argparse
 import os
+import re
 import time
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 from tpv_oom.commands.database_options import add_source_options, galaxy_config_file, open_database
-from tpv_oom.commands.output import print_any_text, print_json, print_table, printable, warn
-from tpv_oom.commands.status_metrics import influx_lines, prometheus_lines
+from tpv_oom.commands.output import print_any_text, print_json, print_table, printable, utc, warn
 from tpv_oom.core.errors import InputError
 from tpv_oom.core.sizes import format_gb
 from tpv_oom.history.galaxy_config import GalaxyConfig
-from tpv_oom.history.handler_status import status_folder
-from tpv_oom.history.snapshot import STOPPED, HandlerMode, RunningRetry, Snapshot, WaitingRetry, take_snapshot
+from tpv_oom.history.snapshot import STOPPED, Retry, Snapshot, take_snapshot
 
 _MODES = {
     "active": "active",
@@ -34,6 +35,23 @@ _MODES = {
     STOPPED: "NOT RUNNING",
     "unknown": "unknown: restart it on this version of tpv-oom",
 }
+_HELP = {
+    "tpv_oom_handlers": "1 for each handler, with its mode.",
+    "tpv_oom_retries": "All retries that wait or run.",
+    "tpv_oom_waiting_retries": "Retries that wait, by what holds them.",
+    "tpv_oom_running_retries": "Retries that a runner has.",
+    "tpv_oom_overdue_seconds": "The longest that a retry has been due.",
+    "tpv_oom_breakers": "All open breakers.",
+    "tpv_oom_open_breakers": "Open breakers, by tool.",
+    "tpv_oom_stop_switch": "1 while the stop file exists.",
+    "tpv_oom_blind_spots": "Things that this command could not see.",
+}
+_PROMETHEUS_ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
+_INFLUX_ESCAPES = str.maketrans({",": r"\,", "=": r"\=", " ": r"\ "})
+# Influx has no escape for a backslash in a tag, and in these places its parsers take it for one.
+_AMBIGUOUS_BACKSLASH = re.compile(r"\\(?=[\\,= ]|\Z)")
+
+_Labels = Mapping[str, str]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -46,7 +64,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    as_metrics = prometheus_lines if args.prometheus else influx_lines if args.influx else None
+    as_metrics = _prometheus_lines if args.prometheus else _influx_lines if args.influx else None
     print_any_text("utf-8" if as_metrics else None)
     cannot_see: list[str] = []
     with open_database(args) as engine:
@@ -69,80 +87,89 @@ def _stop_file(args: argparse.Namespace, cannot_see: list[str]) -> Path | None:
             raise InputError("--stop-file: this is not a file's path. Write one such as /srv/galaxy/var/tpv_oom.stop.")
         return Path(args.stop_file)
     try:
-        return _configured_stop_file(galaxy_config_file(args))
+        if config_file := galaxy_config_file(args):
+            return GalaxyConfig(config_file).stop_file()
+        reason = "They are not in the database, and no --galaxy-config says where they are."
     except (InputError, OSError) as error:
-        cannot_see.append(
-            f"The stop switch and the handlers' modes, breakers and holds are unknown. {error} Give --stop-file PATH."
-        )
-        return None
-
-
-def _configured_stop_file(config_file: Path | None) -> Path:
-    if config_file is None:
-        raise InputError("They are not in the database, and no --galaxy-config says where they are.")
-    paths = GalaxyConfig(config_file).stop_files()
-    in_use = [path for path in paths if os.path.exists(status_folder(path)) or os.path.exists(path)]
-    likely = in_use or [path for path in paths if os.path.isdir(path.parent)] or paths[:1]
-    if len({path.resolve() for path in likely}) > 1:
-        raise InputError(f"The stop file could be {' or '.join(map(str, likely))}.")
-    return likely[0]
+        reason = str(error)
+    unknown = "The stop switch and the handlers' modes, breakers and holds are unknown."
+    cannot_see.append(f"{unknown} {reason} Give --stop-file PATH.")
+    return None
 
 
 def _print_text(snapshot: Snapshot) -> None:
     switch = {None: "unknown", False: "off", True: "ON, so nothing is retried"}[snapshot.stop_switch]
     print(printable(f"Stop switch: {switch}" + (f" ({snapshot.stop_file})" if snapshot.stop_file else "")))
-    if snapshot.modes:
-        _print_section(
-            "Handlers",
-            ("handler", "last seen (UTC)", "mode"),
-            [(each.handler, each.seen_at and _utc(each.seen_at), _mode(each)) for each in snapshot.modes],
-        )
-    else:
-        print("\nHandlers: unknown")
-    _print_section(
-        "Waiting retries",
-        ("job", "attempt", "memory", "due (UTC)", "held by", "handler", "tool"),
-        [
-            (each.job, each.attempt, _size(each), _utc(each.due_at), each.held_by, each.handler, each.tool)
-            for each in snapshot.waiting
-        ],
-    )
-    _print_section(
-        "Running retries",
-        ("job", "attempt", "memory", "state", "destination", "handler", "tool"),
-        [
-            (each.job, each.attempt, _size(each), each.state, each.destination, each.handler, each.tool)
-            for each in snapshot.running
-        ],
-    )
-    if snapshot.breakers is None:
-        print("\nOpen breakers: unknown")
-    else:
-        _print_section(
-            "Open breakers",
-            ("user", "until (UTC)", "handler", "tool"),
-            [
-                (each.user_id or "anonymous", _utc(each.open_until), each.handler, each.tool)
-                for each in snapshot.breakers
-            ],
-        )
+    handlers = [
+        (each.handler, utc(each.seen_at), _MODES[each.mode] + (f": {each.reason}" if each.reason else ""))
+        for each in snapshot.modes
+    ]
+    _print_section("Handlers", ("handler", "last seen (UTC)", "mode"), handlers or None)
+    waiting = [_retry_row(each, utc(each.due_at), each.held_by) for each in snapshot.waiting]
+    _print_section("Waiting retries", ("job", "attempt", "memory", "due (UTC)", "held by", "handler", "tool"), waiting)
+    running = [_retry_row(each, each.state, each.destination) for each in snapshot.running]
+    _print_section("Running retries", ("job", "attempt", "memory", "state", "destination", "handler", "tool"), running)
+    breakers = snapshot.breakers and [
+        (each.user_id or "anonymous", utc(each.open_until), each.handler, each.tool) for each in snapshot.breakers
+    ]
+    _print_section("Open breakers", ("user", "until (UTC)", "handler", "tool"), breakers)
     if snapshot.cannot_see:
         print("", *map(printable, snapshot.cannot_see), sep="\n")
 
 
-def _print_section(title: str, header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
-    print(f"\n{title}: {len(rows):,}")
+def _print_section(title: str, header: Sequence[str], rows: Sequence[Any] | None) -> None:
+    print(f"\n{title}: {'unknown' if rows is None else f'{len(rows):,}'}")
     if rows:
         print_table(header, [["-" if cell is None else cell for cell in row] for row in rows])
 
 
-def _mode(handler: HandlerMode) -> str:
-    return _MODES[handler.mode] + (f": {handler.reason}" if handler.reason else "")
+def _retry_row(retry: Retry, *details: str | None) -> tuple[object, ...]:
+    size = format_gb(retry.mem_gb) if retry.mem_gb and retry.is_requested else "unknown"
+    return retry.job, retry.attempt, size, *details, retry.handler, retry.tool
 
 
-def _size(retry: WaitingRetry | RunningRetry) -> str:
-    return format_gb(retry.mem_gb) if retry.mem_gb and retry.is_requested else "unknown"
+def _prometheus_lines(snapshot: Snapshot) -> Iterator[str]:
+    for gauge, series in _series(snapshot, _prometheus_labels).items():
+        yield from (f"# HELP {gauge} {_HELP[gauge]}", f"# TYPE {gauge} gauge")
+        yield from (f"{gauge}{labels} {value}" for labels, value in series.items())
 
 
-def _utc(unix_time: float) -> str:
-    return time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime(unix_time))
+def _influx_lines(snapshot: Snapshot) -> Iterator[str]:
+    """Yield lines without a time, which the collector adds."""
+    for gauge, series in _series(snapshot, _influx_tags).items():
+        yield from (f"{gauge}{tags} value={value}i" for tags, value in series.items())
+
+
+def _prometheus_labels(labels: _Labels) -> str:
+    pairs = ",".join(f'{name}="{text.translate(_PROMETHEUS_ESCAPES)}"' for name, text in labels.items())
+    return f"{{{pairs}}}" if pairs else ""
+
+
+def _influx_tags(labels: _Labels) -> str:
+    texts = {name: _AMBIGUOUS_BACKSLASH.sub("/", printable(text)) for name, text in labels.items() if text}
+    return "".join(f",{name}={text.translate(_INFLUX_ESCAPES)}" for name, text in texts.items())
+
+
+def _series(snapshot: Snapshot, write: Callable[[_Labels], str]) -> dict[str, Counter[str]]:
+    """Return each gauge's values by their written labels. Samples that are written alike add up."""
+    series: dict[str, Counter[str]] = {gauge: Counter() for gauge in _HELP}
+    for gauge, labels, value in _samples(snapshot):
+        series[gauge][write(labels)] += value
+    return series
+
+
+def _samples(now: Snapshot) -> Iterator[tuple[str, _Labels, int]]:
+    """Yield each gauge's labels and value. What cannot be seen has no sample."""
+    yield from (("tpv_oom_handlers", {"handler": each.handler, "mode": each.mode}, 1) for each in now.modes)
+    yield "tpv_oom_retries", {"state": "waiting"}, len(now.waiting)
+    yield "tpv_oom_retries", {"state": "running"}, len(now.running)
+    yield from (("tpv_oom_waiting_retries", {"held_by": each.held_by, "tool": each.tool}, 1) for each in now.waiting)
+    for each in now.running:
+        yield "tpv_oom_running_retries", {"destination": each.destination or "", "tool": each.tool}, 1
+    yield "tpv_oom_overdue_seconds", {}, int(max([0, *(now.time - each.due_at for each in now.waiting)]))
+    if now.breakers is not None:
+        yield "tpv_oom_breakers", {}, len(now.breakers)
+        yield from (("tpv_oom_open_breakers", {"tool": each.tool}, 1) for each in now.breakers)
+    if now.stop_switch is not None:
+        yield "tpv_oom_stop_switch", {}, int(now.stop_switch)
+    yield "tpv_oom_blind_spots", {}, len(now.cannot_see)

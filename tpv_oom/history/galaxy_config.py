@@ -13,6 +13,7 @@ from tpv_oom.config_files.galaxy_yml import job_config_of, setting
 from tpv_oom.config_files.reader import FileKind, read_config_file
 from tpv_oom.core.errors import InputError
 from tpv_oom.history.connection import parse_url, sqlite_path
+from tpv_oom.history.handler_status import status_folder
 
 _KEY = "database_connection"
 _DEFAULT_FILE = "universe.sqlite"
@@ -60,13 +61,16 @@ class GalaxyConfig:
                 f"the id_secret of {self._file} does not decode this id. Check the id, and that it is this Galaxy's."
             ) from None
 
-    def stop_files(self) -> list[Path]:
-        """Return where the stop file may be."""
-        if named := self._named_stop_file().strip():
-            paths = [root / named for root in self._roots]
-        else:
-            paths = [folder / "tpv_oom.stop" for folder in self._data_folders()]
-        return list(dict.fromkeys(Path(os.path.normpath(path)) for path in paths))
+    def stop_file(self) -> Path:
+        """Return the path of the handlers' stop file. Raises InputError if it could be either of two."""
+        named = self._named_stop_file().strip()
+        folders = self._roots if named else self._data_folders()
+        paths = list(dict.fromkeys(Path(os.path.normpath(folder / (named or "tpv_oom.stop"))) for folder in folders))
+        in_use = [path for path in paths if os.path.exists(status_folder(path)) or os.path.exists(path)]
+        likely = in_use or [path for path in paths if os.path.isdir(path.parent)] or paths[:1]
+        if len({path.resolve() for path in likely}) > 1:
+            raise InputError(f"The stop file could be {' or '.join(map(str, likely))}.")
+        return likely[0]
 
     def _data_folders(self) -> list[Path]:
         if data_dir := setting(self._section, "data_dir")[0]:

@@ -3,21 +3,15 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Set
 from datetime import datetime
-from itertools import islice
 from typing import Any
 
 from sqlalchemy import DateTime, Engine, Row, literal, select, true
 
-from tpv_oom.history.reader import PAGE_JOBS, read_jobs, read_rows
-from tpv_oom.history.stored_job import StoredJob
+from tpv_oom.history.reader import PAGE_JOBS, read_rows
 from tpv_oom.history.tables import job
 from tpv_oom.learning.jobs import tool_key
-
-Progress = Callable[[int, float], None]
-"""Takes the number of jobs passed so far, and the share of the work that is done."""
 
 _IDS_PER_BLOCK = 1024
 
@@ -41,17 +35,6 @@ class IdSet:
         """Yield the ids in rising order."""
         for block, bits in sorted(self._blocks.items()):
             yield from (block * _IDS_PER_BLOCK + bit for bit in range(bits.bit_length()) if bits >> bit & 1)
-
-
-@dataclass(frozen=True)
-class Selection:
-    since: datetime | None = None
-    """In UTC, without a zone, as Galaxy stores times."""
-    tools: frozenset[str] = frozenset()
-    """Ids with or without a version, or short names. Empty for all tools."""
-
-    def takes_tool(self, tool_id: str) -> bool:
-        return not self.tools or not self.tools.isdisjoint((tool_id, tool_key(tool_id), short_name(tool_id)))
 
 
 def short_name(tool_id: str) -> str:
@@ -86,15 +69,11 @@ def job_pages(engine: Engine, since: datetime | None, descending: bool = False) 
         unread = start & (key < last) if descending else key > last
 
 
-def scan_pages(engine: Engine, selection: Selection, progress: Progress) -> Iterator[list[StoredJob]]:
-    """Yield the selected jobs, oldest first and a page at a time. No transaction outlasts a page."""
+def selected_ids(engine: Engine, since: datetime | None, tools: Set[str]) -> IdSet:
+    """Return the jobs that changed since a time in UTC. `tools` are ids or short names; with none, all tools count."""
     found = IdSet()  # A job that changes while we look is found twice.
-    for rows in job_pages(engine, selection.since):
-        for row in rows:
-            if selection.takes_tool(row.tool_id or ""):
-                found.add(row.id)
-    total, passed, remaining = len(found), 0, iter(found)
-    while ids := list(islice(remaining, PAGE_JOBS)):
-        yield read_jobs(engine, ids)
-        passed += len(ids)
-        progress(passed, passed / total)
+    for rows in job_pages(engine, since):
+        for job_id, tool_id in ((row.id, row.tool_id or "") for row in rows):
+            if not tools or tools & {tool_id, tool_key(tool_id), short_name(tool_id)}:
+                found.add(job_id)
+    return found

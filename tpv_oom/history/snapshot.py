@@ -15,8 +15,6 @@ from tpv_oom.history.handler_status import HandlerStatus, read_status, status_fo
 from tpv_oom.history.reader import read_params, read_rows
 from tpv_oom.history.tables import job
 
-DELAY, STOP_SWITCH, HANDLER, NOTHING, UNKNOWN = "delay", "stop_switch", "handler", "nothing", "unknown"
-"""What holds a retry, beside the holds that a handler tells."""
 STOPPED = "stopped"
 """The mode of a handler that no longer writes its file."""
 
@@ -26,7 +24,7 @@ _IN_FLIGHT = ("new", "queued", "running", "finishing")
 
 
 @dataclass(frozen=True, slots=True)
-class _Retry:
+class Retry:
     job: int
     tool: str
     user_id: int | None
@@ -38,14 +36,14 @@ class _Retry:
 
 
 @dataclass(frozen=True, slots=True)
-class WaitingRetry(_Retry):
+class WaitingRetry(Retry):
     due_at: float
     """Unix time."""
     held_by: str
 
 
 @dataclass(frozen=True, slots=True)
-class RunningRetry(_Retry):
+class RunningRetry(Retry):
     destination: str | None
     state: str
 
@@ -108,7 +106,7 @@ def take_snapshot(engine: Engine, stop_file: Path | None, now: float) -> Snapsho
         # A retry that was mapped, but that a restart kept from its runner, is new again.
         if record.is_waiting or row.state == "new":
             plan = record.plan or Plan()
-            held_by = DELAY if now < plan.not_before else _hold(row, snapshot.stop_switch, statuses, stopped)
+            held_by = "delay" if now < plan.not_before else _hold(row, snapshot.stop_switch, statuses, stopped)
             failed = record.failures[-1].given
             is_requested = bool(plan.expected_gb or (failed.requested_gb and failed.requested_gb == failed.base_gb))
             snapshot.waiting.append(WaitingRetry(*which, _planned_gb(plan), is_requested, plan.not_before, held_by))
@@ -177,13 +175,13 @@ def _statuses(folder: Path, handlers: set[str], cannot_see: list[str]) -> dict[s
 def _hold(row: Row[Any], stop_switch: bool | None, statuses: Mapping[str, HandlerStatus], stopped: set[str]) -> str:
     """Return what holds a retry that is due. Only its own handler knows: another's file may be out of date."""
     if stop_switch:
-        return STOP_SWITCH
+        return "stop_switch"
     if row.handler in stopped:
-        return HANDLER
+        return "handler"
     status = statuses.get(row.handler)
     if status and row.id in status.holds:
         return status.holds[row.id]
-    return NOTHING if status and stop_switch is not None else UNKNOWN
+    return "nothing" if status and stop_switch is not None else "unknown"
 
 
 def _planned_gb(plan: Plan) -> float | None:

@@ -1,4 +1,4 @@
-"""Count failures, rescues, losses, waste and the effect of learning, per tool. Memory does not grow with the jobs."""
+"""Sort jobs into lost, rescued and the other kinds, and count each tool's failures and unused memory."""
 
 from __future__ import annotations
 
@@ -6,16 +6,40 @@ from collections import defaultdict
 from dataclasses import dataclass, fields, replace
 
 from tpv_oom.core.causes import Cause
-from tpv_oom.core.record import Record, Stop
+from tpv_oom.core.record import Ending, Stop
 from tpv_oom.history.savings import Savings
 from tpv_oom.history.stored_job import OK, StoredJob, gb_hours
 from tpv_oom.learning.evidence import weigh
 from tpv_oom.learning.jobs import Observation, to_bytes, to_gb, tool_key
 
+KINDS = LOST, RESCUED, WOULD_RETRY, GREEN_AFTER_KILL = "lost", "rescued", "would-retry", "green-after-kill"
+# A ladder that ended for any other reason had a further step.
+_OUT_OF_STEPS = (Stop.NO_RULE, Stop.MAX_ATTEMPTS, Stop.NO_MORE_MEMORY, Stop.UNMAPPABLE)
+
+
+def kinds_of(job: StoredJob, *, rules_would_retry: bool) -> dict[str, bool]:
+    """Return whether the job is of each kind. The report's counts and its lists of jobs both go by this."""
+    return {
+        LOST: job.was_lost_to_memory,
+        RESCUED: job.state == OK and bool(job.failures and job.last_attempt) and not job.lost_process,
+        WOULD_RETRY: rules_would_retry or bool(job.record.ending and job.record.ending.would_retry),
+        GREEN_AFTER_KILL: job.lost_process,
+    }
+
+
+def ending_of(job: StoredJob) -> Ending | None:
+    """Return why the job was not retried. Earlier releases named the rule's end, even if that was at the ceiling."""
+    ending, attempts = job.record.ending, job.record.attempts
+    if not ending or ending.stop not in _OUT_OF_STEPS or job.record.causes[-1] is not Cause.MEMORY:
+        return ending
+    if not any(each.is_at_ceiling and each.mem_gb == attempts[-1].mem_gb for each in attempts):
+        return ending
+    return Ending(Stop.CEILING, f"It had the most memory that this server allows. {ending.detail}".strip())
+
 
 @dataclass(slots=True)
 class Counts:
-    """docs/reporting.md defines each. The order is that of the CSV's columns, so a new field goes last."""
+    """One tool's figures, as docs/reporting.md defines them. They are the CSV's columns, so a new one goes last."""
 
     jobs: int = 0
     memory_failures: int = 0
@@ -41,8 +65,26 @@ class Counts:
     jobs_with_need: int = 0
     jobs_with_peak_only: int = 0
     jobs_without_request: int = 0
+    lost_to_tool_limit: int = 0
 
-    def add_success(self, job: StoredJob) -> None:
+    def add(self, job: StoredJob, kinds: dict[str, bool]) -> None:
+        self.jobs += 1
+        self.rescued += kinds[RESCUED]
+        self.would_retry += kinds[WOULD_RETRY]
+        self.green_after_kill += kinds[GREEN_AFTER_KILL]
+        if kinds[LOST]:
+            stop = ending.stop if (ending := ending_of(job)) else None
+            self.jobs_lost += 1
+            self.lost_at_ceiling += stop is Stop.CEILING
+            self.lost_below_ceiling += stop is not Stop.CEILING
+            self.lost_to_tool_limit += stop is Stop.TOOL_LIMIT
+        attempts = (job.first_attempt, job.last_attempt or job.first_attempt)
+        self.jobs_without_request += any(each.mem_gb and not each.requested_gb for each in attempts)
+        self._add_failures(job)
+        if job.state == OK:
+            self._add_success(job)
+
+    def _add_success(self, job: StoredJob) -> None:
         """Count what a job's successful attempt was given, and how much of that it needed."""
         given_gb = job.last_attempt.mem_gb if job.last_attempt else None
         if not given_gb or job.runtime_s is None or not job.counts_for_tool or job.damage:
@@ -56,13 +98,7 @@ class Counts:
             self.jobs_with_need += bool(job.need_bytes)
             self.jobs_with_peak_only += not job.need_bytes
 
-    def shown(self, name: str) -> float | None:
-        """Return a figure for people: None, and not 0, for GB-hours of which no failure told any."""
-        value: float | None = getattr(self, name)
-        is_unknown = name in ("failed_gb_hours", "memory_gb_hours") and not value and self.failures_of_unknown_size
-        return None if is_unknown else value
-
-    def add_failures(self, job: StoredJob) -> None:
+    def _add_failures(self, job: StoredJob) -> None:
         for failure in job.failures:
             self.failed_gb_hours += gb_hours(failure)
             self.failures_of_unknown_size += not failure.given.mem_gb
@@ -76,13 +112,12 @@ class Counts:
         if unrecorded := job.unrecorded:
             self.unrecorded_memory_failures += unrecorded.attempt.cause is Cause.MEMORY
             self.failures_of_unknown_size += bool(unrecorded.attempt.given.mem_gb) and not unrecorded.is_timed
-        if _was_lost_at_ceiling(job.record):
-            self.lost_at_ceiling += 1
-        elif job.state == OK:
-            self.rescued += job.last_attempt is not None
-        elif job.was_lost_to_memory:
-            self.lost_below_ceiling += 1
-        self.jobs_lost += job.was_lost_to_memory
+
+    def shown(self, name: str) -> float | None:
+        """Return a figure to show. GB-hours are None, and not 0, if no failure has a known size and run time."""
+        value: float | None = getattr(self, name)
+        is_unknown = name in ("failed_gb_hours", "memory_gb_hours") and not value and self.failures_of_unknown_size
+        return None if is_unknown else value
 
 
 class Tally:
@@ -93,19 +128,11 @@ class Tally:
         self._by_tool: dict[str, Counts] = defaultdict(Counts)
         self._users_hit: dict[str, set[int | None]] = defaultdict(set)
 
-    def add(self, job: StoredJob, *, rules_would_retry: bool) -> None:
+    def add(self, job: StoredJob, kinds: dict[str, bool]) -> None:
         counts = self._by_tool[tool := tool_key(job.tool_id)]
-        counts.jobs += 1
+        counts.add(job, kinds)
         counts.reruns_by_hand += self._reruns.is_rerun(job)
-        counts.green_after_kill += job.lost_process
-        attempts = (job.first_attempt, job.last_attempt or job.first_attempt)
-        counts.jobs_without_request += any(each.mem_gb and not each.requested_gb for each in attempts)
-        if job.state == OK:
-            counts.add_success(job)
-        if job.failures:
-            counts.add_failures(job)
-            counts.would_retry += rules_would_retry or bool(job.record.ending and job.record.ending.would_retry)
-        if job.was_lost_to_memory:
+        if kinds[LOST]:
             self._users_hit[tool].add(job.user_id)
             counts.users_hit = len(self._users_hit[tool])
         self.savings.add(job)
@@ -164,9 +191,3 @@ def _needed_gb(job: StoredJob, given_gb: float) -> float | None:
         return to_gb(job.need_bytes)
     evidence = weigh(Observation(job.tool_id, peak_bytes=job.peak_bytes, enough_bytes=to_bytes(given_gb)))
     return to_gb(evidence.need_bytes) if evidence.is_measured else None
-
-
-def _was_lost_at_ceiling(record: Record) -> bool:
-    if not record.ending or record.ending.stop is Stop.CEILING:
-        return record.ending is not None
-    return record.causes[-1] is Cause.MEMORY and any(attempt.is_at_ceiling for attempt in record.attempts)

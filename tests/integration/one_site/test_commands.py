@@ -34,6 +34,19 @@ def test_report_counts_what_the_server_did(galaxy, capsys):
     assert [tool[name] for name in ("jobs", "memory_failures", "rescued", "lost_at_ceiling")] == [3, 6, 1, 1]
     story = run_json(capsys, "report", *database, "--job", jobs[1].encoded_id)
     assert [attempt["mem"] for attempt in story["attempts"]] == [5, 10, 20]
+    for kind, job in (("rescued", jobs[1]), ("lost", jobs[2])):
+        [listed] = run_json(capsys, "report", *database, "--tool", "reported", "--since", "1h", "--jobs", kind)["jobs"]
+        ran = (job.id, job.state, job.sizes_gb, job.attempts[-1].destination)
+        assert (listed["job"], listed["state"], listed["sizes_gb"], listed["destination"]) == ran
+
+
+def test_a_job_whose_rule_ends_at_the_ceiling_was_lost_there_in_every_view(galaxy, capsys):
+    job = galaxy.run("reported_rule_ends", need_gb=300)
+    assert job.sizes_gb == [5, 10, 20]
+    report, tool = ("report", "--galaxy-config", galaxy.folder / "galaxy.yml"), ("--tool", "reported_rule_ends")
+    assert run_json(capsys, *report, *tool)["total"]["lost_at_ceiling"] == 1
+    assert run_json(capsys, *report, "--job", job.id)["ending"]["stop"] == "ceiling"
+    assert [each["stop"] for each in run_json(capsys, *report, *tool, "--jobs", "lost")["jobs"]] == ["ceiling"]
 
 
 def test_report_diagnoses_jobs_that_had_no_rules_and_finds_a_rerun(galaxy, capsys):
