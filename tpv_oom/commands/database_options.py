@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from datetime import datetime, timedelta, timezone
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 from sqlalchemy import Engine
@@ -48,7 +48,7 @@ def add_source_options(parser: argparse.ArgumentParser) -> None:
 
 
 def galaxy_config_file(args: argparse.Namespace) -> Path | None:
-    """Return the galaxy.yml to read, if any. One that merely lies here may not be that of `--database`."""
+    """Return the galaxy.yml to read, if any. With `--database`, one found by chance may be another site's."""
     if args.stray or "://" in (args.galaxy_config or ""):
         raise InputError("an argument is out of place. Write --database URL or --galaxy-config FILE; see --help.")
     if args.galaxy_config:
@@ -68,12 +68,11 @@ def open_database(args: argparse.Namespace) -> AbstractContextManager[Engine]:
 def selected_jobs(args: argparse.Namespace) -> Iterator[StoredJob]:
     """Yield the jobs that the options select, oldest first."""
     with open_database(args) as engine:
-        for page in selected_pages(engine, args):
-            yield from page
+        yield from chain.from_iterable(selected_pages(engine, args))
 
 
 def selected_pages(engine: Engine, args: argparse.Namespace) -> Iterator[list[StoredJob]]:
-    """Yield the same a page at a time, with progress and warnings on stderr. No transaction outlasts a page."""
+    """Yield the selected jobs in pages, with progress and warnings on stderr. No transaction outlasts a page."""
     since = None if args.since is None else parse_since(args.since)
     jobs, damaged, first_damaged = 0, 0, None
     with ProgressLine() as progress:

@@ -34,7 +34,7 @@ _PLAIN_TEXT: Any = {"text.parse_math": False, "text.usetex": False}
 
 
 def check_before_reading(file: str) -> None:
-    """Refuse now what would fail afterwards, as reading can take minutes."""
+    """Raise InputError if the plot could not be saved. Reading the jobs first can take minutes."""
     path = Path(file)
     if path.suffix.lower() not in _FORMATS:
         raise InputError(f"--plot: the file's name does not tell the format. End it in {', '.join(_FORMATS)}.")

@@ -19,7 +19,6 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 from tpv_oom.commands.database_options import add_source_options, galaxy_config_file, open_database
 from tpv_oom.commands.output import print_any_text, print_json, print_table, printable, utc, warn
@@ -109,15 +108,16 @@ def _print_text(snapshot: Snapshot) -> None:
     _print_section("Waiting retries", ("job", "attempt", "memory", "due (UTC)", "held by", "handler", "tool"), waiting)
     running = [_retry_row(each, each.state, each.destination) for each in snapshot.running]
     _print_section("Running retries", ("job", "attempt", "memory", "state", "destination", "handler", "tool"), running)
-    breakers = snapshot.breakers and [
-        (each.user_id or "anonymous", utc(each.open_until), each.handler, each.tool) for each in snapshot.breakers
+    breakers = [
+        (each.user_id or "anonymous", utc(each.open_until), each.handler, each.tool) for each in snapshot.breakers or ()
     ]
-    _print_section("Open breakers", ("user", "until (UTC)", "handler", "tool"), breakers)
+    header = ("user", "until (UTC)", "handler", "tool")
+    _print_section("Open breakers", header, None if snapshot.breakers is None else breakers)
     if snapshot.cannot_see:
         print("", *map(printable, snapshot.cannot_see), sep="\n")
 
 
-def _print_section(title: str, header: Sequence[str], rows: Sequence[Any] | None) -> None:
+def _print_section(title: str, header: Sequence[str], rows: Sequence[Sequence[object]] | None) -> None:
     print(f"\n{title}: {'unknown' if rows is None else f'{len(rows):,}'}")
     if rows:
         print_table(header, [["-" if cell is None else cell for cell in row] for row in rows])

@@ -71,7 +71,7 @@ def job_pages(engine: Engine, since: datetime | None, descending: bool = False) 
 
 def selected_ids(engine: Engine, since: datetime | None, tools: Set[str]) -> IdSet:
     """Return the jobs that changed since a time in UTC. `tools` are ids or short names; with none, all tools count."""
-    found = IdSet()  # A job that changes while we look is found twice.
+    found = IdSet()  # A set, as a job that changes meanwhile is found twice.
     for rows in job_pages(engine, since):
         for job_id, tool_id in ((row.id, row.tool_id or "") for row in rows):
             if not tools or tools & {tool_id, tool_key(tool_id), short_name(tool_id)}:

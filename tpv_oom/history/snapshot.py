@@ -1,4 +1,4 @@
-"""What tpv-oom is doing now, from the database, the stop file and the handlers' files. The fields are the JSON's."""
+"""Read what tpv-oom is doing now from the database, the stop file and the handlers' files."""
 
 from __future__ import annotations
 
@@ -68,6 +68,8 @@ class HandlerMode:
 
 @dataclass
 class Snapshot:
+    """`status --json` prints these fields as they are."""
+
     time: float
     waiting: list[WaitingRetry] = field(default_factory=list)
     running: list[RunningRetry] = field(default_factory=list)
@@ -150,15 +152,12 @@ def _stop_switch(stop_file: Path, cannot_see: list[str]) -> bool | None:
 
 def _statuses(folder: Path, handlers: set[str], cannot_see: list[str]) -> dict[str, HandlerStatus]:
     try:
-        paths = sorted(path for path in folder.iterdir() if path.suffix == ".json")
-        reason = "It is empty"
+        paths, reason = sorted(path for path in folder.iterdir() if path.suffix == ".json"), "It is empty"
     except OSError as error:
         paths, reason = [], str(error.strerror)
     if not paths:
-        cannot_see.append(
-            f"The handlers' modes, breakers and holds are unknown. {folder}: {reason}. "
-            "Each handler writes a file there when it starts."
-        )
+        unknown = "The handlers' modes, breakers and holds are unknown."
+        cannot_see.append(f"{unknown} {folder}: {reason}. Each handler writes a file there when it starts.")
     statuses = {}
     for path in paths:
         try:
