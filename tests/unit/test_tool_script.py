@@ -34,8 +34,8 @@ COMMANDS = [
     "no_such_program",
     ": last; echo $_",
     'echo "$? ${!:+job} $# $LINENO $-"',
-    "true & wait",
-    "sh -c 'exit 4' & wait $!",
+    "{ true & wait; }",
+    "{ sh -c 'exit 4' & wait $!; }",
     "{ (cd .; sh -c 'echo $$ > pid') & wait; [ $! = \"$(cat pid)\" ]; echo $?; rm pid; }",
     "{ (seq 3 | sort > conf && sh -c 'echo $$ > pid') & wait; [ $! = \"$(cat pid)\" ]; echo $?; rm pid; }",
     "[ ${BASHPID:-0} != $$ ] || kill -TERM $$",
@@ -91,7 +91,7 @@ WRAPPINGS = [
     "if {}; then echo yes; else echo no; fi",
     "case a in a) {} ;; esac",
     "{{ {}; }} > /dev/null 2>&1",
-    "{{ {}; }} & wait",
+    "{{ {{ {}; }} & wait; }}",
 ]
 
 
