@@ -132,14 +132,14 @@ def test_a_gap_between_destinations_is_jumped():
     assert sizes(climb(with_rule(destinations=destinations, max_mem=20))) == [5, 8]
 
 
-@pytest.mark.parametrize(("margin", "expected"), [("mem * 1.2", [6, 12, 24, 30]), ("mem + 2", [7, 14, 28, 30])])
+@pytest.mark.parametrize(("margin", "expected"), [("mem * 1.2", [6, 12, 24, 30]), ("mem + 2", [7, 14, 28])])
 def test_a_destinations_margin_is_not_added_again_at_each_step(margin, expected):
     assert sizes(climb(with_rule(destinations={"any": {"mem": margin}}, max_mem=30))) == pytest.approx(expected)
 
 
 def test_a_destinations_rules_apply_to_each_attempt():
     rules = [{"if": "mem > 8", "params": {"queue": "big"}}, {"if": "mem > 15", "mem": 15}]
-    ladder = climb(tpv_config(destinations={"any": {"params": {"queue": "usual"}, "rules": rules}}))
+    ladder = climb(tpv_config(destinations={"any": {"params": {"queue": "usual", "size": "{mem}"}, "rules": rules}}))
     assert (sizes(ladder), values(ladder, "queue")) == ([5, 10, 15], ["usual", "big", "big"])
 
 

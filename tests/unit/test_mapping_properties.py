@@ -63,7 +63,7 @@ def test_on_plain_destinations_the_ladder_is_geometric_up_to_the_lowest_ceiling(
     first, factor = draw.choice([0.5, 3.8, 5, 8]), draw.choice([1.5, 2, 2.5, 4])
     limits = [draw.randint(8, 200) for _ in range(draw.randint(1, 4))]
     max_mem, tool_limit = (draw.choice([None, draw.randint(8, 200)]) for _ in range(2))
-    more = rule(condition=BOUND, scale_mem=factor, max_mem=max_mem)
+    more = rule(condition=BOUND, scale_mem=factor, max_mem=max_mem, min_step=1)
     destinations = {f"d{number}": {"max_accepted_mem": limit} for number, limit in enumerate(limits)}
     config = tpv_config({"mem": first, "max_mem": tool_limit, "resubmit": {"more": more}}, destinations=destinations)
 

@@ -27,7 +27,8 @@ def values(ladder, name):
 def test_a_request_that_ignores_mem_is_sent_once_and_told_as_it_is():
     ladder = climb(site(slurm("--mem=28672")))
     assert (sizes(ladder), ladder.stop, ladder.flags) == ([28], "ceiling", ["repeated-request"])
-    assert ladder.reason.startswith("Ran out of memory after 1 attempt (28 GB). nodes would give it 28 GB")
+    assert ladder.reason.startswith("Ran out of memory after 1 attempt (28 GB). That is the most that this server allows")
+    assert "nodes would give it 28 GB" in ladder.reason
 
 
 def test_a_job_leaves_a_fixed_slice_for_the_first_size_that_is_larger():
@@ -157,7 +158,7 @@ def test_a_tool_with_side_effects_can_refine_the_default_rule_into_its_own():
         ("{mem}G", 5, {"max_mem": 12.5}, ["5G", "10G", "12G"]),
         ("{mem}G", 3.8, {"scale_mem": 3}, ["3.8G", "11.4G", "34.2G", "102.6G"]),
         ("{mem * 0.7}G", 1, {"scale_mem": 3, "max_mem": 3}, ["0.7G", "2.1G"]),
-        ("{mem}G", "2 * 2.5", {"scale_mem": 1.5, "max_mem": 8}, ["5.0G", "7.5G", "8G"]),
+        ("{mem}G", "2 * 2.5", {"scale_mem": 1.5, "max_mem": 9}, ["5.0G", "7.5G", "9G"]),
         ("python:3.10 {mem}", 5, {"max_mem": 10}, ["python:3.10 5", "python:3.10 10"]),
     ],
 )
@@ -210,7 +211,9 @@ def test_no_retry_asks_for_more_than_the_ceiling_and_the_last_comes_near_it(seed
 @pytest.mark.parametrize(
     ("first", "min_step", "expected", "flags"),
     [
-        (500, None, [500, 512], ["small-step"]),
+        (500, 1, [500, 512], ["small-step"]),
+        (500, None, [500], ["starts-at-ceiling"]),
+        (465, None, [465, 512], ["small-step"]),
         (500, 1.25, [500], ["starts-at-ceiling"]),
         (400, 1.25, [400, 512], []),
         (961, None, [961], ["starts-at-ceiling"]),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,11 +15,13 @@ from tpv_oom.core.record import Attempt, Ending, FailedAttempt, Plan, Record, St
 from tpv_oom.core.request import as_it_will_run
 from tpv_oom.core.rules import Rule, parse_rule
 from tpv_oom.core.settings import Settings
-from tpv_oom.core.sizes import as_number, denoised, exceeds
+from tpv_oom.core.sizes import as_number, denoised, exceeds, format_gb
+from tpv_oom.core.tool_limits import has_a_larger_heap, ignored_its_heap
 
 # Past this, a delay is a mistake in its expression, and the job would in effect be lost.
 LONGEST_DELAY_SECONDS = 30 * 24 * 3600
 _JUST_BELOW = 1 - 1e-6
+THE_MOST = "That is the most that this server allows for this job."
 
 
 class CannotRetry(Exception):
@@ -41,6 +44,8 @@ class Decision:
     expected: Attempt | None = None
     problems: tuple[str, ...] = ()
     """Faults in the rules, for the admin."""
+    had_room: bool = False
+    """Only the number of attempts kept the job from a step of `scale_mem`."""
 
     def stopped(self, stop: Stop, detail: str = "", *, would_retry: bool = False) -> Decision:
         return self.ended(Ending(stop, detail, would_retry))
@@ -66,6 +71,8 @@ def decide(
     known = variables(facts, record.causes)
 
     def follow(rule: Rule, is_for_memory: bool) -> Decision:
+        if (is_for_memory or rule.scale_mem) and ignored_its_heap(failure):
+            return Decision(record, rule).ended(_at_the_tools_limit(failure))
         not_before = failure.ended_at + _delay_seconds(rule, known, evaluate, problems)
         limit = settings.max_attempts if is_unbounded(rule.condition, known, evaluate) else HIGHEST_BOUND + 1
         if max(facts.attempt, len(record.failures)) >= limit:
@@ -82,12 +89,21 @@ def decide(
         others = (follow(rule, False) for rule, is_for_memory in matches if not is_for_memory)
         if (other := next(others, None)) and not other.record.ending:
             decision = other
+    ending = decision.record.ending
+    if ending and ending.stop in (Stop.NO_RULE, Stop.MAX_ATTEMPTS) and failure.cause is Cause.MEMORY:
+        # The rule that would apply to a first failure shows how much the job could have had.
+        as_first = _matching_rules(replace(record, failures=(failure,)), replace(facts, attempt=1), evaluate, [])
+        if rule := next((rule for rule, _ in as_first if rule.scale_mem), None):
+            plan = replace(_plan(record, rule, settings), failed_params=failed_params, not_before=failure.ended_at)
+            decision = _out_of_attempts(decision, plan, try_mapping)
     return replace(decision, problems=tuple(problems))
 
 
 def require_growth(record: Record, attempt: Attempt) -> None:
     """Raise CannotRetry for a retry that needs more memory and would not get it."""
     last, plan, attempt = record.failures[-1], record.plan or Plan(), as_it_will_run(record, attempt)
+    if helps_at_the_same_size(record, attempt):
+        return
     is_unchanged = attempt.fingerprint == last.given.fingerprint
     if plan.must_grow and is_unchanged:  # Its target ignored the step, as `tpv.rules` and static environments do.
         raise CannotRetry(
@@ -106,6 +122,15 @@ def require_growth(record: Record, attempt: Attempt) -> None:
 def asks_for_more(record: Record, attempt: Attempt) -> bool:
     """Return whether `attempt` has more memory than the last attempt, and than any that ran out of it."""
     return all(_has_more(attempt, failure) for failure in _too_small(record))
+
+
+def helps_at_the_same_size(record: Record, attempt: Attempt) -> bool:
+    """Return whether a retry keeps the memory that ran out, and has fewer cores to share it or a larger heap in it."""
+    last = record.failures[-1]
+    has_fewer_cores = 0 < (attempt.cores or 0) < (last.given.cores or 0)
+    # A request for each core loses a little to rounding.
+    keeps_its_size = 0 < (last.given.mem_gb or 0) * 0.99 <= (attempt.mem_gb or 0)
+    return last.cause is Cause.MEMORY and keeps_its_size and (has_fewer_cores or has_a_larger_heap(attempt, last))
 
 
 def next_size_gb(failed_gb: float, factor: float, needed_gb: float | None, max_jump: float) -> float:
@@ -152,8 +177,30 @@ def _tried(decision: Decision, plan: Plan, try_mapping: TryMapping) -> Decision:
     return replace(decision, record=record, expected=expected)
 
 
+def _out_of_attempts(decision: Decision, next_step: Plan, try_mapping: TryMapping) -> Decision:
+    """Return the decision for a job whose rule has ended, naming any limit that would have stopped it anyway."""
+    record, last = replace(decision.record, plan=next_step, ending=None), decision.record.failures[-1]
+    if ignored_its_heap(last):
+        return decision.ended(_at_the_tools_limit(last))
+    if last.given.is_at_ceiling:
+        return decision.stopped(Stop.CEILING, THE_MOST)
+    with suppress(Exception):  # The site's rules need not work for an attempt that they never allow.
+        ending = _tried(Decision(record), next_step, try_mapping).record.ending
+        if ending and ending.stop is Stop.CEILING:
+            return decision.ended(ending)
+        return replace(decision, had_room=not ending)
+    return decision
+
+
+def _at_the_tools_limit(failure: FailedAttempt) -> Ending:
+    heap, need = format_gb((failure.given.heap_mb or 0) / 1024), format_gb((failure.need_bytes or 0) / 1024**3)
+    return Ending(Stop.TOOL_LIMIT, f"It was offered a heap of {heap}, and used only {need}.")
+
+
 def _has_more(attempt: Attempt, failure: FailedAttempt) -> bool:
     size_gb, given = attempt.mem_gb or 0, failure.given
+    if given.is_only_told and not attempt.request:
+        return exceeds(size_gb, given.base_gb or 0)
     if exceeds(size_gb, given.mem_gb or 0) and not (attempt.request and attempt.request == given.request):
         return True
     # Under the same limit, a pod that reserves more is safer from eviction, and Galaxy tells its tool of more.

@@ -41,6 +41,8 @@ class Stop(str, Enum):
     NO_MORE_MEMORY = "no_more_memory"
     TOOL_LIMIT = "tool_limit"
     """The tool has a memory limit of its own, which a larger request does not raise."""
+    INPUT_CHANGED = "input_changed"
+    """The tool uses up its input as it runs, and that input is not provably as it was."""
     UNMAPPABLE = "unmappable"
     MAX_ATTEMPTS = "max_attempts"
     MAX_WAIT = "max_wait"
@@ -98,6 +100,12 @@ class Attempt:
     """Its destination is a static environment with resubmit rules."""
     raised: str | None = None
     """What was raised besides the request, such as `Java's heap to 6 GB`."""
+    heap_mb: _Whole | None = None
+    """The Java heap that we gave it, after an earlier attempt's was full."""
+    site_heap: str | None = None
+    """The option by which its destination's own settings size Java's heap, such as `-Xmx8G`."""
+    placement: str | None = None
+    """A digest of what TPV hands a scheduler. It tells partitions apart where no request can be read."""
 
     @property
     def requested_gb(self) -> float | None:
@@ -108,6 +116,11 @@ class Attempt:
     def base_gb(self) -> float | None:
         """The size in the terms of TPV's `mem`, which is what `scale_mem` multiplies and history learns."""
         return self.tpv_mem_gb or self.mem_gb
+
+    @property
+    def is_only_told(self) -> bool:
+        """Its size is read from `GALAXY_MEMORY_MB`, which no scheduler enforces."""
+        return (self.request or "").startswith("GALAXY_MEMORY_MB")
 
     @property
     def is_at_ceiling(self) -> bool:
@@ -178,6 +191,8 @@ class Ending:
     """Only observe-only mode kept the job from a retry."""
     help_text: str = ""
     """The site's last sentence to the user, as it was set when the job ended."""
+    rerun_gets_more: bool = False
+    """The job ended below its ceiling, and a new run of it would start with more memory."""
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from typing import Any
 
 from tpv_oom.core.record import Attempt, Record, Request
 from tpv_oom.core.sizes import BYTES_PER_GB, denoised, int_if_whole
+from tpv_oom.core.tool_limits import with_heap
 
 Params = Mapping[str, Any]
 
@@ -83,9 +84,15 @@ def ran_in(attempt: Attempt, container_type: str | None) -> Attempt:
 
 
 def as_it_will_run(record: Record, attempt: Attempt) -> Attempt:
-    """Return a retry with the request that applies if it gets the kind of container that the job last had."""
+    """Return a retry with its heap, and the request that applies in the kind of container that the job last had."""
     known = [each.given.ran_in_docker for each in record.failures if each.given.ran_in_docker is not None]
-    return ran_in(attempt, "docker" if known[-1] else None) if known else attempt
+    if known:
+        attempt = ran_in(attempt, "docker" if known[-1] else None)
+    told_alike = {each.given.placement for each in record.failures if each.given.request == attempt.request} - {None}
+    if attempt.is_only_told and attempt.placement and told_alike and attempt.placement not in told_alike:
+        # A constant that is the same on every partition says nothing of this one's size.
+        attempt = with_request(replace(attempt, mem_gb=attempt.tpv_mem_gb), None)
+    return with_heap(record, attempt)
 
 
 def is_on(value: object) -> bool:
@@ -215,11 +222,12 @@ def _request(text: str, size: object, bare_bytes: int, count: int = 1, is_decima
     return Request(int_if_whole(mem_gb), text if count == 1 else f"{text} x {count}") if 0 < mem_gb < math.inf else None
 
 
+LOCAL_RUNNER = "^local$|galaxy.jobs.runners.local"
 _Readers = tuple[Callable[[Params], Request | None], ...]
 _ALL_READERS: _Readers = (_drmaa, _cli, _htcondor, _pulsar)
 _READERS_BY_RUNNER: dict[str, _Readers] = {
     "(?i)pulsar": (_pulsar,),
-    "^local$|galaxy.jobs.runners.local": (),
+    LOCAL_RUNNER: (),
     "galaxy.jobs.runners.cli": (_cli,),
     "galaxy.jobs.runners.pbs": (_cli,),
     "galaxy.jobs.runners.kubernetes": (_kubernetes,),

@@ -25,7 +25,7 @@ class Rule:
     delay: str | None = None
     scale_mem: float | None = None
     max_mem: Ceiling | None = None
-    min_step: float = 1
+    min_step: float = 1.1
     scale_time: float | None = None
     memory_regex: str | None = None
     message: str | None = None

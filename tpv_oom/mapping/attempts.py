@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -17,7 +16,7 @@ from tpv_oom.core.request import as_it_will_run
 from tpv_oom.core.rules import RawRule, galaxy_understands
 from tpv_oom.core.sizes import int_if_whole
 from tpv_oom.mapping.mapper import Mapped, sizes_of
-from tpv_oom.mapping.one_job import FACTOR_PARAMETER
+from tpv_oom.mapping.one_job import FACTOR_PARAMETER, digest
 from tpv_oom.mapping.retry_size import AtCeiling
 from tpv_oom.mapping.side_effects import has_side_effects, own_rules
 
@@ -50,13 +49,11 @@ def begin_attempt(
 def attempt_at(mapped: Mapped, job_config: JobConfiguration, same_place: str | None = None) -> Attempt:
     destination, sizes = mapped.destination, sizes_of(mapped, job_config)
     params = sorted((str(name), repr(value)) for name, value in destination.params.items() if name != FACTOR_PARAMETER)
-    whole = repr(
-        (destination.id, destination.runner, params, destination.env, sizes.base_gb and int_if_whole(sizes.base_gb))
-    )
+    base_gb = sizes.base_gb and int_if_whole(sizes.base_gb)
     return replace(
         sizes,
         same_place=same_place,
-        fingerprint=hashlib.sha256(whole.encode()).hexdigest()[:12],
+        fingerprint=digest(destination.id, destination.runner, params, destination.env, base_gb),
         is_in_a_chain=bool(destination.resubmit) and _is_static(destination, job_config),
     )
 

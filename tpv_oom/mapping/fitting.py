@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, cast
 
@@ -58,6 +58,8 @@ class Search:
     above_gb: float
     most_gb: float
     asks_for_more: Callable[[Attempt], bool] = lambda attempt: True
+    failed_placements: Collection[str] = ()
+    """Where the job ran out of memory with no request. A size that TPV would send there again is skipped."""
     refusal: str | None = None
     """What a destination's `fail` rule said, if one spoke."""
     repeated: Attempt | None = None
@@ -84,13 +86,17 @@ class Search:
             return self._best_fit(math.ceil(wanted_gb), step)
         return fit
 
+    def placement_at(self, size_gb: float) -> str | None:
+        """Return the placement of the destination that TPV prefers for this size."""
+        return next((each.attempt.placement or "" for each in self._offers(size_gb) if each.attempt), None)
+
     def _best_fit(self, wanted_gb: float, step: float) -> Fit | None:
         target_gb = min(wanted_gb, self.most_gb)
         best: Fit | None = None
         for size_gb in self._sizes_gb(target_gb, step):
             mem_gb, offers = self._offers_near(denoised(size_gb))
             enough = []
-            for offer in filter(self._is_allowed, offers):
+            for offer in filter(self._is_allowed, itertools.takewhile(self._is_elsewhere, offers)):
                 if not exceeds(target_gb, offer.given_gb):
                     enough.append(offer)
                     if offer.attempt:
@@ -124,6 +130,12 @@ class Search:
     @staticmethod
     def _down(size_gb: float, whole: bool) -> float:
         return math.floor(size_gb) if whole and math.isfinite(size_gb) else size_gb
+
+    def _is_elsewhere(self, offer: Offer) -> bool:
+        if offer.attempt and offer.attempt.placement in self.failed_placements:
+            self.repeated = offer.attempt
+            return False
+        return True
 
     def _is_allowed(self, offer: Offer) -> bool:
         if not exceeds(offer.given_gb, self.above_gb) or exceeds(offer.given_gb, self.most_gb):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -40,6 +41,8 @@ class Mapped(NamedTuple):
     destination: JobDestination
     tpv_sizes: Attempt | None = None
     """TPV's `mem`, `cores` and `gpus`, which Galaxy's destination lacks. Only `map_job` knows them."""
+    form: Mapping[str, Any] | None = None
+    """The resources that the user chose in the tool's form."""
 
 
 def map_job(
@@ -48,7 +51,7 @@ def map_job(
     """Map one job with `stock`'s rules. `arguments` are those of TPV's `map_to_destination`."""
     mapper = _SizingMapper(stock, record, advisor)
     try:
-        mapped = Mapped(mapper.map_to_destination(**arguments), mapper.sizing)
+        mapped = Mapped(mapper.map_to_destination(**arguments), mapper.sizing, arguments.get("resource_params"))
     except JobNotReadyException:
         raise
     except Exception as error:
@@ -66,11 +69,11 @@ def map_job(
 
 def sizes_of(mapped: Mapped, job_config: JobConfiguration | None = None) -> Attempt:
     """Return what a mapping gives a job. Without TPV's sizes, `mem` is the shared TPV database's note."""
-    destination, attempt = mapped
+    destination, attempt, form = mapped
     if attempt is None:
         mem_gb, cores, gpus = (as_number(destination.params.get(f"tpv_{name}")) for name in ("mem", "cores", "gpus"))
         attempt = Attempt(destination.id, mem_gb, cores, gpus)
-    return with_its_request(attempt, destination, job_config)
+    return with_its_request(attempt, destination, job_config, form)
 
 
 class _SizingMapper(OneJobMapper):

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import hashlib
+import re
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,9 +15,10 @@ from tpv.core.explain import ExplainCollector
 from tpv.core.mapper import EntityToDestinationMapper
 
 from tpv_oom.core.record import Attempt, Record
-from tpv_oom.core.request import as_it_will_run, with_request, with_requests
+from tpv_oom.core.request import LOCAL_RUNNER, as_it_will_run, with_request, with_requests
 from tpv_oom.core.retry import FIRST_ATTEMPT, retry_of
 from tpv_oom.core.sizes import as_number
+from tpv_oom.core.tool_limits import heap_option
 from tpv_oom.mapping import gcp_batch
 from tpv_oom.mapping.fitting import Search
 from tpv_oom.mapping.limits import tpv_limit_gb
@@ -22,6 +26,7 @@ from tpv_oom.mapping.tpv_internals import inherited_destinations
 from tpv_oom.mapping.whole_numbers import for_a_retry
 
 FACTOR_PARAMETER = "SCALING_FACTOR"
+_NOT_FOR_A_SCHEDULER = re.compile(rf"(?i)^(?:tpv_|docker_|singularity_|GALAXY_MEMORY_|{FACTOR_PARAMETER})|JAVA")
 
 
 class OneJobMapper(EntityToDestinationMapper):
@@ -54,13 +59,14 @@ class OneJobMapper(EntityToDestinationMapper):
     def search(self, entity: Entity, request: Entity, context: dict[str, Any], above_gb: float) -> Search:
         quiet = {name: value for name, value in context.items() if name != ExplainCollector.CONTEXT_KEY}
         candidates, job_config = self.candidates(request, context), context["app"].job_config
+        form = context.get("resource_params")
         return Search(
             entity,
             candidates,
             rank=partial(self.rank_for_a_retry, self.only(candidates)),
             context_for=lambda size_gb: {**quiet, **self.retry_variable(size_gb)},
             describe=lambda evaluated: as_it_will_run(
-                self.record or Record(), with_its_request(as_evaluated(evaluated), evaluated, job_config)
+                self.record or Record(), with_its_request(as_evaluated(evaluated), evaluated, job_config, form)
             ),
             above_gb=above_gb,
             most_gb=tpv_limit_gb(request, self.pools, context["user"]),
@@ -83,12 +89,20 @@ def stands_in_for_retry(value: object) -> bool:
 
 
 def with_its_request(
-    attempt: Attempt, destination: Destination | JobDestination, job_config: JobConfiguration | None
+    attempt: Attempt,
+    destination: Destination | JobDestination,
+    job_config: JobConfiguration | None,
+    form: Mapping[str, Any] | None = None,
 ) -> Attempt:
-    """Return the attempt with what its destination's runner really asks for."""
+    """Return the attempt with what its destination's runner really asks for. `form` has the user's own choices."""
     plugins = job_config.runner_plugins if job_config else ()
     plugin = next((each for each in plugins if each["id"] == destination.runner), {})
     runner, params = str(plugin.get("load", destination.runner)), destination.params or {}
+    attempt = replace(
+        attempt,
+        site_heap=heap_option(map(str, (*params.values(), *(destination.env or ())))),
+        placement=None if re.search(LOCAL_RUNNER, runner) else attempt.placement,
+    )
     if runner.startswith(gcp_batch.RUNNER):
         return with_request(attempt, gcp_batch.machine_request(params, plugin.get("kwds", {})))
     return with_requests(attempt, params, destination.env or (), runner)
@@ -98,7 +112,14 @@ def as_evaluated(destination: Destination) -> Attempt:
     # 38.0 stays a float, as that is how the site's templates print it.
     mem_gb, cores, gpus = map(as_number, (destination.mem, destination.cores, destination.gpus))
     is_float = mem_gb and isinstance(destination.mem, float)
-    return Attempt(destination.dest_name, float(mem_gb or 0) if is_float else mem_gb, cores, gpus)
+    settings = [*(destination.params or {}).items(), *((each.get("name"), each) for each in destination.env or ())]
+    handed_over = sorted(repr(each) for each in settings if not _NOT_FOR_A_SCHEDULER.search(str(each[0])))
+    placement = digest(destination.runner, handed_over)
+    return Attempt(destination.dest_name, float(mem_gb or 0) if is_float else mem_gb, cores, gpus, placement=placement)
+
+
+def digest(*values: object) -> str:
+    return hashlib.sha256(repr(values).encode()).hexdigest()[:12]
 
 
 def evaluated_request(entity: Entity, context: dict[str, Any]) -> Entity:

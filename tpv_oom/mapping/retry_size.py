@@ -11,7 +11,7 @@ from tpv.core.entities import Destination, Entity
 from tpv.core.explain import ExplainCollector
 
 from tpv_oom.core.causes import Cause
-from tpv_oom.core.decision import asks_for_more, followed_advice, too_small_gb
+from tpv_oom.core.decision import THE_MOST, asks_for_more, followed_advice, helps_at_the_same_size, too_small_gb
 from tpv_oom.core.record import AT_THE_CEILING, Attempt, FailedAttempt, Plan, Record
 from tpv_oom.core.sizes import as_number, exceeds, format_gb
 from tpv_oom.mapping.fitting import Fit, Search
@@ -46,17 +46,17 @@ def size_retry(
     if plan.max_mem:
         search.most_gb = min(search.most_gb, ceiling_gb(plan.max_mem, search.candidates))
     search.bounds_requests = plan.must_grow
-    if plan.must_grow:
-        search.asks_for_more = partial(asks_for_more, record)
-        _require_a_chance(search, record.failures[-1])
-    fit = search.best_fit(plan.mem_gb, plan.scale_mem)
+    fit = (
+        _step_up(search, record, plan.mem_gb, plan) if plan.must_grow else search.best_fit(plan.mem_gb, plan.scale_mem)
+    )
     if fit is None:
         raise _why_no_more(search)
     reason = "scale_mem" if plan.must_grow else "kept from the attempt before"
     if plan.must_grow and followed_advice(record, plan):
         reason += ", past the sizes that were too small for similar jobs"
     if exceeds(plan.mem_gb, fit.given_gb) or not exceeds(search.top_gb, fit.given_gb):
-        _require_min_step(record, plan, fit)
+        if plan.must_grow:
+            _require_min_step(record, plan, fit)
         reason += AT_THE_CEILING
     mapper.sizing = Attempt(sized_by=reason)
     entity.mem = fit.mem_gb
@@ -65,6 +65,27 @@ def size_retry(
         mapper.rank_as_tpv(entity, mapper.destinations, context)
     bare(entity).evaluate_resources(context)  # A destination's expressions read what this leaves in the context.
     return [offer.destination for offer in fit.offers]
+
+
+def _step_up(search: Search, record: Record, wanted_gb: float, plan: Plan) -> Fit | None:
+    """Return the next size that really gives the job more, or the same size if a retry there can help."""
+    last, failed_gb = record.failures[-1], search.above_gb
+    search.asks_for_more = partial(asks_for_more, record)
+    _require_a_chance(search, last)
+    if last.cause is Cause.MEMORY and not last.heap_was_full:  # A larger heap helps on the same node too.
+        too_small = (each.given for each in record.failures if each.cause is Cause.MEMORY and not each.heap_was_full)
+        search.failed_placements = {each.placement for each in too_small if each.placement and not each.request}
+    fit = search.best_fit(wanted_gb, plan.scale_mem)
+    if not fit and search.failed_placements:
+        below = {search.placement_at(failed_gb / divisor) for divisor in (2, 8, 1024)}
+        if below <= {None, last.given.placement}:  # No size changes anything that we can see, so trust `mem`.
+            search.failed_placements, search.repeated = (), None
+            fit = search.best_fit(wanted_gb, plan.scale_mem)
+    if fit or exceeds(failed_gb, search.most_gb):
+        return fit
+    helps = partial(helps_at_the_same_size, record)
+    again = replace(search, above_gb=failed_gb * 0.99, asks_for_more=helps, failed_placements=(), cut_sizes_gb=[])
+    return replace(again, most_gb=failed_gb, bounds_requests=False, repeated=None).best_fit(failed_gb)
 
 
 def _require_a_chance(search: Search, failure: FailedAttempt) -> None:
@@ -85,13 +106,16 @@ def _request_gb(fit: Fit) -> float:
 
 def _why_no_more(search: Search) -> AtCeiling:
     if search.refusal or search.was_too_large or not (repeated := search.repeated) or not repeated.requested_gb:
-        return AtCeiling(search.refusal or "That is the most that this server allows for this job.")
-    return IgnoresMem(f"{repeated.destination} would give it {format_gb(repeated.requested_gb)}, and none gives more.")
+        return AtCeiling(search.refusal or THE_MOST)
+    size = format_gb(repeated.requested_gb)
+    return IgnoresMem(f"{THE_MOST} {repeated.destination} would give it {size}, and none gives more.")
 
 
 def _require_min_step(record: Record, plan: Plan, fit: Fit) -> None:
-    most_gb, failed_gb = _request_gb(fit), record.failed_sizes_gb[-1]
-    if plan.must_grow and plan.min_step > 1 and exceeds(failed_gb * plan.min_step, most_gb):
-        if not record.failures[-1].given.requested_gb:
-            raise AtCeiling("This server's limit is too close to the memory that failed.")
-        raise AtCeiling(f"The {format_gb(most_gb)} limit is too close to the {format_gb(failed_gb)} that failed.")
+    """Raise AtCeiling if a last attempt at the ceiling would have too little more to be worth a run."""
+    failed, attempt = record.failures[-1].given, fit.offers[0].attempt or Attempt()
+    pairs = [(attempt.requested_gb, failed.requested_gb), (attempt.reserved_gb, failed.reserved_gb)]
+    steps = [now / before for now, before in pairs if now and before] or [fit.given_gb / record.base_sizes_gb[-1]]
+    if plan.min_step > 1 and exceeds(plan.min_step, max(steps)) and not helps_at_the_same_size(record, attempt):
+        limit = f" ({format_gb(attempt.requested_gb)})" if attempt.requested_gb else ""
+        raise AtCeiling(f"That is nearly the most that this server allows for this job{limit}.")

@@ -149,7 +149,8 @@ class GalaxyJob:
     def mapped_to(self, destination: JobDestination) -> Mapped:
         """Return the destination with TPV's sizes, if TPV chose it. A site's own rule may have changed it since."""
         chosen = self._by_tpv
-        return Mapped(destination, chosen.tpv_sizes if chosen and chosen.destination.id == destination.id else None)
+        is_tpvs = chosen and chosen.destination.id == destination.id
+        return chosen._replace(destination=destination) if chosen and is_tpvs else Mapped(destination)
 
     def is_mapped(self) -> bool:
         return hasattr(self._wrapper.job_runner_mapper, "cached_job_destination")
