@@ -6,6 +6,7 @@ import time
 from datetime import datetime, timedelta
 from itertools import starmap
 from types import SimpleNamespace
+from unittest.mock import ANY
 
 import pytest
 from sqlalchemy import event
@@ -24,8 +25,9 @@ from support.history import (
 )
 from tpv.commands.test import mock_galaxy
 
+from tpv_oom.core.advice import Advice
 from tpv_oom.core.causes import Cause
-from tpv_oom.core.record import Attempt, FailedAttempt, Record, Stop, with_record
+from tpv_oom.core.record import Attempt, Ending, FailedAttempt, Record, Stop, with_record
 from tpv_oom.core.settings import Settings
 from tpv_oom.handler import advisor as advisor_module
 from tpv_oom.handler.advisor import HistoryAdvisor
@@ -167,11 +169,40 @@ def test_a_loose_or_absent_limit_raises_no_job(history, outcome):
     assert set(run_in_turn(history, 4, 12, **outcome)) == {4}
 
 
-def test_a_lowered_job_that_thrashes_gets_the_next_one_more(history):
+def test_a_lowering_that_made_a_job_of_an_earlier_release_thrash_is_undone(history):
     sizes = run_in_turn(history, 8, 12, need_gb=0.5, measured=lambda given: {"thrashed": given < 3})
-    assert sizes[:4] == [8, 8, 8, 1]
-    assert sum(size < 3 for size in sizes) <= 2
-    assert 3 <= sizes[-1] <= 5
+    assert sizes == [8, 8, 8, 1] + [8] * 8
+
+
+@pytest.mark.parametrize(("stalled_seconds", "later_gb"), [(400, 1), (700, 8), (3700, 1), (10**15, 1)])
+def test_the_time_that_a_job_lost_decides_if_it_is_possible(history, stalled_seconds, later_gb):
+    def metrics(given_gb):
+        return {
+            "stalled_seconds": stalled_seconds * (given_gb < 8),
+            "thrashed": stalled_seconds == 400 and given_gb < 8,
+        }
+
+    assert run_in_turn(history, 8, 6, need_gb=0.5, measured=metrics) == [8, 8, 8, 1, later_gb, later_gb]
+
+
+def test_where_no_limit_is_enforced_needs_above_a_lowered_size_end_the_lowering(history):
+    history.extend([ladder(8, need_gb=0.5)] * 20)
+    assert run_in_turn(history, 8, 5, need_gb=3) == [1, 8, 8, 8, 8]
+
+
+def test_a_need_beyond_any_machine_teaches_nothing(history):
+    history.extend([ladder(8, need_gb=0.5)] * 5 + [ladder(8, measured={"need_bytes": 10**15})])
+    assert informed(history, learn_lower=True).advise(new_job(), "sort", 8).mem_gb == 1
+
+
+@pytest.mark.parametrize(
+    ("how", "need_gb", "is_raised"),
+    [({"heap_was_full": True}, 6, False), ({}, 3, False), ({}, 6, True), ({"killed_at_limit": True}, 3, True)],
+)
+def test_a_rescue_that_raised_the_tools_own_limit_raises_no_first_attempt(history, how, need_gb, is_raised):
+    record = Record((failure(4, **how),), Attempt("slurm", 8, raised="its own limit"))
+    history.add(Job(params=with_record({}, record), need_gb=need_gb))
+    assert bool(informed(history).advise(new_job(), "sort", 4)) == is_raised
 
 
 def test_a_need_just_below_a_size_that_failed_costs_one_failure_and_not_all_lowering(history):
@@ -184,7 +215,8 @@ def test_a_need_just_below_a_size_that_failed_costs_one_failure_and_not_all_lowe
 def test_a_green_job_that_lost_a_process_teaches_that_its_size_was_too_small(history):
     history.extend([ladder(4, need_gb=0.5)] * 3 + [ladder(4, need_gb=0.5, measured={"lost_process": 1})])
     advisor = informed(history, learn_lower=True)
-    assert advisor.advise(new_job(), "sort", 4) is None
+    assert advisor.advise(new_job(), "sort", 4).is_too_small
+    assert advisor.advise(new_job(input_bytes=GB + 1), "sort", 4) is None
     assert advisor.after_failure(new_job(), Record(), failure(2)).mem_gb > 4
 
 
@@ -204,11 +236,29 @@ def test_a_need_from_inside_a_container_does(history):
     assert informed(history, learn_lower=True).advise(new_job(), "sort", 32).mem_gb == 3
 
 
-def test_a_rerun_of_a_lost_job_starts_at_the_ceiling(history):
+def test_a_rerun_of_a_lost_job_knows_the_size_that_was_too_small(history):
     history.add(ladder(4, 8, 16, stop=Stop.CEILING), *(ladder(4, peak_gb=1, input_bytes=(GB + 1,)) for _ in range(40)))
     advisor = informed(history)
-    assert advisor.advise(new_job(), "sort", 4).mem_gb == 16
+    assert advisor.advise(new_job(), "sort", 4) == Advice(16, ANY, is_too_small=True)
     assert advisor.advise(new_job(user=2), "sort", 4) is None
+
+
+@pytest.mark.parametrize(
+    ("last", "stop", "settings", "would_help"),
+    [
+        (failure(4), Stop.NO_RULE, {}, True),
+        (failure(4), Stop.TOOL_LIMIT, {}, False),
+        (failure(4, Cause.WALLTIME), Stop.NO_RULE, {}, False),
+        (failure(4), Stop.NO_RULE, {"learn": ("other",)}, False),
+        (failure(4), Stop.OBSERVE_ONLY, {"observe_only": True}, False),
+    ],
+)
+def test_a_loss_is_known_at_once_and_after_a_restart(history, last, stop, settings, would_help):
+    advisor, record = informed(history, **settings), Record((last,), ending=Ending(stop))
+    assert advisor.after_loss(new_job(), record) == would_help
+    history.add(Job(params=with_record({}, record), state="error"))
+    for each in (advisor, informed(history, **settings)):
+        assert each.advise(new_job(), "sort", 4) == (Advice(4, ANY, is_too_small=True) if would_help else None)
 
 
 def test_a_retry_learns_from_a_job_that_is_still_climbing(history):

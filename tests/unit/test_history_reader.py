@@ -29,7 +29,7 @@ def sizes_seen(job):
 
 def test_a_rescued_job_teaches_what_failed_and_what_was_enough(any_history):
     job = stored(any_history, ladder(4, 8, 16, peak_gb=11, runtime_s=90, input_bytes=(5, 7), user=3))
-    assert sizes_seen(job) == Observation("sort", 12, 11 * GB, 16 * GB, 8 * GB, 90, "3", 4 * GB)
+    assert sizes_seen(job) == Observation("sort", 12, 11 * GB, 16 * GB, 8 * GB, 90, 3, 4 * GB)
 
 
 def test_a_lost_job_teaches_only_what_failed(history):

@@ -261,7 +261,7 @@ def test_page_cache_neither_ratchets_a_raise_nor_keeps_it_for_good():
     assert (round(max(requests)), round(requests[-1])) == (8, 4)
 
 
-def test_a_rerun_of_a_lost_job_starts_at_the_ceiling_until_one_succeeds():
+def test_the_size_at_which_a_job_was_lost_is_remembered_until_a_rerun_succeeds():
     site = Site()
     site.learner.observe(replace(site.job(database="all"), failed_bytes=64 * GB))
     site.run(1, "bob", times=RECENT_JOBS + 1, database="all")

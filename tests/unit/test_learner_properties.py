@@ -8,15 +8,15 @@ from dataclasses import replace
 
 import pytest
 
-from tpv_oom.history.suggestions import ToolHistory
-from tpv_oom.learning.evidence import KERNEL_SLACK
-from tpv_oom.learning.jobs import Input, Observation, Submission
+from tpv_oom.commands.suggest import ToolHistory
+from tpv_oom.learning.jobs import KERNEL_SLACK, Input, Observation, Submission
 from tpv_oom.learning.learner import Learner
 from tpv_oom.learning.tool_model import ToolModel
 
 GB = 2**30
 USERS = (None, "ann", "bob", "cat")
 VALUES = (None, True, -1, 0, 1e308, "nan", "inf", "\ud800", "", "hg38", [1], {"a": 1}, 10**400)
+TIMES = (None, 0, 1, 100, 3e7)
 seeds = pytest.mark.parametrize("seed", range(6))
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -37,7 +37,7 @@ def any_job(chance):
     )
     configured = configured and abs(configured)
     job = Observation("tool", size, peak, enough, failed, None, chance.choice(USERS), configured, learned, submission)
-    return replace(job, need_bytes=any_size(chance), thrashed=chance.random() < 0.1)
+    return replace(job, need_bytes=any_size(chance), lost_share=chance.random() ** 20, runtime_s=chance.choice(TIMES))
 
 
 def plausible_job(chance, user, failing_share):
@@ -64,7 +64,7 @@ def test_any_history_gives_a_positive_size_or_none(seed):
     for _ in range(300):
         take(learner, job := any_job(chance))
         summary.add(job)
-    assert (summary.better_size_gb() or 0) >= 0
+    assert isinstance(outcome := summary.better_size_gb(), str) or outcome > 0
 
 
 @seeds
@@ -96,9 +96,9 @@ def test_no_job_is_raised_while_none_has_failed_whatever_was_measured(seed):
         assert given <= 4 * GB
         peak, need = (chance.choice([None, int(4 * GB * chance.lognormvariate(0, 1))]) for _ in range(2))
         job = Observation("tool", GB, peak, int(given), user=user, configured_bytes=4 * GB, need_bytes=need)
-        learner.observe(job := replace(job, thrashed=chance.random() < 0.05))
+        learner.observe(job := replace(job, lost_share=chance.random() < 0.05))
         history.add(job)
-    assert (history.better_size_gb() or 4) <= 4
+    assert isinstance(outcome := history.better_size_gb(), str) or outcome <= 4
 
 
 def test_memory_stops_growing_however_many_jobs_users_and_parameters_come():

@@ -19,19 +19,20 @@ from tpv_oom.preflight.simulation.stand_ins import rule_arguments
 @dataclass
 class FixedAdvisor:
     mem_gb: float | None
+    is_too_small: bool = False
 
     def has_history(self, tool_id):
         return tool_id != "new"
 
     def advise(self, job, tool_id, configured_gb):
-        return self.mem_gb and Advice(self.mem_gb, f"{configured_gb} was wrong")
+        return self.mem_gb and Advice(self.mem_gb, f"{configured_gb} was wrong", self.is_too_small)
 
 
-def advised(config, mem_gb, tool="tool", record=None):
+def advised(config, mem_gb, tool="tool", record=None, is_too_small=False):
     scenario = Scenario(tool)
     stock = load_mapper([Entry("tpv.yml", config)])
     arguments = rule_arguments(OfflineApp(), scenario)
-    return map_job(stock, record, FixedAdvisor(mem_gb), **arguments)
+    return map_job(stock, record, FixedAdvisor(mem_gb, is_too_small), **arguments)
 
 
 def test_advice_sets_the_size_the_destination_and_derived_values():
@@ -58,11 +59,28 @@ def test_advice_stays_under_every_ceiling(config, expected_gb):
     assert sizes_of(advised(config, 500)).mem_gb == expected_gb
 
 
-@pytest.mark.parametrize(("mem_gb", "request_gb"), [(12, 24), (24, 10)])
-def test_advice_is_not_followed_where_the_request_would_pass_the_ceiling(mem_gb, request_gb):
+@pytest.mark.parametrize(("mem_gb", "request_gb"), [(12, 24), (24, 30)])
+def test_advice_is_followed_only_until_the_request_reaches_the_ceiling(mem_gb, request_gb):
     destinations = {"any": {"params": {"request_memory": "{mem * 2}G"}}}
     config = tpv_config({"resubmit": {"more": rule(max_mem=30)}}, destinations=destinations)
     assert sizes_of(advised(config, mem_gb)).mem_gb == request_gb
+
+
+@pytest.mark.parametrize(
+    ("tool", "lost_gb", "expected_gb"),
+    [
+        ({}, 5, 10),
+        ({}, 20, 40),
+        ({}, 40, 64),
+        ({}, 64, 64),
+        ({"resubmit": {"more": rule(max_mem=30)}}, 20, 30),
+        ({"resubmit": {"more": rule(scale_mem=3)}}, 15, 45),
+        ({"resubmit": {"more": rule(scale_mem=1.5)}, "params": {"heap": "-Xmx{mem}G"}}, 5, 8),
+        ({"resubmit": {}}, 5, 5),
+    ],
+)
+def test_a_rerun_starts_one_step_above_the_size_that_failed_within_the_ceiling(tool, lost_gb, expected_gb):
+    assert sizes_of(advised(tpv_config(tool), lost_gb, is_too_small=True)).mem_gb == expected_gb
 
 
 def test_advice_lowers_a_job_that_a_rule_can_rescue():

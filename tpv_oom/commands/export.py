@@ -26,14 +26,7 @@ from tpv_oom.commands.output import counted, print_any_text, printable, warn
 from tpv_oom.core.sizes import as_number
 from tpv_oom.history.stored_job import OK, StoredJob
 from tpv_oom.history.trace import write_trace
-from tpv_oom.learning.jobs import Observation, tool_key
-
-_WORKFLOW = "galaxy"
-_NO_PEAK = "without a need or a peak (jobs with rules record both, in a cgroup of their own)"
-_RAN_SHORT = "that thrashed or lost a process, whose need is unknown"
-_IN_DOCKER = "that ran under Docker, whose peak leaves the tool out"
-_NO_RUNTIME = "without a run time (turn on Galaxy's core job metrics)"
-_NO_SIZE = "of unknown memory size (use rules_module: tpv_oom.rules)"
+from tpv_oom.learning.jobs import MAX_LOST_SHARE, Observation, tool_key
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -58,21 +51,23 @@ def _rows(jobs: Iterable[StoredJob], left_out: Counter[str]) -> Iterator[Observa
         if job.state != OK or job.damage or not job.counts_for_tool:
             continue
         seen = job.observation()
-        if job.thrashed or job.lost_process:
-            left_out[_RAN_SHORT] += 1
+        if job.lost_process or (seen and seen.lost_share > MAX_LOST_SHARE):
+            left_out["that thrashed or lost a process, whose need is unknown"] += 1
+        elif job.ran_in_docker and not (seen and seen.used_bytes):
+            left_out["that ran under Docker, whose peak leaves the tool out"] += 1
         elif seen is None or not seen.used_bytes:
-            left_out[_IN_DOCKER if job.ran_in_docker else _NO_PEAK] += 1
+            left_out["without a need or a peak (jobs with rules record both, in a cgroup of their own)"] += 1
         elif seen.runtime_s is None:
-            left_out[_NO_RUNTIME] += 1
+            left_out["without a run time (turn on Galaxy's core job metrics)"] += 1
         elif not seen.configured_bytes:
-            left_out[_NO_SIZE] += 1
+            left_out["of unknown memory size (use rules_module: tpv_oom.rules)"] += 1
         else:
             tool = printable(tool_key(job.tool_id)).strip() or "(no name)"
             parameters = {name: _without_text(value, secret) for name, value in job.submission.parameters.items()}
             submission = replace(job.submission, parameters=parameters, cores=job.first_attempt.cores)
             yield replace(
                 seen,
-                workflow=_WORKFLOW,
+                workflow="galaxy",
                 tool=tool,
                 submission=submission,
                 peak_bytes=job.peak_bytes,

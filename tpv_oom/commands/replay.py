@@ -23,7 +23,7 @@ from tpv_oom.core.errors import InputError
 from tpv_oom.core.settings import Settings, parse_settings
 from tpv_oom.history.trace import read_trace
 from tpv_oom.learning.learner import Learner
-from tpv_oom.learning.replay import LEARNER, SITE, Replay
+from tpv_oom.learning.scoring import LEARNER, SITE, Replay
 
 _DESCRIPTIONS = {
     SITE: "the site's own requests",

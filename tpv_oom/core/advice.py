@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 class Advice:
     mem_gb: float
     reason: str
+    is_too_small: bool = False
+    """The same job was lost with `mem_gb`, so it should start one step of `scale_mem` higher."""
 
 
 class Advisor(Protocol):
@@ -28,3 +30,6 @@ class Advisor(Protocol):
 
     def after_failure(self, job: Job, record: Record, failure: FailedAttempt) -> Advice | None:
         """Note the job's last failure, and return the least that its retry should get. It can be asked again."""
+
+    def after_loss(self, job: Job, record: Record) -> bool:
+        """Note a job that is not retried, and return whether its rerun will ask for a step more, the ceiling aside."""

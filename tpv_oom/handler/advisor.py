@@ -7,6 +7,8 @@ import re
 import threading
 import time
 from collections import OrderedDict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import lru_cache
 from typing import TYPE_CHECKING
@@ -16,12 +18,11 @@ from sqlalchemy.exc import DBAPIError
 
 from tpv_oom.core.advice import Advice
 from tpv_oom.core.causes import Cause
-from tpv_oom.core.record import FailedAttempt, Record
+from tpv_oom.core.record import FailedAttempt, Record, Stop
 from tpv_oom.core.settings import Settings
 from tpv_oom.core.sizes import int_if_whole
 from tpv_oom.history.connection import explain
 from tpv_oom.history.follower import Follower
-from tpv_oom.history.stored_job import user_key
 from tpv_oom.history.submissions import live_inputs, submission_of, total_bytes
 from tpv_oom.learning.jobs import Observation, to_bytes
 from tpv_oom.learning.learner import Learner
@@ -42,20 +43,18 @@ class HistoryAdvisor:
 
     def __init__(self, engine: Engine, settings: Settings) -> None:
         self._settings = settings
-        self._patterns = [re.compile(pattern) for pattern in settings.learn]
-        self._is_chosen = lru_cache(maxsize=20_000)(self._matches_a_pattern)
+        patterns = [re.compile(pattern) for pattern in settings.learn if not settings.observe_only]
+        self._is_chosen = lru_cache(20_000)(lambda tool_id: any(each.match(tool_id) for each in patterns if tool_id))
         self._learner = Learner(settings.learn_failure_rate, settings.learn_lower, rounds_up=True)
         # Galaxy maps a job that has to wait again and again.
         self._given: OrderedDict[tuple[int, str, float], Advice | None] = OrderedDict()
         self._follower = Follower(engine, self._is_chosen)
-        self._is_up_to_date = False
-        self._reading_has_failed = False
-        self._advising_has_failed = False
+        self._is_up_to_date = self._reading_has_failed = self._advising_has_failed = False
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._follow, name="tpv-oom history", daemon=True)
 
     def start(self) -> None:
-        if self._patterns and not self._settings.observe_only:
+        if self._settings.learn and not self._settings.observe_only:
             self._thread.start()
 
     def stop(self) -> None:
@@ -64,35 +63,31 @@ class HistoryAdvisor:
             self._thread.join(_STOP_WAIT_SECONDS)
 
     def has_history(self, tool_id: str) -> bool:
-        return self._is_up_to_date and bool(tool_id) and self._is_chosen(tool_id) and self._learner.knows(tool_id)
+        return self._is_up_to_date and self._is_chosen(tool_id) and self._learner.knows(tool_id)
 
     def advise(self, job: Job, tool_id: str, configured_gb: float) -> Advice | None:
-        try:
-            if not self.has_history(tool_id) or job.dynamic_tool_id:
-                return None
-            if (key := (job.id, tool_id, configured_gb)) not in self._given:
-                self._given[key] = self._learner.predict(_as_observation(job, tool_id, configured_gb))
-                if len(self._given) > _REMEMBERED_JOBS:
-                    self._given.popitem(last=False)
-            return self._given.get(key)
-        except Exception:
-            self._log_fault_once()
-            return None
+        with self._logging_faults():
+            if self.has_history(tool_id) and not job.dynamic_tool_id:
+                if (key := (job.id, tool_id, configured_gb)) not in self._given:
+                    self._given[key] = self._learner.predict(_as_observation(job, tool_id, configured_gb))
+                    if len(self._given) > _REMEMBERED_JOBS:
+                        self._given.popitem(last=False)
+                return self._given.get(key)
+        return None
 
     def after_failure(self, job: Job, record: Record, failure: FailedAttempt) -> Advice | None:
-        try:
-            if self._settings.observe_only or failure.cause is not Cause.MEMORY or not failure.given.base_gb:
-                return None
-            if not job.tool_id or not self._is_chosen(job.tool_id) or job.dynamic_tool_id:
-                return None
-            first = (*record.failures, failure)[0].given
-            seen = _as_observation(job, job.tool_id, first.configured_mem_gb or first.base_gb)
-            seen = replace(seen, failed_bytes=to_bytes(failure.given.base_gb))
-            advice = self._learner.after_failure(seen, failure.given.is_at_ceiling)
-            return advice and replace(advice, mem_gb=int_if_whole(round(advice.mem_gb, 8)))
-        except Exception:
-            self._log_fault_once()
-            return None
+        with self._logging_faults():
+            if (seen := self._shortage(job, record, failure)) and (advice := self._learner.after_failure(seen)):
+                return replace(advice, mem_gb=int_if_whole(round(advice.mem_gb, 8)))
+        return None
+
+    def after_loss(self, job: Job, record: Record) -> bool:
+        with self._logging_faults():
+            is_tool_limit = record.ending and record.ending.stop is Stop.TOOL_LIMIT
+            if not is_tool_limit and (seen := self._shortage(job, record, record.failures[-1])):
+                self._learner.after_loss(seen)
+                return True
+        return False
 
     def refresh(self) -> None:
         """Learn from the jobs that have ended since the last call. Only one thread may call this."""
@@ -112,13 +107,22 @@ class HistoryAdvisor:
             self._is_up_to_date, self._reading_has_failed = True, False
             log.info("tpv-oom has read the history: %s jobs, %s tools", jobs, len(self._learner))
 
-    def _matches_a_pattern(self, tool_id: str) -> bool:
-        return any(pattern.match(tool_id) for pattern in self._patterns)
+    def _shortage(self, job: Job, record: Record, failure: FailedAttempt) -> Observation | None:
+        """Return the job with the size that failed, if it ran out of memory and its tool is learned."""
+        if failure.cause is not Cause.MEMORY or not self._is_chosen(job.tool_id) or job.dynamic_tool_id:
+            return None
+        first = (*record.failures, failure)[0].given
+        seen = _as_observation(job, str(job.tool_id), first.configured_mem_gb or first.base_gb)
+        return replace(seen, failed_bytes=to_bytes(failure.given.base_gb)) if failure.given.base_gb else None
 
-    def _log_fault_once(self) -> None:
-        if not self._advising_has_failed:
-            self._advising_has_failed = True
-            log.exception("tpv-oom could not size a job from history, so the rules alone size it")
+    @contextmanager
+    def _logging_faults(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception:
+            if not self._advising_has_failed:
+                self._advising_has_failed = True
+                log.exception("tpv-oom could not size a job from history, so the rules alone size it")
 
     def _follow(self) -> None:
         self.refresh()
@@ -143,7 +147,7 @@ def _as_observation(job: Job, tool_id: str, configured_gb: float | None) -> Obse
     return Observation(
         tool_id,
         total_bytes(inputs),
-        user=user_key(job.user_id),
+        user=job.user_id,
         configured_bytes=to_bytes(configured_gb),
         submission=submission_of(inputs, [(each.name, each.value) for each in job.parameters]),
         id=job.id,

@@ -8,15 +8,15 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 from sqlalchemy import Engine, Executable, Float, Row, cast, func, select
 from sqlalchemy.exc import OperationalError, ProgrammingError
 
 from tpv_oom.core.errors import InputError
-from tpv_oom.core.record import Attempt, Record, read_record
+from tpv_oom.core.record import Attempt, FailedAttempt, Record, read_record
 from tpv_oom.core.request import is_on, ran_in, read_request, runs_in_docker, with_request
-from tpv_oom.core.sizes import as_number
+from tpv_oom.core.sizes import BYTES_PER_GB, as_number
 from tpv_oom.history.stored_job import StoredJob
 from tpv_oom.history.submissions import LONGEST_VALUE, InputDataset, submission_of, total_bytes
 from tpv_oom.history.tables import (
@@ -31,6 +31,7 @@ from tpv_oom.history.tables import (
     parameter,
     unix_time,
 )
+from tpv_oom.learning.jobs import KERNEL_SLACK
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +41,9 @@ PAGE_JOBS = 500
 _PEAK_V2, _PEAK_V1 = "memory.peak", "memory.max_usage_in_bytes"
 _RUNTIME, _ALLOCATED_MB = "runtime_seconds", "galaxy_memory_mb"
 _NO_RECORD = Record()
-_LARGEST_AMOUNT = 2**62
+# No machine has 64 TB, and no job runs for a year. A job can write its own metrics, so they may hold anything.
+_MOST_BYTES, _MOST_SECONDS = 2**46, 365 * 86400
+_MOST = {_RUNTIME: _MOST_SECONDS, "stalled_seconds": _MOST_SECONDS, _ALLOCATED_MB: _MOST_BYTES / 2**20}
 _KUBERNETES_ID_PREFIX = "gxy-"
 
 _JOBS = select(
@@ -75,6 +78,7 @@ _CONTAINERS = select(container.c.job_id, container.c.id, container.c.container_t
     container.c.job_id.in_(PAGE_IDS)
 )
 
+_Number = TypeVar("_Number", int, float)
 _RowsByJob = dict[int, list[Any]]
 
 
@@ -103,7 +107,11 @@ def read_jobs(engine: Engine, ids: Sequence[int]) -> list[StoredJob]:
     return [
         _stored_job(
             jobs[each],
-            {name: value for name, value in metrics[each] if _is_amount(value)},
+            {
+                name: value
+                for name, value in metrics[each]
+                if _possible(value, _MOST.get(name, _MOST_BYTES)) is not None
+            },
             list(map(InputDataset._make, inputs[each])),
             parameters.get(each, ()),
             None if containers is None else containers[each],
@@ -142,6 +150,8 @@ def _stored_job(
     except InputError as error:
         params, record, damage = {}, _NO_RECORD, str(error)
 
+    if record.failures:
+        record = replace(record, failures=tuple(map(_with_possible_sizes, record.failures)))
     # Galaxy stores a runner's name, which is the site's choice, and not its class.
     is_pod = (row.job_runner_external_id or "").startswith(_KUBERNETES_ID_PREFIX)
     runner = "kubernetes" if is_pod else row.job_runner_name or ""
@@ -151,12 +161,13 @@ def _stored_job(
     if last and last.mem_gb:
         last = ran_in(last, container_type)
     elif last:
-        noted_gb = as_number(params.get("tpv_mem"))
-        last = replace(last, mem_gb=(noted_gb if _is_amount(noted_gb) else None) or None)
+        last = replace(last, mem_gb=_possible(as_number(params.get("tpv_mem")), _MOST_BYTES / BYTES_PER_GB) or None)
         last = with_request(last, read_request(params, runner=runner, in_docker=ran_in_docker))
         last = replace(last, mem_gb=last.mem_gb or metrics.get(_ALLOCATED_MB, 0) / 1024 or None)
     # Our own metrics are taken inside the container, and Galaxy's outside it.
     galaxys_peak = None if ran_in_docker else metrics.get(_PEAK_V2) or metrics.get(_PEAK_V1)
+    need_bytes = int(metrics.get("need_bytes", 0)) or None
+    outgrew_size = bool(need_bytes and not _possible(need_bytes, _largest_need(last)))
     return StoredJob(
         id=row.id,
         tool_id=row.tool_id or "",
@@ -168,7 +179,9 @@ def _stored_job(
         input_bytes=total_bytes(inputs),
         input_ids=frozenset(each.dataset_id for each in inputs),
         peak_bytes=int(metrics.get("peak_bytes") or galaxys_peak or 0) or None,
-        need_bytes=int(metrics.get("need_bytes", 0)) or None,
+        need_bytes=None if outgrew_size else need_bytes,
+        outgrew_size=outgrew_size,
+        stalled_seconds=_possible(metrics.get("stalled_seconds"), metrics.get(_RUNTIME, _MOST_SECONDS) + 2),
         thrashed=bool(metrics.get("thrashed")),
         lost_process=bool(metrics.get("lost_process")),
         runtime_s=metrics.get(_RUNTIME),
@@ -195,5 +208,14 @@ def read_params(stored: bytes | memoryview | str | None) -> Mapping[str, Any]:
     return params if isinstance(params, dict) else {}
 
 
-def _is_amount(value: object) -> bool:
-    return isinstance(value, (int, float)) and 0 <= value < _LARGEST_AMOUNT
+def _with_possible_sizes(failure: FailedAttempt) -> FailedAttempt:
+    need_bytes = _possible(failure.need_bytes, _largest_need(failure.given))
+    return replace(failure, need_bytes=need_bytes, peak_bytes=_possible(failure.peak_bytes, _MOST_BYTES))
+
+
+def _largest_need(attempt: Attempt | None) -> float:
+    return attempt.mem_gb * BYTES_PER_GB * KERNEL_SLACK if attempt and attempt.mem_gb else _MOST_BYTES
+
+
+def _possible(value: _Number | None, most: float) -> _Number | None:
+    return value if value is not None and 0 <= value <= most else None

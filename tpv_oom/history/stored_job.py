@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from tpv_oom.core.causes import Cause
-from tpv_oom.core.record import Attempt, FailedAttempt, Record
+from tpv_oom.core.record import Attempt, FailedAttempt, Record, Stop
 from tpv_oom.learning.jobs import Observation, Submission, to_bytes
 
 OK = "ok"
@@ -48,6 +48,10 @@ class StoredJob:
     """Unix time. For a finished job, that is its end."""
     ran_in_docker: bool
     """The tool then ran under Docker's daemon, outside the cgroup of Galaxy's job metrics."""
+    stalled_seconds: float | None = None
+    """The time that it lost to a shortage of memory. None if unknown."""
+    outgrew_size: bool = False
+    """It recorded a need above its own size. That is no measurement, so `need_bytes` is None."""
     unrecorded: UnrecordedFailure | None = None
     """The last attempt's failure, if `post_mortem` has diagnosed it."""
 
@@ -75,9 +79,22 @@ class StoredJob:
         last = self.last_attempt
         return max(1, last.base_gb / last.mem_gb) if last and last.base_gb and last.mem_gb else 1
 
+    @property
+    def _hit_own_limit(self) -> bool:
+        """Whether it first failed at a limit of the tool's own, which a retry raises but a first attempt keeps."""
+        if not any(each.raised for each in self.record.attempts) or not self.memory_failures:
+            return False
+        first = self.memory_failures[0]
+        would_have_fitted = 0 < (self.need_bytes or 0) <= (to_bytes(first.given.mem_gb) or 0)
+        return first.heap_was_full or (would_have_fitted and not first.killed_at_limit)
+
     def observation(self) -> Observation | None:
         """Return None unless the job has ended and says something about memory."""
-        if self.damage or not self.counts_for_tool:
+        if (
+            self.damage
+            or not self.counts_for_tool
+            or (self.record.ending and self.record.ending.stop is Stop.TOOL_LIMIT)
+        ):
             return None
         first, last = self.first_attempt, self.last_attempt or Attempt()
         too_small = [failure.given for failure in self.memory_failures] + [last] * self.lost_process
@@ -85,21 +102,25 @@ class StoredJob:
             self.tool_id,
             input_bytes=self.input_bytes,
             failed_bytes=to_bytes(max((each.base_gb or 0 for each in too_small), default=0)),
-            user=user_key(self.user_id),
+            user=self.user_id,
             configured_bytes=to_bytes(first.configured_mem_gb or first.base_gb),
             learned_bytes=to_bytes(first.base_gb) if first.configured_mem_gb else None,
             submission=self.submission,
             id=self.id,
+            needs_configured=self._hit_own_limit or (self.outgrew_size and not too_small),
         )
         if self.state in ERROR_STATES or self.lost_process:
             return job if job.failed_bytes else None
         if self.state != OK or not (self.need_bytes or self.peak_bytes or last.base_gb):
             return None
+        # Version 0.2.0 recorded only whether a job thrashed.
+        stalled_seconds, seconds = self.stalled_seconds, self.runtime_s
+        lost_share = self.thrashed if stalled_seconds is None or seconds is None else stalled_seconds / (seconds + 1)
         return replace(
             job,
             peak_bytes=self.peak_bytes and round(self.peak_bytes * self.mem_per_request),
             need_bytes=self.need_bytes and round(self.need_bytes * self.mem_per_request),
-            thrashed=self.thrashed,
+            lost_share=lost_share,
             enough_bytes=to_bytes(last.base_gb),
             runtime_s=self.runtime_s,
         )
@@ -108,8 +129,3 @@ class StoredJob:
 def gb_hours(failure: FailedAttempt) -> float:
     """Return what a failed attempt took, or 0 if its size is unknown."""
     return (failure.given.mem_gb or 0) * failure.seconds / 3600
-
-
-def user_key(user_id: int | None) -> str | None:
-    """Return the learner's name for a user. Anonymous jobs count as one user's, as a new session costs nothing."""
-    return None if user_id is None else str(user_id)

@@ -1,4 +1,4 @@
-"""A job as the learner sees it."""
+"""A job as the learner sees it, and what it proves about the memory that it needed."""
 
 from __future__ import annotations
 
@@ -7,6 +7,16 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tpv_oom.core.sizes import BYTES_PER_GB, int_if_whole
+
+NODE_PEAK_FACTOR = 3
+"""A job that succeeded with less than its peak divided by this was measured together with its whole node."""
+KERNEL_SLACK = 1.001
+"""The kernel's counters can pass a limit by a few pages."""
+MAX_SLOWDOWN = 1.2
+MAX_LOST_SHARE = 1 - 1 / MAX_SLOWDOWN
+_AT_THE_LIMIT = 0.98
+# A raised job that succeeds without a peak shows little. Counting it a little lets a raise lapse in the end.
+_UNPROVEN_WEIGHT = 0.25
 
 
 def to_bytes(size_gb: float | None) -> int | None:
@@ -54,8 +64,8 @@ class Observation:
     failed_bytes: int | None = None
     """The largest allocation at which it ran out of memory."""
     runtime_s: float | None = None
-    user: str | None = None
-    """All jobs without a user count as one user's."""
+    user: object = None
+    """All jobs without a user count as one user's, as a new session costs nothing."""
     configured_bytes: int | None = None
     """What the site's rules gave it, before any learning or retry."""
     learned_bytes: int | None = None
@@ -64,8 +74,10 @@ class Observation:
     id: int | None = field(default=None, compare=False)
     need_bytes: int | None = None
     """The most memory that it held and could not have given back. The peak also counts the page cache."""
-    thrashed: bool = False
-    """It succeeded, but spent much of its time waiting for memory at its limit."""
+    lost_share: float = 0
+    """The share of its run time that it lost to a shortage of memory."""
+    needs_configured: bool = False
+    """A lower size would be wrong, and a higher one may not help, as when the tool's own limit stopped it."""
     workflow: str | None = None
     """Set only for a job of a trace. Each workflow's tools are learned apart."""
 
@@ -83,13 +95,61 @@ class Observation:
     def is_from_trace(self) -> bool:
         return self.workflow is not None
 
-    def as_submitted(self) -> Observation:
-        """Return the job without its outcome."""
-        return Observation(
-            self.tool,
-            self.input_bytes,
-            user=self.user,
-            configured_bytes=self.configured_bytes,
-            submission=self.submission,
-            workflow=self.workflow,
-        )
+
+class Evidence(NamedTuple):
+    """A size of 0 means that there is none."""
+
+    need_bytes: int
+    limit_bytes: int = 0
+    """Set if the job may have needed less, so that no margin is added above this."""
+    raise_bytes: int = 0
+    """How far it justifies going above the configured memory. Only a job that ran out of memory does."""
+    floor_bytes: int = 0
+    """Its measurement was too low, so similar jobs are not lowered below this."""
+    weight: float = 1
+    is_measured: bool = False
+    """`need_bytes` is its recorded need or its peak."""
+    is_exact: bool = False
+    """`need_bytes` is its recorded need."""
+    is_upper_bound: bool = False
+    """It never ran short and has no recorded need, so it may have needed far less."""
+    lost_share: float = 0
+    """The share of its time that a shortage cost it. 1 if its measurement does not explain the shortage."""
+    is_doubtful: bool = False
+    """It may be a whole node's peak, so it raises nothing on its own."""
+
+
+def weigh(job: Observation) -> Evidence:
+    """Return what the job needed, from those of its sizes that can be believed."""
+    used, enough, failed, configured = (
+        max(size or 0, 0) for size in (job.used_bytes, job.enough_bytes, job.failed_bytes, job.configured_bytes)
+    )
+    is_exact = bool(job.need_bytes)
+    measured = Evidence(used, is_measured=True, is_exact=is_exact, is_upper_bound=not (is_exact or failed))
+    if job.needs_configured:
+        return Evidence(configured, configured, lost_share=1)
+    if job.is_from_trace:
+        if used > configured * KERNEL_SLACK:
+            # A trace shows no retries. A job that passed its request counts as retried with double.
+            is_doubtful = not is_exact and used > NODE_PEAK_FACTOR * configured
+            return measured._replace(raise_bytes=2 * used, is_doubtful=is_doubtful)
+        enough = configured
+    if failed and not enough:
+        return Evidence(need := max(failed, configured), need, failed)
+
+    most, rescued_by = max(enough, configured), enough if failed else 0
+    if not is_exact and enough and used > NODE_PEAK_FACTOR * most:
+        used = 0
+    if job.lost_share > MAX_LOST_SHARE and enough:
+        return Evidence(most, most, rescued_by, lost_share=job.lost_share)
+    if is_exact and failed / 2 < used <= failed:
+        return Evidence(need := min(2 * failed, enough), need, rescued_by, floor_bytes=need)
+    if failed and used <= failed:
+        return Evidence(enough, enough, rescued_by, lost_share=used > 0)
+    if not used:
+        need = min(enough, configured or enough)
+        return Evidence(need, need, weight=_UNPROVEN_WEIGHT if enough > need else 1, is_upper_bound=True)
+    if enough and used > most * KERNEL_SLACK:
+        used = most  # The limit is loose or absent. The job succeeded, so this was no shortage.
+    limit = int(enough * KERNEL_SLACK) if used >= enough * _AT_THE_LIMIT else 0
+    return measured._replace(need_bytes=used, limit_bytes=limit, raise_bytes=rescued_by, lost_share=job.lost_share)

@@ -8,14 +8,11 @@ from collections import OrderedDict
 from dataclasses import replace
 
 from tpv_oom.core.advice import Advice
-from tpv_oom.core.sizes import BYTES_PER_GB, int_if_whole
-from tpv_oom.learning.evidence import KERNEL_SLACK
-from tpv_oom.learning.jobs import Observation, to_gb, tool_key
-from tpv_oom.learning.likeness import traits_of
+from tpv_oom.core.sizes import int_if_whole
+from tpv_oom.learning.jobs import KERNEL_SLACK, Observation, to_gb, tool_key
 from tpv_oom.learning.tool_model import ToolModel
 
 MAX_TOOLS = 2000
-_MAX_LOST_JOBS = 10_000
 
 
 class Learner:
@@ -25,8 +22,6 @@ class Learner:
         """With `rounds_up`, first requests are `mem:` values that a site's templates can take."""
         self._failure_rate, self._may_lower, self._rounds_up = failure_rate, may_lower, rounds_up
         self._models: OrderedDict[str, ToolModel] = OrderedDict()
-        self._lost_at_bytes: OrderedDict[int, int] = OrderedDict()
-        self._tools_with_losses: set[str] = set()
         self._lock = threading.Lock()
 
     def __len__(self) -> int:
@@ -34,54 +29,39 @@ class Learner:
 
     def knows(self, tool: str) -> bool:
         """Return whether any job of the tool could be resized. If not, its inputs need not be looked up."""
-        model = self._models.get(key := tool_key(tool))
-        return model is not None and (model.can_resize or key in self._tools_with_losses)
+        return (model := self._models.get(tool_key(tool))) is not None and model.can_resize
 
     def predict(self, job: Observation) -> Advice | None:
         """Return the job's first request, or None if the configured memory stands."""
         with self._lock:
-            if (model := self._models.get(key := job.key)) is None:
-                return None
-            if key in self._tools_with_losses and (lost_bytes := self._lost_at_bytes.get(_identity(job))):
-                reason = "the same job ran out of memory with this much, and was lost"
-                advice = Advice(lost_bytes / BYTES_PER_GB, reason) if lost_bytes > (job.configured_bytes or 0) else None
-            else:
-                advice = model.predict(job)
+            advice = model.predict(job) if (model := self._models.get(job.key)) else None
         if not advice or not self._rounds_up:
             return advice
         mem_gb = usable_gb(advice.mem_gb, configured_gb := to_gb(job.configured_bytes or 0))
-        return None if mem_gb == configured_gb else Advice(mem_gb, advice.reason)
+        return replace(advice, mem_gb=mem_gb) if mem_gb != configured_gb or advice.is_too_small else None
 
     def observe(self, job: Observation) -> None:
         """Learn from a job that has ended."""
         with self._lock:
             self._model_for(job).observe(job)
-            if job.failed_bytes and not job.enough_bytes:
-                self._note_loss(job)
-            elif job.key in self._tools_with_losses:
-                self._lost_at_bytes.pop(_identity(job), None)
 
-    def after_failure(self, job: Observation, is_at_ceiling: bool = False) -> Advice | None:
+    def after_failure(self, job: Observation) -> Advice | None:
         """Note that a job has just run out of `failed_bytes`, and return the least that its retry should get."""
         with self._lock:
-            advice = self._model_for(job).after_failure(job)
-            if is_at_ceiling:  # Its user may run it again before its end has been read from the database.
-                self._note_loss(job)
-            return advice
+            return self._model_for(job).after_failure(job)
+
+    def after_loss(self, job: Observation) -> None:
+        """Note that a job will not be retried. Its user may run it again before its end is read from the database."""
+        with self._lock:
+            self._model_for(job).note_end(job)
 
     def _model_for(self, job: Observation) -> ToolModel:
         if (key := job.key) not in self._models:
             self._models[key] = ToolModel(job, self._failure_rate, self._may_lower)
         self._models.move_to_end(key)
         if len(self._models) > MAX_TOOLS:
-            self._tools_with_losses.discard(self._models.popitem(last=False)[0])
+            self._models.popitem(last=False)
         return self._models[key]
-
-    def _note_loss(self, job: Observation) -> None:
-        self._tools_with_losses.add(job.key)
-        self._lost_at_bytes[_identity(job)] = job.failed_bytes or 0
-        if len(self._lost_at_bytes) > _MAX_LOST_JOBS:
-            self._lost_at_bytes.popitem(last=False)
 
 
 def usable_gb(mem_gb: float, configured_gb: float | None) -> float:
@@ -97,8 +77,3 @@ def usable_gb(mem_gb: float, configured_gb: float | None) -> float:
     if configured_gb > 1 and mem_gb < configured_gb:
         return min(math.ceil(mem_gb), configured_gb)
     return int_if_whole(mem_gb)
-
-
-def _identity(job: Observation) -> int:
-    """Return a number that a job shares with its reruns."""
-    return hash((job.key, frozenset(traits_of(replace(job, configured_bytes=None)).items())))

@@ -11,11 +11,13 @@ import numpy as np
 from tpv_oom.core.advice import Advice
 from tpv_oom.core.sizes import BYTES_PER_GB, format_gb
 from tpv_oom.learning.control import Control
-from tpv_oom.learning.evidence import KERNEL_SLACK, Evidence, shared_raise_bytes, weigh
-from tpv_oom.learning.jobs import Observation
+from tpv_oom.learning.jobs import KERNEL_SLACK, Evidence, Observation, weigh
 from tpv_oom.learning.likeness import MAX_COLUMNS, Array, Likeness, Traits, traits_of
+from tpv_oom.learning.lowering import judge_lowering
 
 RECENT_JOBS = 512
+MIN_SHORTAGES = 3
+_LOST_JOBS = 500
 _MIN_MEASURED = 3
 _RECENT_SHORTAGES = 32
 _MIB = 2**20
@@ -40,15 +42,18 @@ _FIXED_FAILURE_RATE = 0.02
 _FIXED_MARGIN = 0.1
 
 _FACTS = np.dtype(
-    [("input_bytes", "f8"), ("number", "f8")]
-    + [(name, "f8" if name.endswith("_bytes") else "f4" if name == "weight" else "?") for name in Evidence._fields]
+    [("input_bytes", "f8"), ("number", "f8"), ("runtime_s", "f4"), ("is_lowered", "?")]
+    + [
+        (name, "f8" if name.endswith("_bytes") else "?" if name.startswith("is_") else "f4")
+        for name in Evidence._fields
+    ]
 )
-"""A remembered job: its input size, its place in the order, and its `Evidence`."""
+"""A remembered job: a few facts about it, and its `Evidence`."""
 
 
 class _Shortage(NamedTuple):
     row: Array
-    user: str | None
+    user: object
     need_bytes: int
     is_rescued: bool
     """If not, its need is only known to be above `need_bytes`."""
@@ -64,17 +69,23 @@ class ToolModel:
         self._jobs = 0
         self._usual_likeness = 1.0
         self._shortages: dict[object, _Shortage] = {}
-        self._can_lower = False
-        self.can_resize = False
+        self._lost_at_bytes: dict[int, int] = {}
+        self._can_lower = self._can_raise = False
+
+    @property
+    def can_resize(self) -> bool:
+        return self._can_lower or self._can_raise or bool(self._lost_at_bytes)
 
     def predict(self, job: Observation) -> Advice | None:
         """Return a first request, or None if the configured memory stands."""
-        if not self.can_resize or self._control.site_does_better:
-            return None
         traits = traits_of(job)
+        if self._lost_at_bytes and (lost_bytes := self._lost_at_bytes.get(_identity(traits))):
+            advice = Advice(lost_bytes / BYTES_PER_GB, "the same job ran out of memory and was lost", is_too_small=True)
+            return advice if lost_bytes >= (job.configured_bytes or 0) else None
+        if not (self._can_lower or self._can_raise) or self._control.site_does_better:
+            return None
         likeness, _ = self._compare(traits)
-        needs = self._needs_at(job.input_bytes, likeness)
-        request_bytes = self._request_bytes(job, traits, likeness, needs)
+        request_bytes = self._request_bytes(job, traits, likeness)
         self._control.count_start()
         if request_bytes == job.configured_bytes or not request_bytes:
             return None
@@ -83,15 +94,18 @@ class ToolModel:
     def observe(self, job: Observation) -> None:
         """Judge what the job was or would have been given, learn which traits foretold its need, and remember it."""
         evidence, traits = weigh(job), traits_of(job)
+        if self._lost_at_bytes or not job.enough_bytes:
+            self.note_end(job)
         if not (need_bytes := evidence.need_bytes):
             return
         self._add_columns(traits)
         if self._jobs:
             likeness, differences = self._compare(traits)
+            first_bytes = job.learned_bytes or self._request_bytes(job, traits, likeness)
+            likeness = self._preferring_needs(likeness)
             needs = self._needs_at(job.input_bytes, likeness)
-            first_bytes = job.learned_bytes or self._request_bytes(job, traits, likeness, needs)
             self._control.count_end(need_bytes > first_bytes * KERNEL_SLACK or (job.failed_bytes or 0) >= first_bytes)
-            if job.configured_bytes and (evidence.is_measured or job.failed_bytes or job.thrashed):
+            if job.configured_bytes and (evidence.is_measured or job.failed_bytes or evidence.lost_share):
                 self._control.compare(first_bytes, job.configured_bytes, need_bytes)
             self._likeness.learn(likeness, differences, evidence.weight * _credit(likeness, needs, need_bytes))
             self._usual_likeness *= (likeness.max() / self._usual_likeness) ** 0.05
@@ -100,16 +114,25 @@ class ToolModel:
         if job.failed_bytes:
             self._note_shortage(job, traits, need_bytes)
 
+    def note_end(self, job: Observation) -> None:
+        """Remember the size at which a job was lost, until the same job succeeds."""
+        self._lost_at_bytes.pop(identity := _identity(traits_of(job)), None)
+        if job.failed_bytes and not job.enough_bytes:
+            self._lost_at_bytes[identity] = job.failed_bytes
+        if len(self._lost_at_bytes) > _LOST_JOBS:
+            del self._lost_at_bytes[next(iter(self._lost_at_bytes))]
+
     @classmethod
-    def fixed_size(cls, jobs: Sequence[Observation], new: Observation) -> int:
-        """Return one request for all jobs: that for `new`, if each of `jobs` is equally like it."""
+    def fixed_size(cls, jobs: Sequence[Observation], new: Observation) -> tuple[int, bool]:
+        """Return the request for `new` if all `jobs` are equally like it, and whether lowering has done them harm."""
         model = cls(new, _FIXED_FAILURE_RATE, may_lower=True)
         model._add_columns(traits_of(new))  # The user's, which a raise depends on. No other trait counts.
         for job in jobs:
             if (evidence := weigh(job)).need_bytes:
                 model._remember(job, traits_of(job), evidence)
-        likeness = model._preferring_needs(np.ones(len(model._facts)))
-        return model._request_bytes(new, traits_of(new), likeness, model._facts["need_bytes"], _FIXED_MARGIN)
+        likeness = np.ones(len(model._facts))
+        may_lower, _ = judge_lowering(model._facts, likeness, model._preferring_needs(likeness))
+        return model._request_bytes(new, traits_of(new), likeness, _FIXED_MARGIN), not may_lower
 
     def after_failure(self, job: Observation) -> Advice | None:
         """Return the median need of the user's similar jobs that also ran out of `failed_bytes`, if that is more."""
@@ -132,11 +155,15 @@ class ToolModel:
             self._facts = np.concatenate([self._facts, np.zeros(1, _FACTS)])
         place = self._jobs % RECENT_JOBS
         self._rows[place] = self._likeness.row(traits)
-        self._facts[place] = (-1 if job.input_bytes is None else job.input_bytes, self._jobs, *evidence)
+        input_bytes = -1 if job.input_bytes is None else job.input_bytes
+        runtime_s = (
+            0 if job.failed_bytes or job.runtime_s is None else job.runtime_s + 1
+        )  # Galaxy counts whole seconds.
+        is_lowered = 0 < (job.learned_bytes or 0) < (job.configured_bytes or 0)
+        self._facts[place] = (input_bytes, self._jobs, runtime_s, is_lowered, *evidence)
         self._jobs += 1
-        is_measured = np.count_nonzero(self._facts["is_measured"]) >= _MIN_MEASURED
-        self._can_lower = bool(self._may_lower and is_measured and not self._facts["missed_the_tool"].any())
-        self.can_resize = self._can_lower or bool(self._facts["raise_bytes"].any())
+        self._can_lower = self._may_lower and bool(np.count_nonzero(self._facts["is_measured"]) >= _MIN_MEASURED)
+        self._can_raise = bool(self._facts["raise_bytes"].any())
 
     def _note_shortage(self, job: Observation, traits: Traits, need_bytes: int) -> None:
         row = self._likeness.row(traits)
@@ -151,8 +178,7 @@ class ToolModel:
             self._rows = np.pad(self._rows, ((0, 0), (0, added)))
 
     def _compare(self, traits: Traits) -> tuple[Array, Array]:
-        likeness, differences = self._likeness.compare(traits, self._rows, self._jobs - self._facts["number"])
-        return self._preferring_needs(likeness), differences
+        return self._likeness.compare(traits, self._rows, self._jobs - self._facts["number"])
 
     def _preferring_needs(self, likeness: Array) -> Array:
         """Leave out the jobs with only a peak or a size that sufficed, once a few similar ones have a recorded need."""
@@ -182,13 +208,15 @@ class ToolModel:
         scales = max(mean_need + slope * (input_bytes - mean_input), least) / np.maximum(mean_need + slope * x, least)
         return np.where(shares > 0, needs * scales, needs)
 
-    def _request_bytes(
-        self, job: Observation, traits: Traits, likeness: Array, needs: Array, least_margin: float = 0
-    ) -> int:
+    def _request_bytes(self, job: Observation, traits: Traits, likeness: Array, least_margin: float = 0) -> int:
         configured_bytes = job.configured_bytes or 0
-        if not self.can_resize:
+        if not (self._can_lower or self._can_raise):
             return configured_bytes
-        weights = (likeness + _BACKGROUND / len(likeness)) * self._facts["weight"]
+        preferred = self._preferring_needs(likeness)
+        may_lower, is_believed = judge_lowering(self._facts, likeness, preferred) if self._can_lower else (False, True)
+        likeness = preferred * is_believed
+        needs = self._needs_at(job.input_bytes, likeness)
+        weights = (likeness + _BACKGROUND / len(likeness)) * self._facts["weight"] * is_believed
         place, request = _cheapest(needs, weights / weights.sum(), self._control.caution)
         request = max(request * self._control.headroom, needs[place] * (1 + least_margin))
         request = math.ceil(request / _MIB) * _MIB
@@ -201,18 +229,21 @@ class ToolModel:
         # Small inputs say little of a far larger one, which is lowered less in proportion.
         beyond = (job.input_bytes or 0) / (_FAR_INPUT_FACTOR * (self._facts["input_bytes"].max() + _MIB))
         floor = float(self._facts["floor_bytes"][self._is_similar(likeness)].max(initial=0))
-        least = min(max(request * beyond, floor), configured_bytes) if self._can_lower else configured_bytes
+        least = min(max(request * beyond, floor), configured_bytes) if may_lower else configured_bytes
         return round(float(max(request, least)))
 
     def _justified_bytes(self, traits: Traits, likeness: Array) -> float:
-        """Return the largest raise that similar jobs justify: any of the user's own, or several of other users'."""
+        """Return the largest raise that similar jobs justify: one of the user's own, or three of at least two users."""
         places = np.flatnonzero(self._is_similar(likeness) & (self._facts["raise_bytes"] > 0))
+        places = places[np.argsort(-self._facts["raise_bytes"][places], kind="stable")]
         raises = self._facts["raise_bytes"][places]
         users = np.where(self._facts["is_doubtful"][places], np.nan, self._rows[places, 1])
         own_bytes = raises[users == self._likeness.row(traits)[1]].max(initial=0)
-        return max(float(own_bytes), shared_raise_bytes(zip(raises.tolist(), users.tolist(), strict=True)))
+        shared_bytes = min(raises[MIN_SHORTAGES - 1 :].max(initial=0), raises[users != users[:1]].max(initial=0))
+        return float(max(own_bytes, shared_bytes))
 
     def _reason(self, likeness: Array, is_raise: bool) -> str:
+        likeness = self._preferring_needs(likeness)
         needs = self._facts["need_bytes"][likeness >= _NEAR * likeness.max()] / BYTES_PER_GB
         span = " to ".join(dict.fromkeys(format_gb(float(size)) for size in (needs.min(), needs.max())))
         jobs = "the most similar job" if len(needs) == 1 else f"the {len(needs)} most similar jobs"
@@ -221,6 +252,11 @@ class ToolModel:
             f"{jobs}{f' (mainly by {traits})' if traits else ''} needed {span}"
             f"{', and similar jobs ran out of memory with less' if is_raise else ''}"
         )
+
+
+def _identity(traits: Traits) -> int:
+    """Return a number that a job shares with its reruns."""
+    return hash(frozenset((traits | {"configured memory": 0}).items()))
 
 
 def _cheapest(needs: Array, shares: Array, caution: float) -> tuple[int, float]:

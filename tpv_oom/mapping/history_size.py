@@ -10,10 +10,11 @@ from tpv.core.entities import Destination, Entity
 
 from tpv_oom.core.advice import Advisor
 from tpv_oom.core.record import Attempt
-from tpv_oom.core.sizes import as_number, int_if_whole, parse_ceiling
-from tpv_oom.mapping.limits import ceiling_gb, tpv_limit_gb
+from tpv_oom.core.sizes import as_number, denoised, parse_ceiling
+from tpv_oom.mapping.limits import ceiling_gb
 from tpv_oom.mapping.one_job import FACTOR_PARAMETER, OneJobMapper, bare, evaluated_request, scaling_rules
 from tpv_oom.mapping.side_effects import has_side_effects
+from tpv_oom.mapping.whole_numbers import FIRST_MEM
 
 
 def size_from_history(
@@ -31,27 +32,26 @@ def size_from_history(
     if advice.mem_gb < configured_gb and (has_side_effects(context["tool"]) or not scaling_rules([entity])):
         return None  # Nothing would rescue a job that turned out to need more.
 
-    size_gb = int_if_whole(advice.mem_gb)
-    if size_gb > configured_gb:
-        request = evaluated_request(entity, context)
-        mapper.raised_up_to_gb = most_gb = min(
-            tpv_limit_gb(request, mapper.pools, context["user"]),
-            _rules_ceiling_gb(mapper, request, [entity, *mapper.destinations.values()], context),
-        )
-        size_gb = int_if_whole(min(size_gb, max(most_gb, configured_gb)))
-    configured, entity.mem = entity.mem, size_gb
     context.update(entity.context or {})
-    ranked: list[Destination] = mapper.rank_as_tpv(bare(entity), mapper.destinations, context)
-    if not ranked and size_gb > configured_gb:
+    configured, size_gb, ranked = entity.mem, denoised(advice.mem_gb), []
+    if size_gb < configured_gb:
+        entity.mem = size_gb
+        ranked = mapper.rank_as_tpv(bare(entity), mapper.destinations, context)
+    else:
+        request, context[FIRST_MEM] = evaluated_request(entity, context), configured_gb
         search = mapper.search(entity, request, context, above_gb=configured_gb)
-        search.most_gb = size_gb
-        if fit := search.best_fit(size_gb):
+        if advice.is_too_small:
+            rules = scaling_rules([entity]) or scaling_rules(search.candidates)
+            size_gb = denoised(size_gb * min((as_number(rule["scale_mem"]) or 1 for rule in rules), default=1))
+        holders = [entity, *mapper.destinations.values()]
+        search.most_gb = min(search.most_gb, _rules_ceiling_gb(mapper, request, holders, context))
+        if size_gb > configured_gb and (fit := search.best_fit(size_gb)):
             entity.mem, ranked = fit.mem_gb, [offer.destination for offer in fit.offers]
-            entity.evaluate_resources(context)
-    if not ranked:
-        entity.mem = configured
-    elif entity.mem != configured_gb:
+            bare(entity).evaluate_resources(context)
+    if ranked:
         mapper.sizing = Attempt(sized_by=f"history: {advice.reason}", configured_mem_gb=configured_gb)
+    else:
+        entity.mem = configured
     return ranked
 
 

@@ -1,0 +1,57 @@
+"""What lowering has done to a tool's jobs, compared with those that had the configured memory."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tpv_oom.learning.jobs import MAX_LOST_SHARE, MAX_SLOWDOWN
+from tpv_oom.learning.likeness import Array
+
+# An effect is likely, or proven, at this many times its standard error.
+_LIKELY, _PROVEN = 1.5, 2.5
+# Jobs that agree by chance still count as differing by this share.
+_LEAST_NOISE = 0.05
+# A need follows the size if lowered jobs use less than this share of what the others use.
+_SHRUNK = 0.9
+# While lowering is in doubt, this share of similar jobs gets the configured memory, for comparison.
+_COMPARED_SHARE = 0.1
+
+
+def judge_lowering(facts: NDArray[Any], likeness: Array, preferred: Array) -> tuple[bool, NDArray[np.bool_] | bool]:
+    """Return whether a job may be lowered, and which remembered jobs' needs to believe.
+
+    `preferred` is the likeness without the jobs that have only a peak, if enough others have a need.
+    """
+    if not (is_lowered := facts["is_lowered"]).any():
+        return True, True
+    slowdown, certainty = _effect(facts["runtime_s"], facts, likeness)
+    is_slower = slowdown > MAX_SLOWDOWN and certainty > _LIKELY
+    lost_share = np.average(facts["lost_share"], weights=likeness * is_lowered)
+    if lost_share > MAX_LOST_SHARE or (is_slower and certainty > _PROVEN):
+        return False, True
+    needs = facts["need_bytes"] * (facts["is_measured"] & (facts["raise_bytes"] == 0))
+    compared = preferred[~is_lowered].sum()
+    shrink, certainty = _effect(needs, facts, preferred if compared else likeness)
+    follows_size = shrink < _SHRUNK and certainty > _PROVEN
+    if (follows_size or is_slower) and compared < _COMPARED_SHARE * preferred.sum():
+        return False, True
+    return True, ~(is_lowered & (needs > 0) & follows_size)
+
+
+def _effect(values: Array, facts: NDArray[Any], likeness: Array) -> tuple[float, float]:
+    """Return the lowered jobs' values over the others' at the same input size, and the effect in standard errors."""
+    # The root admits jobs of other input sizes, for which the regression corrects. A value of 0 is unknown.
+    weights, is_lowered = np.sqrt(likeness * (values > 0)), facts["is_lowered"]
+    if not (weights[is_lowered].any() and weights[~is_lowered].any()):
+        return 1, 0
+    weights /= weights.max()
+    x, y = np.stack([np.ones(len(values)), np.log(facts["input_bytes"].clip(1)), is_lowered]), np.log(values.clip(1))
+    # The diagonal keeps the slope near 0, give or take 1, where the inputs' sizes do not tell it.
+    inverse = np.linalg.inv(x * weights @ x.T + np.diag([1e-9, _LEAST_NOISE**2, 1e-9]))
+    line = inverse @ (x * weights @ y)
+    variance = weights @ (y - line @ x) ** 2 / max(weights.sum() - 3, 1) + _LEAST_NOISE**2
+    return math.exp(min(line[2], 99)), abs(line[2]) / math.sqrt(variance * inverse[2, 2])
