@@ -1,5 +1,6 @@
 """What the work left on a server, with nothing in it that differs by chance between two servers."""
 
+import gzip
 import hashlib
 import json
 import re
@@ -7,8 +8,11 @@ import tarfile
 from collections import Counter
 from uuid import UUID
 
+import pytest
 from support.galaxy import query
 
+OUR_ERRORS = re.compile(r"^tpv_oom\S* (?:ERROR|CRITICAL) .*", re.MULTILINE)
+ABSENT = "(absent)"
 # Everything else that Galaxy's API tells is compared.
 BY_CHANCE = re.compile(r"(?!tool_id$)(.*_)?(id|ids|uuid|url|time)|creating_job|job_metrics")
 SETS = ("elements_datatypes",)
@@ -22,7 +26,23 @@ CHANCE_TEXT = [
     (r"/jobs_directory/\d+/\d+", "/jobs_directory/<job>"),
     (r"/[0-9a-f]/[0-9a-f]/[0-9a-f]/", "/"),
     (r"\d\d/\d\d/\d{4} \d\d:\d\d:\d\d", "<time>"),
+    (r"Date=\w{3} \w{3} [ \d]\d \d\d:\d\d:\d\d \d{4}", "<time>"),
 ]
+
+
+def differences(galaxys, ours, place=""):
+    if isinstance(galaxys, list) and isinstance(ours, list) and len(galaxys) == len(ours):
+        galaxys, ours = dict(enumerate(galaxys)), dict(enumerate(ours))
+    if isinstance(galaxys, dict) and isinstance(ours, dict):
+        for key in sorted({*galaxys, *ours}):
+            yield from differences(galaxys.get(key, ABSENT), ours.get(key, ABSENT), f"{place} > {key}")
+    elif galaxys != ours:
+        yield f"{place}\n    alone:   {galaxys!r}\n    with us: {ours!r}"
+
+
+def assert_equal(galaxys, ours):
+    if found := list(differences(galaxys, ours)):
+        pytest.fail("\n".join(found), pytrace=False)
 
 
 class Results:
@@ -129,6 +149,7 @@ class Results:
         if content.startswith(b"\x1f\x8b") and tarfile.is_tarfile(path):  # An exported history has times and ids.
             with tarfile.open(path) as archive:
                 return f"an archive of {sorted(re.sub('[0-9a-f]{16}', '<id>', name) for name in archive.getnames())}"
+        content = gzip.decompress(content) if content.startswith(b"\x1f\x8b") else content
         text = self._text(content.decode("latin-1"))
         return f"{hashlib.sha256(text.encode()).hexdigest()[:16]}, starting {text[:60]!r}"
 

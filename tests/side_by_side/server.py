@@ -1,5 +1,7 @@
 """The site on which the work runs, with or without tpv-oom, and what a user does there."""
 
+import json
+import os
 import shutil
 import tempfile
 from contextlib import contextmanager
@@ -31,11 +33,12 @@ JOB_CONFIG = {
 
 
 @contextmanager
-def running_site(tools, with_us, extended_metadata=False, **settings):
+def running_site(tools, with_us, extended_metadata=False, more_rules=(), env=None, **settings):
     with tempfile.TemporaryDirectory(prefix="tpv-oom-") as name:
         folder = Path(name).resolve()
         (folder / "runs").mkdir()
         (folder / "share").mkdir()
+        shutil.copy(HERE / "kill_at.py", folder / "sitecustomize.py")
         galaxy_config = {
             "default_job_shell": shutil.copy(HERE / "bash", folder),
             "file_sources": [{"type": "posix", "id": "share", "root": str(folder / "share"), "writable": True}],
@@ -44,16 +47,27 @@ def running_site(tools, with_us, extended_metadata=False, **settings):
             **settings,
         }
         galaxy = Galaxy(
-            [HERE / "tpv.yml"],
+            [HERE / "tpv.yml", *more_rules],
             tools=["hog", *tools],
             rules_module="tpv_oom.rules" if with_us else "tpv.rules",
             handler=with_us,
             job_config=JOB_CONFIG,
             galaxy_config=galaxy_config,
+            env=env,
             quick_metadata=not extended_metadata,
         )
         with galaxy:
             yield Site(galaxy, folder)
+
+
+def baseline(name, work):
+    """Return what `work` gives on Galaxy alone. With TPV_OOM_BASELINES naming a folder, it is kept there."""
+    folder = os.environ.get("TPV_OOM_BASELINES")
+    file = Path(folder or "", f"{name}.json")
+    text = file.read_text() if folder and file.exists() else json.dumps(work(with_us=False), indent=1)
+    if folder:
+        file.write_text(text)
+    return json.loads(text)
 
 
 class Site:
@@ -101,6 +115,20 @@ class Site:
 
     def kill_first_attempts(self):
         (self.folder / "kill").touch()
+
+    def keeping_inputs(self):
+        """Have a first attempt that is to be killed die before its tool starts, and so before it uses up its input."""
+        return file_present(self.folder / "early")
+
+    def killing_at(self, event, number=1):
+        """Kill the Python of each first attempt at one of its audit events. See kill_at.py."""
+        return file_present(self.folder / "kill_at", f"{event} {number}")
+
+    def receive(self, session_id, content):
+        """Put a file in Galaxy's store of uploads, as the web client does before it names it in a request."""
+        store = self.galaxy.galaxy_config.get("new_file_path", self.galaxy.folder / "data" / "tmp")
+        Path(store, session_id).write_bytes(content)
+        return {"session_id": session_id, "name": session_id}
 
     def settle(self):
         """Run one more job, so that Galaxy has done with all others, and return its id."""

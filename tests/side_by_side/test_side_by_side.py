@@ -3,16 +3,12 @@
 With TPV_OOM_BASELINES naming a folder, Galaxy's own results are kept there and read on the next run.
 """
 
-import json
-import os
-import re
-import tempfile
-from pathlib import Path
+from functools import partial
 
 import pytest
 from side_by_side import work
-from side_by_side.results import Results
-from side_by_side.server import running_site
+from side_by_side.results import OUR_ERRORS, Results, assert_equal
+from side_by_side.server import baseline, running_site
 
 from tpv_oom.core.messages import INFO_CHARS
 
@@ -20,6 +16,7 @@ from tpv_oom.core.messages import INFO_CHARS
 PARTS = {
     "quick": work.QUICK,
     "tools": work.TOOLS_AND_CONVERTERS,
+    "commands": work.SHELL_COMMANDS,
     "uploads": work.UPLOADS,
     "single_use": work.SINGLE_USE,
     "exports": work.EXPORTS,
@@ -31,9 +28,7 @@ NOT_OK = {
     "purged_while_running": "deleted",
     "cancelled_while_running": "deleted",
 }
-OUR_ERRORS = re.compile(r"^tpv_oom\S* (?:ERROR|CRITICAL) .*", re.MULTILINE)
 HEADLINE = "Failed after 2 attempts."
-ABSENT = "(absent)"
 
 
 def do_the_work(part, with_us, kill=False):
@@ -57,26 +52,8 @@ def part(request):
 
 
 @pytest.fixture(scope="module")
-def alone(part, tmp_path_factory):
-    file = Path(os.environ.get("TPV_OOM_BASELINES") or tmp_path_factory.mktemp("baselines"), f"{part}.json")
-    if not file.exists():
-        file.write_text(json.dumps(do_the_work(part, with_us=False), indent=1))
-    return json.loads(file.read_text())
-
-
-def differences(galaxys, ours, place=""):
-    if isinstance(galaxys, list) and isinstance(ours, list) and len(galaxys) == len(ours):
-        galaxys, ours = dict(enumerate(galaxys)), dict(enumerate(ours))
-    if isinstance(galaxys, dict) and isinstance(ours, dict):
-        for key in sorted({*galaxys, *ours}):
-            yield from differences(galaxys.get(key, ABSENT), ours.get(key, ABSENT), f"{place} > {key}")
-    elif galaxys != ours:
-        yield f"{place}\n    alone:   {galaxys!r}\n    with us: {ours!r}"
-
-
-def assert_equal(galaxys, ours):
-    if found := list(differences(galaxys, ours)):
-        pytest.fail("\n".join(found), pytrace=False)
+def alone(part):
+    return baseline(part, partial(do_the_work, part))
 
 
 def without_news_of_the_retry(value, key=None):
@@ -109,18 +86,3 @@ def test_with_each_first_attempt_killed_all_is_as_on_galaxy_alone(part, alone):
     runs = {name: 1 if name.startswith("inputs") else 2 for name in alone["runs"]}
     ours = do_the_work(part, with_us=True, kill=True)
     assert_equal(without_news_of_the_retry({**alone, "runs": runs}), without_news_of_the_retry(ours))
-
-
-@pytest.mark.slow
-def test_an_upload_whose_source_could_not_be_kept_fails_with_its_bytes_in_place():
-    with (
-        tempfile.TemporaryDirectory(dir="/dev/shm") as other_file_system,
-        running_site(work.TOOLS, with_us=True, new_file_path=other_file_system) as site,
-    ):
-        site.new_history("upload")
-        site.kill_first_attempts()
-        work.old_upload(site)
-        [output] = site.api("GET", f"histories/{site.history_id}/contents?details=all")
-        assert (output["state"], site.runs_of(1)) == ("error", 1)
-        assert "used up its input" in output["misc_info"]
-        assert Path(output["file_name"]).read_text() == "a\t1\n"

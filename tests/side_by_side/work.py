@@ -32,7 +32,12 @@ _TOOLS = [
     "stats/grouping.xml",
 ]
 # No datatype names the converter from tar, so Galaxy does not load it by itself.
-TOOLS = [HERE / "split.xml", DATATYPES / "converters" / "tar_to_directory.xml", *(BUNDLED / tool for tool in _TOOLS)]
+TOOLS = [
+    HERE / "split.xml",
+    HERE / "command.xml",
+    DATATYPES / "converters" / "tar_to_directory.xml",
+    *(BUNDLED / tool for tool in _TOOLS),
+]
 INPUTS = {
     "bed": "1.bed",
     "csv": "2.csv",
@@ -184,21 +189,21 @@ def uploaded_collection(site):
 
 
 def old_upload(site):
-    site.run("upload1", file_type="auto", dbkey="?", **{"files_0|url_paste": "a\t1\r\n", "files_0|NAME": "old way"})
+    with site.keeping_inputs():
+        site.run("upload1", file_type="auto", dbkey="?", **{"files_0|url_paste": "a\t1\r\n", "files_0|NAME": "old way"})
 
 
 def upload_from_a_browser(site):
-    """The web client first sends the file to Galaxy's store of uploads, and then names it."""
     for session_id, text in {"plain": "a\t1\n", "converted": "a\t1\r\n"}.items():
-        (site.galaxy.folder / "data" / "tmp" / session_id).write_bytes(text.encode())
         element = {"src": "files", "name": session_id, "ext": "auto", "to_posix_lines": True}
         request = {
             "history_id": site.history_id,
             "targets": [{"destination": {"type": "hdas"}, "elements": [element]}],
-            "files_0|file_data": {"session_id": session_id, "name": session_id},
+            "files_0|file_data": site.receive(session_id, text.encode()),
         }
-        site.api("POST", "tools/fetch", request)
-        site.wait()
+        with site.keeping_inputs():
+            site.api("POST", "tools/fetch", request)
+            site.wait()
 
 
 def uploads(site):
@@ -236,8 +241,9 @@ def dataset_export(site):
 
 def history_export(site):
     site.run("cat1", input1=site.inputs["bed"])
-    site.api("PUT", f"histories/{site.history_id}/exports", {})
-    site.wait()
+    with site.keeping_inputs():
+        site.api("PUT", f"histories/{site.history_id}/exports", {})
+        site.wait()
 
 
 def history_export_and_import(site):
@@ -287,6 +293,39 @@ def workflow(site):
     site.wait()
 
 
+# Each is green on Galaxy alone, and could be taken for a shortage or be changed by a trap.
+COMMANDS = {
+    "a word with Killed in it": r"printf 'HeatKilled\t9\n' | tee $OUT",
+    "a fallback after a MemoryError": "sh -c 'echo MemoryError >&2; exit 1' || echo slowly > $OUT",
+    "a log that ends with a heap error": (
+        "echo 'java.lang.OutOfMemoryError: Java heap space' > in.log; grep WARN in.log | wc -l > $OUT; cat in.log"
+    ),
+    "a server that the tool kills": (
+        "redis-server --port 0 --unixsocket socket --save '' > /dev/null & "
+        "until redis-cli -s socket ping 2> /dev/null | grep -q PONG; do sleep .2; done; "
+        "redis-cli -s socket incr count > $OUT; kill -9 $!"
+    ),
+    "a server that flushes on SIGTERM": (
+        "(seq 3 | sort > conf && "
+        """perl -e '$SIG{TERM} = sub { print "flushed"; exit }; open F, ">up"; sleep 20' > $OUT) & """
+        "until [ -e up ]; do sleep .1; done; kill $!; wait $!"
+    ),
+    "a process substitution": "for f in <(seq 2); do cat $f; done > $OUT",
+    "a RETURN trap": "log(){ :; }; f(){ trap 'rm -f a' RETURN; seq 3 >a; log; seq 4 6 >>a; cat a; }; f > $OUT",
+    "no room to write": "seq 2 > $OUT; ulimit -f 0; false | true",
+    "a read-only variable": "readonly child=x; false | echo $child > $OUT",
+    "a trace in a file": "exec 5> $OUT; BASH_XTRACEFD=5; set -x; x=1; false; :",
+}
+
+
+def command_case(name, script):
+    def case(site):
+        site.run("command", script=script.encode().hex())
+
+    case.__name__ = name
+    return case
+
+
 QUICK = [
     appending,
     failing_on_stderr,
@@ -313,6 +352,7 @@ TOOLS_AND_CONVERTERS = [
     mapped_over_a_collection,
     expression_tool,
 ]
+SHELL_COMMANDS = [command_case(*each) for each in COMMANDS.items()]
 UPLOADS = [uploads, uploaded_collection, composite_datasets, metadata_detected_again]
 EXPORTS = [dataset_export, history_export_and_import]
 SINGLE_USE = [old_upload, history_export]

@@ -34,8 +34,8 @@ from tpv_oom.mapping.resubmitted import showing
 _WORKING_DIRECTORY: dict[str, Any] = {"base_dir": "job_work", "dir_only": True, "obj_dir": True}
 _ARCHIVE: dict[str, Any] = {**_WORKING_DIRECTORY, "extra_dir": "_cleared_contents", "extra_dir_at_root": True}
 _PREPARED = "tpv_oom_prepared"
-# Galaxy fills the first two before it queues an export, and a job that sets metadata.
-_GIVEN_FOLDERS = ("working", "metadata", sources.FOLDER)
+# Galaxy fills these before it queues an export, and a job that sets metadata.
+_GIVEN_FOLDERS = ("working", "metadata")
 _METADATA_FILES: dict[str, Any] = {"extra_dir": "_metadata_files", "extra_dir_at_root": True}
 
 
@@ -44,16 +44,15 @@ def outputs(job: Job) -> list[DatasetInstance]:
 
 
 def clear_attempt(wrapper: JobWrapper, record: Record) -> None:
-    """Leave the job with empty outputs and a new working directory. Raises OSError, whatever the store raised."""
+    """Leave the job with empty outputs and a new working directory. Any error of storage is raised as OSError."""
     job, store = wrapper.get_job(), wrapper.app.object_store
+    sources.require_unchanged(wrapper)  # Or what the tool wrote may be the only copy of an upload.
     with _as_os_error():
-        sources.restore(wrapper)  # Without its source, an upload's output is the only copy.
         _delete_unowned_files(wrapper)
         for dataset in _own_datasets(job):
             _delete_dataset(store, dataset)
             if not dataset.purged:
                 store.create(dataset)
-        sources.restore(wrapper)  # An export's is among its output's extra files.
         _renew_working_directory(wrapper, f"attempt-{len(record.failures)}-")
         if job.get_destination_configuration({}, wrapper.app.config, "cleanup_job") == "always":
             delete_archives(store, job, record)
@@ -62,9 +61,10 @@ def clear_attempt(wrapper: JobWrapper, record: Record) -> None:
 def begin_preparing(wrapper: JobWrapper) -> bool:
     """Note what Galaxy has put in the job's directory. Return True if it was prepared before, and renewed."""
     note = Path(wrapper.working_directory, _PREPARED)
+    sources.release(wrapper)
     if was_prepared := note.exists():
         _renew_working_directory(wrapper, "interrupted-")
-    sources.keep(wrapper)
+    sources.note_input(wrapper)
     given = (f"{folder}/{each.name}" for folder in _GIVEN_FOLDERS for each in (note.parent / folder).glob("*"))
     with suppress(FileNotFoundError):  # Galaxy makes a missing directory itself.
         note.write_text("\n".join(given))
@@ -151,8 +151,8 @@ def _bring_back_given(old: Path, new: Path) -> None:
         return
     given = set(note.splitlines())
     for folder in _GIVEN_FOLDERS:
-        # The job script keeps an untouched copy of `working`.
-        source = old / f"_{folder}" if (old / f"_{folder}").is_dir() else old / folder
+        # The job script keeps an untouched copy of `working`, which is whole once it has gone on to `outputs`.
+        source = old / ("_working" if folder == "working" and (old / "_outputs").is_dir() else folder)
         for each in () if source.is_symlink() else list(source.glob("*")):
             if f"{folder}/{each.name}" in given:
                 (new / folder).mkdir(exist_ok=True)
