@@ -59,7 +59,7 @@ def path_with_clients(pool):
 def galaxy(pool, start_galaxy):
     galaxy = start_galaxy(
         [RULES / "pulsar_condor.yml"],
-        tools=["hog", "own_policy"],
+        tools=["hog", "own_policy", "extended"],
         job_config={"runners": RUNNERS},
         env={**pool.env, "PATH": path_with_clients(pool), **WITH_SITE_PLUGINS},
     )
@@ -90,6 +90,12 @@ def test_a_job_that_never_fits_says_so_and_leaves_nothing_held(galaxy, pool, use
     job = finished_cases(galaxy)[user, "never fits"]
     assert (job.state, record_of(galaxy, job).causes) == ("error", [Cause.MEMORY] * 3)
     assert not pool.run("condor_q", "-constraint", "JobStatus == 5", "-af", "ClusterId").strip()
+
+
+@BOTH_WAYS
+def test_a_holds_reason_arrives_with_extended_metadata_on_pulsars_side(galaxy, user):
+    job = galaxy.submit("extended", user=user, script=hold_memory(260, 300)).wait(240)
+    assert (job.state, record_of(galaxy, job).causes) == ("error", [Cause.MEMORY] * 3)
 
 
 @BOTH_WAYS

@@ -23,6 +23,18 @@ def test_the_size_is_that_of_the_machine(params, runner_params, machine, mem_gb)
     assert (request.text, request.mem_gb) == (machine, mem_gb)
 
 
+@pytest.mark.parametrize(
+    ("params", "form", "machine"),
+    [
+        ({"cores": "2", "mem": "3.8"}, {"mem": 30}, "n2-highmem-4"),
+        ({"cores": "2", "mem": "8"}, {"processors": 8, "mem": None}, "n2-highcpu-16"),
+        ({"requests_cpu": "2", "requests_memory": "16Gi"}, {"processors": 8, "mem": 64}, "n2-highmem-2"),
+    ],
+)
+def test_the_form_outranks_cores_and_mem_but_not_a_request(params, form, machine):
+    assert machine_request(params, {}, form).text == machine
+
+
 def test_a_step_that_gives_the_same_machine_is_skipped(tmp_path, capsys):
     destinations = {"batch": {"runner": "gcp", "max_accepted_mem": 61, "params": {"cores": "{cores}", "mem": "{mem}"}}}
     write(tmp_path / "tpv.yml", tpv_config({"mem": 3.8}, destinations=destinations))

@@ -46,3 +46,36 @@ def test_a_job_that_is_preempted_or_deleted_fails_and_is_not_memory(galaxy, case
     job = finished_cases(galaxy)[case]
     assert (job.state, record_of(galaxy, job).causes) == ("error", [Cause.OTHER])
     assert reason in job.info
+
+
+def run_with_form(galaxy, script, user="admin@example.org", **form):
+    inputs = {f"__job_resource|{name}": value for name, value in {"__job_resource__select": "yes", **form}.items()}
+    job = galaxy.run("on_batch_form", script=script, inputs=inputs, user=user)
+    machines = [machine for machine, _ in requests_of(galaxy, job)]
+    assert [each.request for each in record_of(galaxy, job).attempts] == machines
+    return job, machines
+
+
+def test_memory_that_the_user_chose_cannot_grow_so_there_is_no_retry(galaxy):
+    job, machines = run_with_form(galaxy, "kill -9 $$", mem=30)
+    assert (job.state, machines) == ("error", ["n2-highmem-4"])
+    assert job.info.startswith("Ran out of memory after 1 attempt (32 GB)")
+
+
+@pytest.mark.parametrize(
+    ("user", "form", "expected"),
+    [
+        ("by-request@example.org", {"mem": 30}, ["n2-highcpu-8", "n2-highmem-2"]),
+        ("admin@example.org", {"processors": 16}, ["n2-highcpu-16", "n2-highcpu-32"]),
+    ],
+)
+def test_a_retry_grows_where_the_form_does_not_decide_the_memory(galaxy, user, form, expected):
+    marker = galaxy.folder / f"ran.{user}"
+    job, machines = run_with_form(galaxy, f"[ -e {marker} ] || {{ touch {marker}; kill -9 $$; }}", user, **form)
+    assert (job.state, machines) == ("ok", expected)
+
+
+def test_time_that_the_user_chose_cannot_grow_so_there_is_no_retry(galaxy):
+    job, machines = run_with_form(galaxy, "echo 50005 > ../batch_code; kill -9 0", walltime=5)
+    assert (job.state, len(machines)) == ("error", 1)
+    assert "chosen in the tool's form" in job.info

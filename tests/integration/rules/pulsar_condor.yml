@@ -15,6 +15,8 @@ tools:
         condition: memory_limit_reached and memory_failures <= 2
         destination: tpv_dispatcher
         scale_mem: 2
+  extended:
+    params: {remote_metadata: true, metadata_strategy: extended}
   own_policy:
     params:
       submit_periodic_remove: JobStatus == 2 && time() - JobCurrentStartDate > 5

@@ -9,7 +9,23 @@ from pathlib import Path
 from galaxy.jobs.runners import BaseJobRunner
 from galaxy.jobs.runners.gcp_batch import GoogleCloudBatchJobRunner
 from google.api_core.exceptions import NotFound
-from google.cloud.batch_v1 import Job, JobStatus, StatusEvent, TaskExecution
+from google.cloud.batch_v1 import Job, JobStatus, StatusEvent
+
+# Google's troubleshooting guide gives these for Batch's own exit codes.
+REASONS = {50001: " due to Spot VM preemption", 50005: " due to task runs over the maximum runtime"}
+
+
+def events_of(name, code):
+    """Return a job's events. Only a task's have `task_execution`; a job's quote the task's last event in their text."""
+    steps = [("QUEUED", "SCHEDULED"), ("SCHEDULED", "RUNNING"), ("RUNNING", "FAILED" if code else "SUCCEEDED")]
+    texts = [f"Job state is set from {old} to {new} for job {name}." for old, new in steps]
+    if code:
+        texts[-1] += (
+            "Job failed due to task failure. Specifically, task with index 0 failed due to the following task event: "
+            '"Task state is updated from RUNNING to FAILED on zones/us-central1-a/instances/137'
+            f'{REASONS.get(code, "")} with exit code {code}."'
+        )
+    return [StatusEvent(type_="STATUS_CHANGED", description=text) for text in texts]
 
 
 class LocalClient:
@@ -35,7 +51,7 @@ class LocalClient:
         code = 404 if not process else int(file.read_text()) if file.exists() else process.returncode
         if code == 404:
             raise NotFound(name)
-        events = [StatusEvent(task_execution=TaskExecution(exit_code=128 - code if code < 0 else code)), StatusEvent()]
+        events = events_of(name, 128 - code if code < 0 else code)
         state = JobStatus.State.FAILED if code else JobStatus.State.SUCCEEDED
         return Job(name=name, status=JobStatus(state=state, status_events=events))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from contextlib import ExitStack
 from typing import Any
 
@@ -16,7 +17,8 @@ from tpv_oom.handler.host.runners.every_runner import Runner, wrapper_of
 from tpv_oom.handler.host.wrapper import AttemptWrapper
 from tpv_oom.measure.reading import Measurement
 
-# Batch gives a failed task's exit code and no reason. It keeps those from 50001 for itself.
+# A job's events have its task's exit code only in their text. Batch keeps the codes from 50001 for itself.
+_EXIT_CODE = re.compile(r"with exit code (\d+)")
 _KILLS = {
     137: Kill(None, "This job was killed by SIGKILL.", by_sigkill=True),
     50001: Kill(Cause.OTHER, "This job's machine was preempted."),
@@ -60,5 +62,9 @@ class GcpBatch(Runner):
             status = self.target.batch_client.get_job(name=name).status
         except NotFound:
             return Kill(Cause.OTHER, "This job was deleted from Google Cloud Batch.")
-        codes = [each.task_execution.exit_code for each in status.status_events if each.task_execution.exit_code]
-        return _KILLS.get(codes[-1]) if codes and status.state.name == "FAILED" else None
+        codes = _EXIT_CODE.findall(" ".join(event.description for event in status.status_events))
+        kill = _KILLS.get(int(codes[-1])) if codes and status.state.name == "FAILED" else None
+        if kill and kill.cause is Cause.WALLTIME and wrapper.get_resource_parameters().get("walltime"):
+            # Galaxy prefers the form's limit to any destination's, so a rule for more time cannot help.
+            return Kill(Cause.OTHER, "This job ran longer than the time that was chosen in the tool's form.")
+        return kill
