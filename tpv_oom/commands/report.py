@@ -21,6 +21,7 @@ from collections.abc import Iterator
 from tpv_oom.commands import report_jobs, report_plot, report_tools
 from tpv_oom.commands.database_options import add_database_options, galaxy_config_file, open_database, selected_pages
 from tpv_oom.commands.output import print_any_text, print_json, printable, warn
+from tpv_oom.commands.report_rules import SimulatedRules
 from tpv_oom.core.errors import InputError
 from tpv_oom.history.galaxy_config import GalaxyConfig
 from tpv_oom.history.post_mortem import PostMortem
@@ -78,11 +79,7 @@ def _report_on_tools(args: argparse.Namespace) -> None:
 
 def _classified_jobs(args: argparse.Namespace) -> Iterator[tuple[StoredJob, dict[str, bool]]]:
     with open_database(args) as engine:
-        rules = None
-        if args.job_config:
-            from tpv_oom.commands.report_rules import SimulatedRules  # Late, as it brings an HTTP client.
-
-            rules = SimulatedRules(args.job_config)
+        rules = SimulatedRules(args.job_config) if args.job_config else None
         post_mortem = PostMortem(engine)
         for page in selected_pages(engine, args):
             for job in post_mortem.examine(page):

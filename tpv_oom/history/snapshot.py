@@ -38,7 +38,6 @@ class Retry:
 @dataclass(frozen=True, slots=True)
 class WaitingRetry(Retry):
     due_at: float
-    """Unix time."""
     held_by: str
 
 
@@ -54,7 +53,6 @@ class HandlerBreaker:
     user_id: int | None
     handler: str
     open_until: float
-    """Unix time."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,12 +61,11 @@ class HandlerMode:
     mode: str
     reason: str | None
     seen_at: float | None
-    """Unix time."""
 
 
 @dataclass
 class Snapshot:
-    """`status --json` prints these fields as they are."""
+    """`status --json` prints these fields as they are. All times in them are Unix times."""
 
     time: float
     waiting: list[WaitingRetry] = field(default_factory=list)
