@@ -13,7 +13,7 @@ from support.galaxy import ROOT, RULES, SAMPLES, file_present, record_of, stored
 
 from tpv_oom.core.record import PARAMETER
 
-RELEASES = {"00486e7": 1, "1eef99f": 2}
+RELEASES = {"00486e7": 1, "1eef99f": 2, "ac7688a": 2}
 """The commit of each release, and the version of the record that it wrote."""
 PACKAGED = ("tpv_oom", "galaxy_plugins", "setup.cfg", "pyproject.toml", "README.md", "LICENSE")
 OFFLINE = ("--no-index", "--no-build-isolation", "--no-deps", "--quiet")
@@ -103,5 +103,5 @@ def test_retries_that_wait_under_a_release_go_on_after_the_upgrade(start_galaxy,
         [5, 10, 20, 40]
     ] * 3
     newest = json.loads(stored_params(galaxy, jobs[0])[PARAMETER])
-    assert "reserved_gb" in newest["current"], "the release was still in use"
+    assert "raised" in newest["current"], "the release was still in use"
     one_server.stop()

@@ -1,5 +1,6 @@
 """A job that lost a process never ends green, and no other is touched. tests/kernel has the cases with a cgroup."""
 
+import os
 from functools import cache
 
 import pytest
@@ -95,3 +96,11 @@ def test_a_retry_that_the_job_cache_serves_keeps_no_stale_text(galaxy):
     assert retried.wait().details["copied_from_job_id"]
     assert (retried.state, retried.output) == ("ok", "done\n")
     assert "attempt" not in f"{retried.info} {retried.dataset['misc_info']}"
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a folder away")
+def test_a_real_users_files_are_read_once_galaxy_has_reclaimed_them(galaxy):
+    give_away = "mv ../outputs/tool_stderr ../hidden; chmod 777 ..; chown nobody .."
+    script = f"[ $ATTEMPT = 2 ] || {{ echo std::bad_alloc >&2; echo unknown_error > ../verdict; {give_away}; }}"
+    job = galaxy.run("as_real_user", script=script)
+    assert (job.state, job.sizes_gb) == ("ok", [5, 10])
