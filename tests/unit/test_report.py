@@ -111,9 +111,9 @@ def test_the_memory_given_is_set_against_the_memory_needed(tpv_oom, any_history)
         "given   needed   unused  not measured  tool",
         " 32.0      7.0     17.0           8.0  gzip",
         " 64.0  unknown  unknown          64.0  docker",
-        "  8.0      9.0      0.0           0.0  no limit",
+        "  8.0      4.0      0.0           4.0  no limit",
         "  2.0  unknown  unknown           2.0  node",
-        "106.0     16.0     17.0          74.0  (all tools)",
+        "106.0     11.0     17.0          78.0  (all tools)",
         "For 2 jobs with no recorded need, the peak stands in. It counts the page cache, so more may be unused.",
     ]
     rows = {row["tool"]: row for row in csv.DictReader(io.StringIO(report(tpv_oom, any_history, "--csv").out))}
@@ -395,6 +395,21 @@ def test_a_jobs_story_says_what_was_raised(tpv_oom, history):
     assert "  raised:    Java's heap to 6 GB" in report(tpv_oom, history, "--job", 1).out.splitlines()
     attempts = report(tpv_oom, history, "--job", 1, "--json").json["attempts"]
     assert [each["raised"] for each in attempts] == [None, "Java's heap to 6 GB"]
+
+
+def test_a_jobs_story_says_how_long_it_stalled(tpv_oom, history):
+    history.add(ladder(4, measured={"stalled_seconds": 754}), ladder(4))
+    assert "  stalled:   0:12:34, for lack of memory" in report(tpv_oom, history, "--job", 1).out.splitlines()
+    stories = [report(tpv_oom, history, "--job", number, "--json").json for number in (1, 2)]
+    assert [story["attempts"][0]["stalled_seconds"] for story in stories] == [754, None]
+
+
+def test_a_need_that_the_job_cannot_have_had_is_unmeasured(tpv_oom, history):
+    history.add(ladder(4, peak_gb=3, measured={"need_bytes": 10**15}), ladder(4, peak_gb=6, need_gb=5))
+    assert [report(tpv_oom, history, "--job", n, "--json").json["attempts"][0]["need_bytes"] for n in (1, 2)] == [
+        None
+    ] * 2
+    assert report(tpv_oom, history, "--json").json["total"]["jobs_with_need"] == 0
 
 
 def test_no_size_is_told_that_nothing_asked_for(tpv_oom, history):

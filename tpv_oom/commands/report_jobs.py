@@ -79,9 +79,8 @@ def as_json(job: StoredJob) -> dict[str, object]:
         for failure in job.record.failures
     ]
     if last := job.last_attempt:
-        attempts.append(
-            _attempt_as_json(last, "failed" if job.state in ERROR_STATES else job.state, job.runtime_s, job)
-        )
+        outcome = "failed" if job.state in ERROR_STATES else job.state
+        attempts.append({**_attempt_as_json(last, outcome, job.runtime_s, job), "stalled_seconds": job.stalled_seconds})
     ending, found = ending_of(job), job.unrecorded.attempt if job.unrecorded else None
     return {
         "job": job.id,
@@ -127,6 +126,8 @@ def story(job: StoredJob) -> Iterator[str]:
     if job.last_attempt and not job.damage:
         outcome = "succeeded" if job.state == OK else "failed" if job.state in ERROR_STATES else job.state
         yield from _attempt(len(record.failures) + 1, job.last_attempt, outcome, job.runtime_s, job)
+        if job.stalled_seconds:
+            yield f"  stalled:   {_duration(job.stalled_seconds)}, for lack of memory"
     yield ""
     yield _conclusion(job)
     if any(failure.given.requested_gb and failure.seconds for failure in job.failures):

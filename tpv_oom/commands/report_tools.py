@@ -8,7 +8,7 @@ from dataclasses import asdict, fields
 from tpv_oom.commands.output import counted, csv_line, print_table
 from tpv_oom.history.savings import Sized
 from tpv_oom.history.tally import GREEN_AFTER_KILL, LOST, WOULD_RETRY, Counts, Tally
-from tpv_oom.learning.replay import LEARNER, RAISED_ONLY, SITE, Replay
+from tpv_oom.learning.scoring import LEARNER, RAISED_ONLY, SITE, Replay
 
 _HEADINGS = {
     "jobs": "jobs",

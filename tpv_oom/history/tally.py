@@ -6,11 +6,11 @@ from collections import defaultdict
 from dataclasses import dataclass, fields, replace
 
 from tpv_oom.core.causes import Cause
+from tpv_oom.core.decision import THE_MOST
 from tpv_oom.core.record import Ending, Stop
 from tpv_oom.history.savings import Savings
 from tpv_oom.history.stored_job import OK, StoredJob, gb_hours
-from tpv_oom.learning.evidence import weigh
-from tpv_oom.learning.jobs import Observation, to_bytes, to_gb, tool_key
+from tpv_oom.learning.jobs import Observation, to_bytes, to_gb, tool_key, weigh
 
 KINDS = LOST, RESCUED, WOULD_RETRY, GREEN_AFTER_KILL = "lost", "rescued", "would-retry", "green-after-kill"
 # A ladder that ended for any other reason had a further step.
@@ -34,7 +34,7 @@ def ending_of(job: StoredJob) -> Ending | None:
         return ending
     if not any(each.is_at_ceiling and each.mem_gb == attempts[-1].mem_gb for each in attempts):
         return ending
-    return Ending(Stop.CEILING, f"It had the most memory that this server allows. {ending.detail}".strip())
+    return Ending(Stop.CEILING, f"{THE_MOST} {ending.detail}".strip())
 
 
 @dataclass(slots=True)
@@ -185,7 +185,7 @@ class _RerunFinder:
 
 
 def _needed_gb(job: StoredJob, given_gb: float) -> float | None:
-    if job.thrashed or job.lost_process:
+    if job.thrashed or job.lost_process or job.outgrew_size:
         return None
     if job.need_bytes:
         return to_gb(job.need_bytes)
