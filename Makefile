@@ -45,7 +45,7 @@ endif
 	$(VENV)/bin/pytest -m kernel $(or $(TESTS),tests/kernel)
 
 test-slow: $(READY)
-	bash .ci/install-services datamash nodejs samtools tabix
+	bash .ci/install-services bcftools bedtools cd-hit datamash nodejs redis-server redis-tools samtools seqtk tabix
 	$(PYTEST) -m slow $(TESTS)
 
 test-runners: $(READY)
@@ -58,6 +58,7 @@ test-runners: $(READY)
 lint: $(READY)
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
+	find tpv_oom -name '*.sh' -exec $(VENV)/bin/shellcheck {} +
 	$(VENV)/bin/lint-imports --no-cache
 	$(VENV)/bin/mypy
 

@@ -21,9 +21,13 @@ class MeasuredJob:
         site="",
         strict=False,
         metadata=None,
+        request_mb=64,
         **settings,
     ):
-        """Write the scripts, and return the job's. `tool_shell` may begin with a command such as a container's."""
+        """Write the scripts, and return the job's. `tool_shell` may begin with a command such as a container's.
+
+        A bare cgroup is the job's own only if its limit is `request_mb`.
+        """
         for name in ("", "working", "outputs", "metadata"):
             (self.folder / name).mkdir(parents=True, exist_ok=True)
             (self.folder / name).chmod(0o777)
@@ -35,7 +39,8 @@ class MeasuredJob:
             job += f"{lines.BEFORE_METADATA if measured else ''}\n{metadata}; "
         job += 'sh -c "exit $return_code"'
         if measured:
-            (self.folder / lines.FUNCTIONS).write_text(lines.functions(**{"may_end_job": True, **settings}))
+            settings = {"may_end_job": True, "request_bytes": request_mb << 20, **settings}
+            (self.folder / lines.FUNCTIONS).write_text(lines.functions(**settings))
             job = lines.around_job(job)
         script = self.folder / "job.sh"
         script.write_text(f"#!{shell}\n{site}\ncd {self.folder}\n{job}\n")

@@ -26,22 +26,16 @@ _CALLER = '_tpv_oom() { set -- $? "$1"; { "_tpv_oom_$2" || :; } 2> /dev/null; re
 
 
 def functions(
-    *,
-    may_end_job: bool,
-    request_bytes: int = 0,
-    record_folder: str = "metadata",
-    hang_seconds: int = 90,
-    cgroups: str = "/sys/fs/cgroup",
+    *, may_end_job: bool, request_bytes: int = 0, record_folder: str = "metadata", cgroups: str = "/sys/fs/cgroup"
 ) -> str:
     """Return the text of the file `FUNCTIONS`."""
-    settings = {"folder": record_folder, "may_end": int(may_end_job), "hang_seconds": hang_seconds, "cgroups": cgroups}
-    settings["request_bytes"] = request_bytes
+    settings = {"folder": record_folder, "may_end": int(may_end_job), "request": request_bytes, "cgroups": cgroups}
     watch, job, tool = (files(__package__).joinpath(f"{name}.sh").read_text() for name in ("watch", "job", "tool"))
     return "\n".join(
         [
             "# tpv-oom: records what the kernel does to this job.",
             *(f"_tpv_oom_{name}={shlex.quote(str(value))}" for name, value in settings.items()),
-            f'if [ "${{1-}}" = --watch ]; then\n{watch}exit\nfi\n',
+            f'if [ "${{1-}}" = --watch ]; then\n{watch}shift\nwatch_script "$@"\nexit\nfi\n',
             job,
             tool,
         ]

@@ -2,20 +2,20 @@
 
 The job's script and the tool's script each write a record. A line is a word and numbers, and a word's last line counts.
 
-    began      the watcher runs
-    limit      the cgroup holds only this job; its limit in bytes, or 0
+    limit      the cgroup is the job's own; its limit in bytes, or 0
     shared     another's process was seen in the cgroup, so nothing that it counted is this job's
     kills      kills for memory since the script began; `later_kills` are those of Galaxy's metadata step
-    counted    `kills` is final
-    thrashed   1 or 0
-    hung       the job was idle after a kill
+    reached    1 if the cgroup had reached its limit, or 0
+    counted    `kills` is final and certain
     need, peak bytes
+    stall      milliseconds since the start, then those lost by the kernel's pressure, and those lost by rereads
+    revived    the first watcher died, and took its samples with it
     complete   the last sample was taken after the script's work had ended
-    trapped    the script will write `exited` unless SIGKILL ends it
-    exited     the script came to its end
+    trapped    the script will stop the watcher unless SIGKILL ends it
     gone       the watcher outlived the script
     same       the tool's script is in the cgroup of the job's
-    pipe       the exit statuses of the stages of a pipe; every such line counts
+
+Version 0.2.0 wrote neither `reached` nor `stall`. It wrote `thrashed`, and `exited` when the script came to its end.
 """
 
 from __future__ import annotations
@@ -23,13 +23,14 @@ from __future__ import annotations
 import os
 import re
 import stat
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
-_LINE = re.compile(rb"^([a-z_]{1,20})((?: [0-9]{1,15}){1,100})\n", re.MULTILINE)
+_LINE = re.compile(rb"^([a-z_]{1,20})((?: [0-9]{1,15}){1,3})\n", re.MULTILINE)
 _MAX_RECORD_BYTES = 1 << 20
-_SIGKILL, _SIGPIPE = 137, 141
+_LARGEST_MACHINE_BYTES = 1 << 46
+_BRIEF_STALL_MS = 5_000
+_LATELY_MS = 120_000
 
 
 @dataclass(frozen=True)
@@ -40,16 +41,10 @@ class Measurement:
     """Kills for memory in a cgroup of the job's own, up to Galaxy's metadata step. 0 only if that is certain."""
     later_oom_kills: int = 0
     """Such kills in Galaxy's metadata step."""
-    stage_was_killed: bool = False
-    """A stage of a pipe died of SIGKILL."""
-    stage_failed: bool = False
-    """A stage of a pipe failed, other than by SIGPIPE, and the pipe's exit code hid that."""
     script_was_killed: bool = False
     """The job script itself died of SIGKILL."""
-    hung: bool = False
-    """The job did nothing more after a kill."""
     thrashed: bool = False
-    """It spent much of its time waiting for memory at its limit."""
+    """It spent at least half of its time waiting for memory at its limit."""
     stalled_seconds: float | None = None
     """The time that it lost to a shortage of memory, by the kernel's counts. None if unknown."""
     reached_limit: bool = False
@@ -62,15 +57,24 @@ class Measurement:
     """The limit of its own cgroup. A job that is killed whole records no need, and this is what it then held."""
 
 
-@dataclass
 class _Record:
-    values: dict[str, int] = field(default_factory=dict)
-    pipes: list[list[int]] = field(default_factory=list)
+    """The lines of one record. `own` has the values only if they are of a cgroup that held nothing but this job."""
+
+    def __init__(self, text: bytes) -> None:
+        lines = [(word.decode(), [int(each) for each in rest.split()]) for word, rest in _LINE.findall(text)]
+        self.values = {word: numbers[0] for word, numbers in lines}
+        self.own = self.values if "limit" in self.values and "shared" not in self.values else {}
+        self.stalls = [(each[0], max(each[1:])) for word, each in lines if word == "stall" and each[1:] and self.own]
 
     @property
-    def own(self) -> dict[str, int]:
-        """The values, if they are of a cgroup that held only this job."""
-        return self.values if "limit" in self.values and "shared" not in self.values else {}
+    def thrashed(self) -> bool:
+        """Tell whether it lost half of all its time, or half of its last minutes."""
+        if not self.stalls:
+            return bool(self.own.get("thrashed"))
+        end_ms, lost_ms = self.stalls[-1]
+        since_ms, lost_before_ms = max((each for each in self.stalls if each[0] <= end_ms - _LATELY_MS), default=(0, 0))
+        is_half = lost_ms * 2 >= end_ms or (lost_ms - lost_before_ms) * 2 >= end_ms - since_ms
+        return is_half and lost_ms >= _BRIEF_STALL_MS
 
 
 def read_file(path: Path) -> bytes:
@@ -83,36 +87,27 @@ def read_file(path: Path) -> bytes:
 
 
 def measurement_of(job_record: bytes, tool_record: bytes) -> Measurement:
-    job, tool = _parse(job_record), _parse(tool_record)
+    job, tool = _Record(job_record), _Record(tool_record)
     # Under Docker the tool has a cgroup of its own, and the job's says nothing about it.
-    around_tool = job.own if "same" in tool.values else tool.own
-    cgroups = [each for each in (job.own, tool.own) if each]
-    is_complete = bool(around_tool) and all("complete" in each for each in cgroups)
+    around_tool = job if "same" in tool.values else tool
+    cgroups = [each.own for each in (job, tool) if each.own]
     kills = max((each.get("kills", 0) for each in cgroups), default=0)
+    # A container takes its watcher with it, and the samples until then stand.
+    is_whole = "need" in around_tool.own and (not job.own or "complete" in job.own)
+    is_whole = is_whole and not any("revived" in each for each in cgroups)
+    is_possible = all(each.get("need", 0) <= (each["limit"] or _LARGEST_MACHINE_BYTES) for each in cgroups)
     return Measurement(
-        oom_kills=kills if kills or "counted" in around_tool else None,
+        oom_kills=kills if kills or "counted" in around_tool.own else None,
         later_oom_kills=job.own.get("later_kills", 0),
-        stage_was_killed=any(_SIGKILL in pipe for pipe in tool.pipes),
-        stage_failed=any(status not in (0, _SIGPIPE) for pipe in tool.pipes for status in pipe[:-1]),
         script_was_killed={"trapped", "gone"} <= job.values.keys() and "exited" not in job.values,
-        hung=any(each.get("hung") for each in cgroups),
-        thrashed=any(each.get("thrashed") for each in cgroups),
-        need_bytes=_largest("need", cgroups) if is_complete else None,
-        peak_bytes=_largest("peak", cgroups) if is_complete else None,
-        limit_bytes=_largest("limit", [around_tool]),
+        thrashed=job.thrashed or tool.thrashed,
+        stalled_seconds=around_tool.stalls[-1][1] / 1000 if around_tool.stalls and is_whole else None,
+        reached_limit=any(each.get("kills") and each.get("reached", 1) for each in cgroups),
+        need_bytes=_largest("need", cgroups) if is_whole and is_possible else None,
+        peak_bytes=_largest("peak", cgroups) if is_whole else None,
+        limit_bytes=around_tool.own.get("limit") or None,
     )
 
 
-def _parse(text: bytes) -> _Record:
-    record = _Record()
-    for word, rest in _LINE.findall(text):
-        numbers = [int(number) for number in rest.split()]
-        if word == b"pipe":
-            record.pipes.append(numbers)
-        else:
-            record.values[word.decode()] = numbers[0]
-    return record
-
-
-def _largest(word: str, cgroups: Iterable[dict[str, int]]) -> int | None:
+def _largest(word: str, cgroups: list[dict[str, int]]) -> int | None:
     return max(each.get(word, 0) for each in cgroups) or None
