@@ -51,6 +51,7 @@ CASES = {
     "never fits": ("", f"echo loading the index >&2; {hold_memory(260, 300)}"),
     "removed by the pool": ("_removed", HELD_ONCE),
     "refused": ("", FIRST_TIME + "{ echo std::bad_alloc >&2; exit 1; }"),
+    "caps itself": ("", "[ ${GALAXY_MEMORY_MB:-50} -gt 100 ] || { echo std::bad_alloc >&2; exit 1; }"),
     "job killed": ("", FIRST_TIME + "kill -KILL 0"),
     "job terminated": ("", "kill -TERM 0"),
     "broken": ("", "exit 1"),
@@ -144,6 +145,13 @@ def test_a_memory_hold_is_removed_and_retried_with_a_larger_request_and_heap(gal
     assert [each.env["_JAVA_OPTIONS"] for each in job.attempts] == ["-Xmx57M", "-Xmx115M", "-Xmx230M"]
     assert "error" not in states_of(galaxy, job)
     assert all("MemoryUsage > RequestMemory" in each.evidence for each in record_of(galaxy, job).failures)
+
+
+@each_runner
+def test_a_tool_that_caps_itself_is_told_its_retrys_size(galaxy, runner):
+    job = finished_cases(galaxy, runner)["caps itself"]
+    first = "64" if runner == "htcondor" else None  # That runner sets it by itself.
+    assert (job.state, [each.env.get("GALAXY_MEMORY_MB") for each in job.attempts]) == ("ok", [first, "128"])
 
 
 @each_runner

@@ -17,6 +17,7 @@ from support.galaxy import (
     wait_for_attempt,
     while_present,
 )
+from support.java import FILL_100_MB, needs_java
 from support.postgres import Postgres
 from support.processes import is_running
 from support.pulsar import METRICS, with_peak
@@ -65,7 +66,7 @@ CASES = {
 def start(start_galaxy, handler=True, **settings):
     return start_galaxy(
         [RULES / "pulsar.yml"],
-        tools=["hog", "plain_rule", *REMOTE_TOOLS],
+        tools=["hog", "plain_rule", *REMOTE_TOOLS, TOOLS / "shell_legacy.xml"],
         job_config={"runners": RUNNERS},
         galaxy_config={"job_metrics": METRICS, **settings},
         env=WITH_SITE_PLUGINS,
@@ -103,6 +104,15 @@ def send_late(galaxy, job, messages):
     before = ignored()
     send(galaxy, messages)
     wait_for(lambda: ignored() == before + len(messages), "the late messages to be ignored", 30)
+
+
+@needs_java
+@BOTH_WAYS
+def test_a_retrys_heap_and_size_reach_the_tool_and_javas_notice_does_not_fail_it(galaxy, user):
+    script = f"{FILL_100_MB} > $OUTPUT && echo $GALAXY_MEMORY_MB >> $OUTPUT"
+    job = galaxy.submit("shell_legacy", script=script, user=user).wait(240)
+    assert (job.state, job.output) == ("ok", "held 100 MB, note null\n1024\n")
+    assert [each.heap_mb for each in record_of(galaxy, job).attempts] == [None, 870]
 
 
 @BOTH_WAYS

@@ -22,6 +22,7 @@ from tpv_oom.core.tool_limits import has_a_larger_heap, ignored_its_heap
 LONGEST_DELAY_SECONDS = 30 * 24 * 3600
 _JUST_BELOW = 1 - 1e-6
 THE_MOST = "That is the most that this server allows for this job."
+NEARLY_THE_MOST = "That is nearly the most that this server allows for this job."
 
 
 class CannotRetry(Exception):

@@ -6,15 +6,14 @@ import textwrap
 from datetime import datetime, timezone
 
 from tpv_oom.core.causes import Cause
-from tpv_oom.core.decision import Decision
-from tpv_oom.core.record import Attempt, Ending, FailedAttempt, Record, Stop
+from tpv_oom.core.decision import NEARLY_THE_MOST, THE_MOST, Decision
+from tpv_oom.core.record import LOST, Attempt, Ending, FailedAttempt, Record, Stop
 from tpv_oom.core.sizes import format_gb, format_number
 
 INFO_CHARS = 255
 """Galaxy keeps no more of a dataset's info, and the history panel shows about half of that."""
 
 _WHAT_HAPPENED = {cause: cause.outcome[0].upper() + cause.outcome[1:] for cause in Cause}
-_NEEDS_MORE = (Stop.NO_RULE, Stop.CEILING, Stop.NO_MORE_MEMORY, Stop.MAX_ATTEMPTS, Stop.UNMAPPABLE)
 _MOST_LISTED_CHARS = 32
 _LEAST_DETAIL_CHARS = 70
 
@@ -39,19 +38,19 @@ def after_last_failure(record: Record) -> str | None:
     if not (ending := _ending_to_tell(record)):
         return None
     advice = _advice(record.failures[-1], ending, is_short=False)
-    return _sentences(_headline(record, is_short=False), ending.detail, advice, ending.help_text)
+    return _sentences(_headline(record, ending, is_short=False), _detail(ending), advice, ending.help_text)
 
 
 def dataset_info(record: Record) -> str | None:
     """Return `after_last_failure` to fit a dataset's info: the advice comes early, and a link is never cut."""
     if not (ending := _ending_to_tell(record)):
         return None
-    start = _sentences(_headline(record, is_short=True), _advice(record.failures[-1], ending, is_short=True))
-    room = INFO_CHARS - len(start) - 1
-    has_room = len(_sentences(ending.detail[:_LEAST_DETAIL_CHARS], ending.help_text)) <= room
+    start = _sentences(_headline(record, ending, is_short=True), _advice(record.failures[-1], ending, is_short=True))
+    detail, room = _detail(ending), INFO_CHARS - len(start) - 1
+    has_room = len(_sentences(detail[:_LEAST_DETAIL_CHARS], ending.help_text)) <= room
     help_text = ending.help_text if has_room else ""
     room -= len(help_text) + 1 if help_text else 0
-    return _sentences(start, ending.detail and textwrap.shorten(ending.detail, room, placeholder="..."), help_text)
+    return _sentences(start, detail and textwrap.shorten(detail, room, placeholder="..."), help_text)
 
 
 def rule_message(record: Record) -> str | None:
@@ -80,8 +79,8 @@ def for_the_log(decision: Decision) -> str:
 
 def about_attempts(record: Record) -> list[str]:
     """Describe each attempt, for the job's own page."""
-    failed = [f"{_WHAT_HAPPENED[each.cause]}{_where(each.given)}" for each in record.failures]
-    return failed + ([f"Ran{_where(record.current)}"] if record.current else [])
+    outcomes = [*(_WHAT_HAPPENED[cause] for cause in record.causes), "Ran"]
+    return [f"{outcome}{_where(each)}{_raised(each)}" for outcome, each in zip(outcomes, record.attempts, strict=False)]
 
 
 def would_retry(decision: Decision) -> str:
@@ -96,7 +95,7 @@ def _ending_to_tell(record: Record) -> Ending | None:
     return None if is_a_plain_error and record.ending.stop is Stop.NO_RULE else record.ending
 
 
-def _headline(record: Record, is_short: bool) -> str:
+def _headline(record: Record, ending: Ending, is_short: bool) -> str:
     last, count = record.failures[-1], len(record.failures)
     sizes_gb = [size_gb for attempt in record.attempts if (size_gb := attempt.requested_gb)]
     listed = ""
@@ -108,19 +107,32 @@ def _headline(record: Record, is_short: bool) -> str:
         listed = f" (on {', '.join(str(attempt.destination) for attempt in record.attempts)})"
     listed = "" if is_short and len(listed) > _MOST_LISTED_CHARS else listed
     happened = f"{_WHAT_HAPPENED[last.cause]} after {count} attempt{'s' if count > 1 else ''}{listed}."
-    return _sentences(happened, "Its output is incomplete." if last.is_incomplete else None)
+    limit = next((each for each in (THE_MOST, NEARLY_THE_MOST) if ending.detail.startswith(each)), None)
+    if ending.stop is Stop.TOOL_LIMIT:
+        limit = "The tool has its own limit on Java's heap."
+    return _sentences(happened, limit, "Its output is incomplete." if last.is_incomplete else None)
+
+
+def _detail(ending: Ending) -> str:
+    """Return the part of the ending's detail that the headline has not told."""
+    return ending.detail.removeprefix(THE_MOST).removeprefix(NEARLY_THE_MOST).strip()
 
 
 def _advice(last: FailedAttempt, ending: Ending, is_short: bool) -> str | None:
     if ending.stop in (Stop.MAX_WAIT, Stop.SWITCHED_OFF):
         return "Run it again later."
-    if ending.stop not in _NEEDS_MORE:
+    if ending.stop is Stop.TOOL_LIMIT:
+        return "Ask your administrator to raise it."
+    if ending.rerun_gets_more:
+        return "Run it again: it will start with more memory."
+    if ending.stop not in LOST:
         return None  # The detail of a fault has its own.
     if not last.cause.resource:
         return "Run it again, or ask your administrator." if last.is_incomplete else None
     if is_short:
         return "Try a smaller input, or ask your administrator."
-    return f"Try a smaller input or lighter settings, or ask your administrator for more {last.cause.resource}."
+    more = "" if ending.stop is Stop.CEILING else f" for more {last.cause.resource}"
+    return f"Try a smaller input or lighter settings, or ask your administrator{more}."
 
 
 def _last_failure(record: Record) -> str:
@@ -132,7 +144,7 @@ def _last_failure(record: Record) -> str:
 
 def _what_next(decision: Decision) -> str:
     plan, failed = decision.record.plan, decision.record.failures[-1].given
-    text = _where(decision.expected) if decision.expected else ""
+    text = _where(decision.expected) + _raised(decision.expected) if decision.expected else ""
     if not decision.expected and plan and plan.mem_gb and failed.requested_gb == failed.base_gb:
         text = f" with up to {format_gb(plan.mem_gb)}"  # It is not mapped yet, so a ceiling may lower it.
     if plan and plan.time_factor != 1:
@@ -145,6 +157,10 @@ def _where(attempt: Attempt) -> str:
     if attempt.reserved_gb and attempt.reserved_gb != attempt.requested_gb:
         size += f" ({format_gb(attempt.reserved_gb)} reserved)"
     return size + (f" on {attempt.destination}" if attempt.destination else "")
+
+
+def _raised(attempt: Attempt) -> str:
+    return f", raising {attempt.raised}" if attempt.raised else ""
 
 
 def _sentences(*sentences: str | None) -> str:

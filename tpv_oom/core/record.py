@@ -54,6 +54,10 @@ class Stop(str, Enum):
     FAULT = "fault"
 
 
+LOST = (Stop.NO_RULE, Stop.CEILING, Stop.NO_MORE_MEMORY, Stop.TOOL_LIMIT, Stop.UNMAPPABLE, Stop.MAX_ATTEMPTS)
+"""The endings of a job that had all that its rules could give. The others cut a job short."""
+
+
 @dataclass(frozen=True)
 class Request:
     """The memory that a destination's parameters ask for."""

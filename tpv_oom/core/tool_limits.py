@@ -36,7 +36,7 @@ def with_heap(record: Record, attempt: Attempt) -> Attempt:
     sites_mb, full_mb = _size_mb(attempt.site_heap), full[-1].heap_mb or _size_mb(full[-1].site_heap)
     if (full_mb and sites_mb > full_mb) or heap_mb <= sites_mb <= size_mb:
         heap_mb = sites_mb
-    return replace(attempt, heap_mb=heap_mb, raised=f"Java's heap to {format_gb(heap_mb / 1024)}")
+    return replace(attempt, heap_mb=heap_mb, raised=f"Java's heap to {format_gb(round(heap_mb / 1024, 2))}")
 
 
 def has_a_larger_heap(attempt: Attempt, failure: FailedAttempt) -> bool:

@@ -1,4 +1,4 @@
-"""The way of a failure: diagnose, decide, record, clear, requeue. It runs in the thread of the job's runner."""
+"""Handle a failed attempt: diagnose, decide, record, clear and requeue, in the thread of the job's runner."""
 
 from __future__ import annotations
 
@@ -10,17 +10,14 @@ from typing import Protocol
 from tpv_oom.core import messages
 from tpv_oom.core.advice import Advice
 from tpv_oom.core.conditions import Evaluate, Facts
-from tpv_oom.core.decision import Decision, decide
-from tpv_oom.core.record import Ending, FailedAttempt, Record, Stop
+from tpv_oom.core.decision import CannotRetry, Decision, decide
+from tpv_oom.core.record import LOST, Ending, FailedAttempt, Record, Stop
 from tpv_oom.handler import phases
 from tpv_oom.handler.outages import GaveUp, may_pass
 from tpv_oom.handler.phases import HostedJob, Phase
 from tpv_oom.handler.site import Site
 
 log = logging.getLogger(__name__)
-
-# The breaker counts ladders that the tool lost, not those that the site cut short.
-_LOST = (Stop.NO_RULE, Stop.CEILING, Stop.NO_MORE_MEMORY, Stop.UNMAPPABLE, Stop.MAX_ATTEMPTS)
 
 
 class Report(Protocol):
@@ -96,6 +93,8 @@ def give_up(site: Site, job: HostedJob, record: Record, ending: Ending) -> None:
 
 def ending_for(site: Site, job: HostedJob, error: Exception) -> Ending:
     """Log an error that stops a retry, and return what the user is told of it: never its query, path or traceback."""
+    if isinstance(error, CannotRetry):
+        return error.ending
     log.error("(%s) tpv-oom could not prepare the retry", job.id, exc_info=error)
     site.database.rollback()
     if isinstance(error, OSError) and not may_pass(error):
@@ -120,6 +119,9 @@ def _decide(site: Site, job: HostedJob, report: Report) -> Decision | None:
     decision = decide(job.record, failure, facts, params, site.settings, report.evaluate, job.map_retry, advice=advice)
     for problem in decision.problems:
         site.report_once(problem)
+    ending = decision.record.ending
+    if ending and site.advisor and site.advisor.after_loss(job.galaxy_job(), decision.record) and decision.had_room:
+        return decision.ended(replace(ending, rerun_gets_more=True))
     return decision
 
 
@@ -145,7 +147,7 @@ def _record(site: Site, job: HostedJob, decision: Decision) -> bool:
         return True
     if not record.ending:
         site.breaker.retry_failed(key, job.id, site.now())
-    elif record.ending.stop in _LOST and site.breaker.ladder_lost(key, job.id, site.now()):
+    elif record.ending.stop in LOST and site.breaker.ladder_lost(key, job.id, site.now()):
         log.warning(
             "tpv-oom: the breaker is open for the tool %s and the user %s: %s jobs in a row failed all their retries. "
             "Their retries now run only a few at a time, until one succeeds.",

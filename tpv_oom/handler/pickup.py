@@ -1,4 +1,4 @@
-"""The way of a retry: wait, start or give up. It runs in Galaxy's thread for new jobs, which it must never hold up.
+"""Hold, start or give up a retry. This runs in Galaxy's thread for new jobs, which it must never hold up.
 
 Galaxy treats a retry as any new job, so it passes every check and limit that a new job passes. This is the one place
 that holds a retry or gives it up. Once Galaxy has been told that it may start, nothing of ours stops it but a cancel.

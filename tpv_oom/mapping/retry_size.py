@@ -11,7 +11,14 @@ from tpv.core.entities import Destination, Entity
 from tpv.core.explain import ExplainCollector
 
 from tpv_oom.core.causes import Cause
-from tpv_oom.core.decision import THE_MOST, asks_for_more, followed_advice, helps_at_the_same_size, too_small_gb
+from tpv_oom.core.decision import (
+    NEARLY_THE_MOST,
+    THE_MOST,
+    asks_for_more,
+    followed_advice,
+    helps_at_the_same_size,
+    too_small_gb,
+)
 from tpv_oom.core.record import AT_THE_CEILING, Attempt, FailedAttempt, Plan, Record
 from tpv_oom.core.sizes import as_number, exceeds, format_gb
 from tpv_oom.mapping.fitting import Fit, Search
@@ -117,5 +124,5 @@ def _require_min_step(record: Record, plan: Plan, fit: Fit) -> None:
     pairs = [(attempt.requested_gb, failed.requested_gb), (attempt.reserved_gb, failed.reserved_gb)]
     steps = [now / before for now, before in pairs if now and before] or [fit.given_gb / record.base_sizes_gb[-1]]
     if plan.min_step > 1 and exceeds(plan.min_step, max(steps)) and not helps_at_the_same_size(record, attempt):
-        limit = f" ({format_gb(attempt.requested_gb)})" if attempt.requested_gb else ""
-        raise AtCeiling(f"That is nearly the most that this server allows for this job{limit}.")
+        limit = f" The limit is {format_gb(attempt.requested_gb)}." if attempt.requested_gb else ""
+        raise AtCeiling(NEARLY_THE_MOST + limit)

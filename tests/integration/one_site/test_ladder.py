@@ -163,7 +163,8 @@ def test_the_jobs_own_page_shows_its_attempts(galaxy):
 
 def test_a_job_lost_at_the_ceiling_says_what_to_do_next(galaxy):
     job = galaxy.run("max_mem_as_size", need_gb=300)
-    assert "Try a smaller input, or ask your administrator." in job.info[:120]
+    assert "That is the most that this server allows" in job.info[:120]
+    assert "Try a smaller input, or ask your administrator." in job.info
     reason, attempts, *_ = (each["desc"] for each in job.details["job_messages"])
-    assert "or ask your administrator for more memory" in reason
+    assert "lighter settings, or ask your administrator." in reason
     assert "Attempt 3: Ran out of memory with 12 GB" in attempts

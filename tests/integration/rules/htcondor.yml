@@ -33,8 +33,6 @@ destinations:
     runner: condor
     params:
       request_memory: "{int(mem * 1024)}"
-    env:
-      GALAXY_MEMORY_MB: "{int(mem * 1024)}"
   pool_through_python:
     inherits: pool
     runner: htcondor

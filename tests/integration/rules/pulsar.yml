@@ -16,6 +16,9 @@ tools:
   plain_rule:
     resubmit:
       again: {condition: any_failure and attempt <= 2, destination: tpv_dispatcher}
+  shell_legacy:
+    mem: 0.5
+    env: {GALAXY_MEMORY_MB: ""}
 
 users:
   polled@.*:

@@ -1,11 +1,12 @@
-"""The wrapper of a site that retries: it hands failures to `failure`, and keeps its job through a database's outage.
+"""The wrapper of a site that retries: it hands failures to `failure`, and passes a retry's memory on to its tool.
 
-A write that can be repeated waits for the database, and so does a submission. Galaxy's `finish` runs once.
+During an outage of the database, a submission and any write that can be repeated wait. Galaxy's `finish` runs once.
 """
 
 from __future__ import annotations
 
 import logging
+import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -18,6 +19,8 @@ from galaxy.jobs.runners import BaseJobRunner, JobState
 from galaxy.model import Dataset, Job
 from typing_extensions import override
 
+from tpv_oom.core import tool_limits
+from tpv_oom.core.record import Attempt
 from tpv_oom.handler.failure import handle_failure
 from tpv_oom.handler.host import claims, workspace
 from tpv_oom.handler.host.evidence import log_errors, report_of
@@ -144,7 +147,36 @@ class RetryingWrapper(AttemptWrapper):
         """Prepare the job in a clean directory. Galaxy cannot write a tool's named config files a second time."""
         if self.attempt_record and workspace.begin_preparing(self):
             self._job_io = None
-        return super().prepare(*args, **options)
+        prepared = super().prepare(*args, **options)
+        if statement := tool_limits.memory_statement(self.hosted.record):
+            self.environment_variables = [*self.environment_variables, {"execute": statement}]
+        return prepared
+
+    @override
+    def get_command_line(self, *args: Any, **options: Any) -> str | None:
+        """Set a raised heap after the version command, whose output must not gain Java's notice."""
+        command: str | None = super().get_command_line(*args, **options)
+        if not (attempt := self._attempt_with_heap()):
+            return command
+        version_command = (command and self.version_command_line) or ""
+        return version_command + tool_limits.heap_statement(attempt) + (command or "").removeprefix(version_command)
+
+    @override
+    def check_tool_output(self, tool_stdout: str, tool_stderr: str, *args: Any, **options: Any) -> str:
+        """Leave out the notice that our heap makes Java write. Any stderr fails a tool with no `<stdio>`."""
+        if tool_stderr and (attempt := self._attempt_with_heap()):
+            tool_stderr = re.sub(f"(?m){tool_limits.java_notice(attempt)}\n?", "", tool_stderr)
+        state: str = super().check_tool_output(tool_stdout, tool_stderr, *args, **options)
+        return state
+
+    @override
+    def setup_external_metadata(self, *args: Any, **options: Any) -> str:
+        """Leave out that notice under extended metadata too, which checks the tool's output on the node."""
+        command: str = super().setup_external_metadata(*args, **options)
+        if not (command and (attempt := self._attempt_with_heap()) and self.external_output_metadata.extended):
+            return command
+        files = "outputs/tool_stderr metadata/tool_stderr"  # Pulsar has the second.
+        return f"sed -i '/{tool_limits.java_notice(attempt)}/d' {files} 2> /dev/null; {command}"
 
     @override
     def get_env_setup_clause(self, *args: Any, **options: Any) -> str:
@@ -207,6 +239,10 @@ class RetryingWrapper(AttemptWrapper):
                 AttemptWrapper.fail(self, *args, **options)
 
         self.patiently(once)
+
+    def _attempt_with_heap(self) -> Attempt | None:
+        attempt = self.hosted.record.current
+        return attempt if attempt and attempt.heap_mb and self.shell.lower() != "none" else None
 
     def _note_submission(self, external_id: object) -> None:
         self._has_reached_scheduler = True
