@@ -72,6 +72,9 @@ class ModelSite(Site):
         super().__init__(world.settings, "", world, lambda *_: None)
         self.world, self.advisor = world, self
 
+    def after_loss(self, job, record):
+        return False
+
     def after_failure(self, job, record, failure):
         """Advise any size at the pickup, also one that is refused. A real mapping would stop at the ceiling."""
         is_at_pickup = failure in record.failures

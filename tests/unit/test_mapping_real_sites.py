@@ -27,7 +27,7 @@ def values(ladder, name):
 def test_a_request_that_ignores_mem_is_sent_once_and_told_as_it_is():
     ladder = climb(site(slurm("--mem=28672")))
     assert (sizes(ladder), ladder.stop, ladder.flags) == ([28], "ceiling", ["repeated-request"])
-    assert ladder.reason.startswith("Ran out of memory after 1 attempt (28 GB). That is the most that this server allows")
+    assert ladder.reason.startswith("Ran out of memory after 1 attempt (28 GB). That is the most")
     assert "nodes would give it 28 GB" in ladder.reason
 
 
@@ -229,3 +229,76 @@ def test_min_step_spares_a_last_attempt_with_too_little_more(first, min_step, ex
 def test_a_rule_can_grow_memory_on_an_exit_code(test, exit_code, attempts):
     ladder = climb(site(condition=f"{test} and attempt <= 3"), failures=("other",) * 2, exit_code=exit_code)
     assert (sizes(ladder), ladder.errors) == ([5, 10, 20][:attempts], [])
+
+
+def whole_nodes(*thresholds, env=None, **default):
+    """A site with no request, whose partition is `p0`, or from each of these sizes the next."""
+    rules = [{"if": f"mem >= {size}", "params": slurm(f"-p p{number}")} for number, size in enumerate(thresholds, 1)]
+    params = {**slurm("-p p0"), "tpv_mem": "{mem}"}
+    return site(params, default, env, {"rules": rules}, condition="memory_limit_reached and attempt <= 5", max_mem=512)
+
+
+def partitions(ladder):
+    return [each.removeprefix("-p ") for each in values(ladder, "native_specification")]
+
+
+@pytest.mark.parametrize("env", [{}, {"GALAXY_MEMORY_MB": "194560"}, {"_JAVA_OPTIONS": "-Xmx{mem}G"}])
+@pytest.mark.parametrize(
+    ("thresholds", "first", "expected"),
+    [
+        ([32], 3.7, ["p0", "p1"]),
+        ([32, 200], 3.7, ["p0", "p1", "p2"]),
+        ([500], 60, ["p0", "p1"]),
+        ([32, 600], 8, ["p0", "p1"]),
+        ([32], 40, ["p1"]),
+    ],
+)
+def test_whole_nodes_are_tried_once_each_up_to_the_largest(thresholds, first, expected, env):
+    ladder = climb(whole_nodes(*thresholds, env=env, mem=first))
+    assert (partitions(ladder), ladder.stop, ladder.errors) == (expected, "ceiling", [])
+    assert "(190, 190" not in ladder.reason
+
+
+def test_whole_nodes_may_be_destinations_of_their_own():
+    destinations = {"little": {"params": slurm("-p p0"), "max_accepted_mem": 28}, "large": {"params": slurm("-p p1")}}
+    assert partitions(climb(tpv_config(destinations=destinations))) == ["p0", "p1"]
+
+
+@pytest.mark.parametrize("thresholds", [[], [600]])
+def test_where_no_size_changes_anything_the_rule_repeats_the_job(thresholds):
+    assert sizes(climb(whole_nodes(*thresholds))) == [5, 10, 20, 40, 80, 160]
+
+
+def test_a_limit_that_cannot_be_read_still_counts_as_growth():
+    config = whole_nodes(32, env=[{"execute": "ulimit -v {mem * 1024**2}"}])
+    assert sizes(climb(config)) == [5, 10, 20, 40, 80, 160]
+
+
+@pytest.mark.parametrize(
+    ("template", "expected"),
+    [
+        ("-c {cores} --mem={mem}G", [20, 10, 5, 2]),
+        ("-c {cores} --mem-per-cpu={int(mem * 1024 / cores)}", [20, 10, 5, 2]),
+        ("-c {cores} --mem-per-cpu=4G", [20]),
+    ],
+)
+@pytest.mark.parametrize("limit", [90, 91])
+def test_at_the_ceiling_fewer_cores_may_share_the_same_memory(template, expected, limit):
+    default = {"mem": 90, "cores": "20 // 2 ** retry.memory_failures"}
+    ladder = climb(site(slurm(f"{template}"), default, limits={"max_accepted_mem": limit}))
+    assert ([each.cores for each in ladder.attempts], ladder.stop) == (expected, "ceiling")
+
+
+@pytest.mark.parametrize(
+    ("limits", "stop"),
+    [
+        ({"max_accepted_mem": 40}, "ceiling"),
+        ({"max_accepted_mem": 41}, "ceiling"),
+        ({"rules": [{"if": "mem > 40", "mem": 40}]}, "ceiling"),
+        ({"max_accepted_mem": 64}, "no_rule"),
+    ],
+)
+def test_a_rule_that_ends_at_the_ceiling_is_stopped_by_the_ceiling(limits, stop):
+    ladder = climb(site(slurm("--mem={mem}G"), limits=limits))
+    assert (sizes(ladder), ladder.stop) == ([5, 10, 20, 40], stop)
+    assert ("the most that this server allows" in ladder.reason) is (stop == "ceiling")

@@ -8,7 +8,7 @@ import pytest
 
 from tpv_oom.core import messages
 from tpv_oom.core.causes import Cause
-from tpv_oom.core.decision import Decision
+from tpv_oom.core.decision import THE_MOST, Decision
 from tpv_oom.core.record import Attempt, Ending, FailedAttempt, Plan, Record, Stop
 
 HELP = "Write to us at https://help.example.org/memory."
@@ -69,12 +69,29 @@ def test_no_message_tells_a_size_that_nothing_asked_for(is_mapped):
 
 
 def test_a_lost_job_is_told_the_reason_the_advice_and_the_sites_help():
-    record = lost(asking(5), asking(8), ending=Ending(Stop.CEILING, "That is the most.", help_text=HELP))
-    start = "Ran out of memory after 2 attempts (5, 8 GB)."
-    advice = "Try a smaller input or lighter settings, or ask your administrator for more memory."
-    assert messages.after_last_failure(record) == f"{start} That is the most. {advice} {HELP}"
+    record = lost(asking(5), asking(8), ending=Ending(Stop.CEILING, f"{THE_MOST} It has no more.", help_text=HELP))
+    start = "Ran out of memory after 2 attempts (5, 8 GB). That is the most that this server allows for this job."
+    advice = "Try a smaller input or lighter settings, or ask your administrator."
+    assert messages.after_last_failure(record) == f"{start} It has no more. {advice} {HELP}"
     short_advice = "Try a smaller input, or ask your administrator."
-    assert messages.dataset_info(record) == f"{start} {short_advice} That is the most. {HELP}"
+    assert messages.dataset_info(record) == f"{start} {short_advice} It has no more. {HELP}"
+
+
+@pytest.mark.parametrize("count", [1, 4, 6, 30])
+@pytest.mark.parametrize(
+    ("ending", "words"),
+    [
+        (Ending(Stop.CEILING, THE_MOST), "the most that this server allows"),
+        (Ending(Stop.TOOL_LIMIT, "It was offered more."), "The tool has its own limit"),
+        (Ending(Stop.NO_RULE, rerun_gets_more=True), "Run it again"),
+    ],
+)
+def test_the_history_panel_shows_which_limit_was_met(count, ending, words):
+    attempts = [asking(3.8 * 1.5**step) for step in range(count)]
+    info = messages.dataset_info(lost(*attempts, ending=replace(ending, help_text=HELP), is_incomplete=True))
+    assert words in info[:125]
+    assert len(info) <= messages.INFO_CHARS
+    assert ("smaller input" in info) is (ending.stop is Stop.CEILING)
 
 
 @pytest.mark.parametrize("seed", range(100))

@@ -16,7 +16,7 @@ from tpv_oom.core.advice import Advisor
 from tpv_oom.core.errors import InputError
 from tpv_oom.core.record import Attempt, Record
 from tpv_oom.core.retry import memory_factor
-from tpv_oom.core.sizes import as_number, exceeds, format_number
+from tpv_oom.core.sizes import as_number, format_number
 from tpv_oom.mapping.history_size import size_from_history
 from tpv_oom.mapping.one_job import (
     FACTOR_PARAMETER,
@@ -51,7 +51,7 @@ def map_job(
     """Map one job with `stock`'s rules. `arguments` are those of TPV's `map_to_destination`."""
     mapper = _SizingMapper(stock, record, advisor)
     try:
-        mapped = Mapped(mapper.map_to_destination(**arguments), mapper.sizing, arguments.get("resource_params"))
+        return Mapped(mapper.map_to_destination(**arguments), mapper.sizing, arguments.get("resource_params"))
     except JobNotReadyException:
         raise
     except Exception as error:
@@ -61,10 +61,6 @@ def map_job(
         if isinstance(error, InputError):
             raise JobMappingException(str(error)) from error
         raise
-    ceiling_gb = mapper.raised_up_to_gb
-    if ceiling_gb and exceeds(sizes_of(mapped, arguments["app"].job_config).mem_gb or 0, ceiling_gb):
-        return map_job(stock, record, None, **arguments)
-    return mapped
 
 
 def sizes_of(mapped: Mapped, job_config: JobConfiguration | None = None) -> Attempt:

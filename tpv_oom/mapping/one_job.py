@@ -38,8 +38,6 @@ class OneJobMapper(EntityToDestinationMapper):
         self.sizing = Attempt()
         """Why the job does not have the configured memory and, once it is mapped, what it has."""
         self.was_advised = False
-        self.raised_up_to_gb: float | None = None
-        """The ceiling of a first attempt that history has raised."""
         sites_own = (stock.global_context or {}).get("retry")
         self._may_set_retry = sites_own is None or stands_in_for_retry(sites_own)
 
@@ -104,7 +102,7 @@ def with_its_request(
         placement=None if re.search(LOCAL_RUNNER, runner) else attempt.placement,
     )
     if runner.startswith(gcp_batch.RUNNER):
-        return with_request(attempt, gcp_batch.machine_request(params, plugin.get("kwds", {})))
+        return with_request(attempt, gcp_batch.machine_request(params, plugin.get("kwds", {}), form))
     return with_requests(attempt, params, destination.env or (), runner)
 
 

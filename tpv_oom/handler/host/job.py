@@ -25,7 +25,7 @@ from tpv_oom.core.breaker import BreakerKey
 from tpv_oom.core.decision import CannotRetry
 from tpv_oom.core.errors import InputError
 from tpv_oom.core.record import Attempt, Record, read_record, with_record
-from tpv_oom.handler.host import workspace
+from tpv_oom.handler.host import sources, workspace
 from tpv_oom.handler.outages import WriteRefused, may_pass
 from tpv_oom.handler.phases import IN_FLIGHT_STATES, Row
 from tpv_oom.handler.site import Site
@@ -131,6 +131,8 @@ class GalaxyJob:
         release_pool_share(self.id, self._wrapper.user_id)
 
     def map_retry(self, record: Record) -> Attempt | None:
+        if len(record.failures) > len(self.record.failures):  # The failure is new, so the tool has just run.
+            sources.require_unchanged(self._wrapper)
         before, self.record = self.record, record  # Galaxy calls `map_with_tpv` within this.
         try:
             return attempt_or_wait(lambda: self.mapped_to(self._map_afresh()), self._wrapper.app.job_config)
@@ -148,9 +150,10 @@ class GalaxyJob:
 
     def mapped_to(self, destination: JobDestination) -> Mapped:
         """Return the destination with TPV's sizes, if TPV chose it. A site's own rule may have changed it since."""
-        chosen = self._by_tpv
-        is_tpvs = chosen and chosen.destination.id == destination.id
-        return chosen._replace(destination=destination) if chosen and is_tpvs else Mapped(destination)
+        if (chosen := self._by_tpv) and chosen.destination.id == destination.id:
+            return chosen._replace(destination=destination)
+        has_our_rules = destination.resubmit or self.record.plan
+        return Mapped(destination, form=self._wrapper.get_resource_parameters() if has_our_rules else None)
 
     def is_mapped(self) -> bool:
         return hasattr(self._wrapper.job_runner_mapper, "cached_job_destination")

@@ -9,7 +9,9 @@ from __future__ import annotations
 import logging
 import os
 import time
+from contextlib import ExitStack
 from functools import partial
+from importlib import import_module
 from typing import Any, ClassVar
 
 from galaxy.jobs.runners import AsynchronousJobState, JobState
@@ -21,7 +23,7 @@ from tpv_oom.core.causes import Cause
 from tpv_oom.core.sizes import as_number
 from tpv_oom.diagnosis.kills import Kill
 from tpv_oom.handler.host.evidence import FROM_PULSAR, Output, read_text
-from tpv_oom.handler.host.patches import Call, Part, replaces
+from tpv_oom.handler.host.patches import Call, Part, replace, replaces
 from tpv_oom.handler.host.runners import pulsar_condor
 from tpv_oom.handler.host.runners.every_runner import Runner, wrapper_of
 from tpv_oom.handler.host.wrapper import AttemptWrapper
@@ -34,6 +36,7 @@ _HAS_RESULT = ("complete", "cancelled", "failed")
 _DISPATCH_WAIT_SECONDS = 5
 _OUR_FILES = "(outputs_populated/)?__instrument_tpv_oom"
 _ALL_EVIDENCE = "(outputs_populated/)?__instrument_|tool_std(out|err)$"
+_SENT_BACK = "EXTENDED_METADATA_DYNAMIC_COLLECTION_PATTERN"
 _Client = Any  # Pulsar's clients share no type that has their methods.
 
 
@@ -49,7 +52,14 @@ class Pulsar(Runner):
             *super().parts(),
             Part("pulsar.client.client:JobClient", "job_manager_interface"),
             Part("pulsar.client.manager:MessageQueueClientManager", "status_cache"),
+            Part(cls.SCRIPTS_MODULE, _SENT_BACK),
         ]
+
+    def apply(self, undo: ExitStack) -> None:
+        """Have Pulsar send back our files under extended metadata too, where Galaxy asks only for the model store."""
+        super().apply(undo)
+        module = import_module(self.SCRIPTS_MODULE)
+        replace(module, _SENT_BACK, [*getattr(module, _SENT_BACK), _OUR_FILES], undo)
 
     @replaces(while_observing=True)
     def get_client_from_wrapper(self, call: Call, job_wrapper: AttemptWrapper) -> _Client:
