@@ -26,7 +26,8 @@ CHANCE_TEXT = [
     (r"/jobs_directory/\d+/\d+", "/jobs_directory/<job>"),
     (r"/[0-9a-f]/[0-9a-f]/[0-9a-f]/", "/"),
     (r"\d\d/\d\d/\d{4} \d\d:\d\d:\d\d", "<time>"),
-    (r"Date=\w{3} \w{3} [ \d]\d \d\d:\d\d:\d\d \d{4}", "<time>"),
+    (r"(Date=|Started: )\w{3} \w{3} [ \d]\d \d\d:\d\d:\d\d \d{4}", "<time>"),
+    (r"CPU time [\d.]+", "<time>"),
 ]
 
 
