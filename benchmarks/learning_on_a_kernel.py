@@ -30,6 +30,8 @@ from tpv_oom.history.reader import read_jobs
 MB = 2**20
 CONFIGURED_MB = 512
 KNOWN_JOBS = 10
+# The cgroup has a name of HTCondor's kind, which shows that it is the job's own.
+LAUNCHER = "env _CONDOR_SLOT=s$$ CGROUP_NAME=x_s$$@n in-cgroup $GALAXY_MEMORY_MB"
 QUERIES = 'yes "select sum(n) from t where rowid < $((N * 15));" | head -12'
 # $N is the input's size in kB, from 250 to 1000.
 STEADY = {
@@ -84,7 +86,7 @@ def galaxy_for(guest, programs):
     rule = {"condition": "memory_limit_reached and attempt <= 3", "destination": "tpv_dispatcher", "scale_mem": 2}
     config = {
         "tools": {".*": {"mem": CONFIGURED_MB, "resubmit": {"more_memory": rule}}},
-        "destinations": {"guest": local_destination(guest, mb_per_gb=1)},
+        "destinations": {"guest": local_destination(guest, LAUNCHER, mb_per_gb=1)},
     }
     (guest.share / "tpv.yml").write_text(yaml.safe_dump(config))
     return Galaxy(

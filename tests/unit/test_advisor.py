@@ -174,7 +174,7 @@ def test_a_lowering_that_made_a_job_of_an_earlier_release_thrash_is_undone(histo
     assert sizes == [8, 8, 8, 1] + [8] * 8
 
 
-@pytest.mark.parametrize(("stalled_seconds", "later_gb"), [(400, 1), (700, 8), (3700, 1), (10**15, 1)])
+@pytest.mark.parametrize(("stalled_seconds", "later_gb"), [(400, 1), (2000, 8), (3700, 1), (10**15, 1)])
 def test_the_time_that_a_job_lost_decides_if_it_is_possible(history, stalled_seconds, later_gb):
     def metrics(given_gb):
         return {

@@ -26,7 +26,7 @@ from tpv_oom.commands.output import counted, print_any_text, printable, warn
 from tpv_oom.core.sizes import as_number
 from tpv_oom.history.stored_job import OK, StoredJob
 from tpv_oom.history.trace import write_trace
-from tpv_oom.learning.jobs import MAX_LOST_SHARE, Observation, tool_key
+from tpv_oom.learning.jobs import THRASHING_SHARE, Observation, tool_key
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -51,7 +51,7 @@ def _rows(jobs: Iterable[StoredJob], left_out: Counter[str]) -> Iterator[Observa
         if job.state != OK or job.damage or not job.counts_for_tool:
             continue
         seen = job.observation()
-        if job.lost_process or (seen and seen.lost_share > MAX_LOST_SHARE):
+        if job.lost_process or (seen and seen.lost_share > THRASHING_SHARE):
             left_out["that thrashed or lost a process, whose need is unknown"] += 1
         elif job.ran_in_docker and not (seen and seen.used_bytes):
             left_out["that ran under Docker, whose peak leaves the tool out"] += 1

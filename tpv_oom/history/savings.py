@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from tpv_oom.core.sizes import BYTES_PER_GB, exceeds
 from tpv_oom.history.stored_job import StoredJob, gb_hours
-from tpv_oom.learning.jobs import MAX_LOST_SHARE, Observation, to_bytes, weigh
+from tpv_oom.learning.jobs import THRASHING_SHARE, Observation, to_bytes, weigh
 from tpv_oom.learning.learner import Learner
 from tpv_oom.learning.scoring import LEARNER, RAISED_ONLY, SITE, Replay, Score
 
@@ -53,7 +53,7 @@ class Savings:
         need_bytes = min(evidence.need_bytes, seen.enough_bytes)
         fits_configured = need_bytes <= configured_bytes
         self.sized.failures_avoided += was_raised and not seen.failed_bytes and not fits_configured
-        ran_short = bool(seen.failed_bytes) or seen.lost_share > MAX_LOST_SHARE
+        ran_short = bool(seen.failed_bytes) or seen.lost_share > THRASHING_SHARE
         self.sized.failures_caused += was_lowered and ran_short and fits_configured
         if seen.runtime_s is None:
             return

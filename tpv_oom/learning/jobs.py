@@ -12,8 +12,8 @@ NODE_PEAK_FACTOR = 3
 """A job that succeeded with less than its peak divided by this was measured together with its whole node."""
 KERNEL_SLACK = 1.001
 """The kernel's counters can pass a limit by a few pages."""
-MAX_SLOWDOWN = 1.2
-MAX_LOST_SHARE = 1 - 1 / MAX_SLOWDOWN
+THRASHING_SHARE = 0.5
+"""A job that lost more of its time than this had too little memory."""
 _AT_THE_LIMIT = 0.98
 # A raised job that succeeds without a peak shows little. Counting it a little lets a raise lapse in the end.
 _UNPROVEN_WEIGHT = 0.25
@@ -140,7 +140,7 @@ def weigh(job: Observation) -> Evidence:
     most, rescued_by = max(enough, configured), enough if failed else 0
     if not is_exact and enough and used > NODE_PEAK_FACTOR * most:
         used = 0
-    if job.lost_share > MAX_LOST_SHARE and enough:
+    if job.lost_share > THRASHING_SHARE and enough:
         return Evidence(most, most, rescued_by, lost_share=job.lost_share)
     if is_exact and failed / 2 < used <= failed:
         return Evidence(need := min(2 * failed, enough), need, rescued_by, floor_bytes=need)

@@ -14,6 +14,7 @@ from tpv_oom.core.sizes import as_number
 from tpv_oom.learning.jobs import Observation
 
 Array = NDArray[np.floating]
+Mask = NDArray[np.bool_]
 Traits = dict[str, float]
 
 MAX_COLUMNS = 48

@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tpv_oom.learning.jobs import MAX_LOST_SHARE, MAX_SLOWDOWN
-from tpv_oom.learning.likeness import Array
+from tpv_oom.learning.jobs import THRASHING_SHARE
+from tpv_oom.learning.likeness import Array, Mask
 
+_MAX_SLOWDOWN = 1.2
+_MAX_LOST_SHARE = 1 - 1 / _MAX_SLOWDOWN
 # An effect is likely, or proven, at this many times its standard error.
 _LIKELY, _PROVEN = 1.5, 2.5
 # Jobs that agree by chance still count as differing by this share.
@@ -21,21 +23,22 @@ _SHRUNK = 0.9
 _COMPARED_SHARE = 0.1
 
 
-def judge_lowering(facts: NDArray[Any], likeness: Array, preferred: Array) -> tuple[bool, NDArray[np.bool_] | bool]:
+def judge_lowering(facts: NDArray[Any], likeness: Array, preferred: Array) -> tuple[bool, Mask | bool]:
     """Return whether a job may be lowered, and which remembered jobs' needs to believe.
 
-    `preferred` is the likeness without the jobs that have only a peak, if enough others have a need.
+    `likeness` ignores age, as the jobs to compare with may be old. `preferred` is what the job is sized by.
     """
-    if not (is_lowered := facts["is_lowered"]).any():
-        return True, True
+    is_lowered, lost = facts["is_lowered"], facts["lost_share"]
+    lost_share, short_share = np.average([lost, lost > THRASHING_SHARE], axis=1, weights=likeness * is_lowered)
     slowdown, certainty = _effect(facts["runtime_s"], facts, likeness)
-    is_slower = slowdown > MAX_SLOWDOWN and certainty > _LIKELY
-    lost_share = np.average(facts["lost_share"], weights=likeness * is_lowered)
-    if lost_share > MAX_LOST_SHARE or (is_slower and certainty > _PROVEN):
+    is_slower = slowdown > _MAX_SLOWDOWN and certainty > _LIKELY
+    # The kernel overstates a small loss of time, so the run times must agree with it.
+    is_confirmed = certainty > _PROVEN or lost_share > _MAX_LOST_SHARE
+    if short_share > _MAX_LOST_SHARE or (slowdown > _MAX_SLOWDOWN and is_confirmed):
         return False, True
     needs = facts["need_bytes"] * (facts["is_measured"] & (facts["raise_bytes"] == 0))
     compared = preferred[~is_lowered].sum()
-    shrink, certainty = _effect(needs, facts, preferred if compared else likeness)
+    shrink, certainty = _effect(needs, facts, likeness * (preferred > 0) if compared else likeness)
     follows_size = shrink < _SHRUNK and certainty > _PROVEN
     if (follows_size or is_slower) and compared < _COMPARED_SHARE * preferred.sum():
         return False, True
@@ -47,7 +50,7 @@ def _effect(values: Array, facts: NDArray[Any], likeness: Array) -> tuple[float,
     # The root admits jobs of other input sizes, for which the regression corrects. A value of 0 is unknown.
     weights, is_lowered = np.sqrt(likeness * (values > 0)), facts["is_lowered"]
     if not (weights[is_lowered].any() and weights[~is_lowered].any()):
-        return 1, 0
+        return math.inf, 0  # Nothing rules out any effect.
     weights /= weights.max()
     x, y = np.stack([np.ones(len(values)), np.log(facts["input_bytes"].clip(1)), is_lowered]), np.log(values.clip(1))
     # The diagonal keeps the slope near 0, give or take 1, where the inputs' sizes do not tell it.

@@ -12,7 +12,7 @@ from tpv_oom.core.advice import Advice
 from tpv_oom.core.sizes import BYTES_PER_GB, format_gb
 from tpv_oom.learning.control import Control
 from tpv_oom.learning.jobs import KERNEL_SLACK, Evidence, Observation, weigh
-from tpv_oom.learning.likeness import MAX_COLUMNS, Array, Likeness, Traits, traits_of
+from tpv_oom.learning.likeness import MAX_COLUMNS, Array, Likeness, Mask, Traits, traits_of
 from tpv_oom.learning.lowering import judge_lowering
 
 RECENT_JOBS = 512
@@ -131,7 +131,7 @@ class ToolModel:
             if (evidence := weigh(job)).need_bytes:
                 model._remember(job, traits_of(job), evidence)
         likeness = np.ones(len(model._facts))
-        may_lower, _ = judge_lowering(model._facts, likeness, model._preferring_needs(likeness))
+        may_lower, _ = model._judge_lowering(traits_of(new), model._preferring_needs(likeness))
         return model._request_bytes(new, traits_of(new), likeness, _FIXED_MARGIN), not may_lower
 
     def after_failure(self, job: Observation) -> Advice | None:
@@ -186,7 +186,7 @@ class ToolModel:
             return likeness
         return np.where(self._facts["is_upper_bound"], 0, likeness)
 
-    def _is_similar(self, likeness: Array) -> np.typing.NDArray[np.bool_]:
+    def _is_similar(self, likeness: Array) -> Mask:
         return likeness >= max(_SIMILAR * self._usual_likeness, _NEAR * float(likeness.max(initial=0)))
 
     def _needs_at(self, input_bytes: int | None, likeness: Array) -> Array:
@@ -213,7 +213,7 @@ class ToolModel:
         if not (self._can_lower or self._can_raise):
             return configured_bytes
         preferred = self._preferring_needs(likeness)
-        may_lower, is_believed = judge_lowering(self._facts, likeness, preferred) if self._can_lower else (False, True)
+        may_lower, is_believed = self._judge_lowering(traits, preferred) if self._can_lower else (False, True)
         likeness = preferred * is_believed
         needs = self._needs_at(job.input_bytes, likeness)
         weights = (likeness + _BACKGROUND / len(likeness)) * self._facts["weight"] * is_believed
@@ -231,6 +231,11 @@ class ToolModel:
         floor = float(self._facts["floor_bytes"][self._is_similar(likeness)].max(initial=0))
         least = min(max(request * beyond, floor), configured_bytes) if may_lower else configured_bytes
         return round(float(max(request, least)))
+
+    def _judge_lowering(self, traits: Traits, preferred: Array) -> tuple[bool, Mask | bool]:
+        if not self._facts["is_lowered"].any():
+            return True, True
+        return judge_lowering(self._facts, self._likeness.compare(traits, self._rows, 0)[0], preferred)
 
     def _justified_bytes(self, traits: Traits, likeness: Array) -> float:
         """Return the largest raise that similar jobs justify: one of the user's own, or three of at least two users."""

@@ -1,3 +1,0 @@
-"""Moved to jobs.py."""
-
-from tpv_oom.learning.jobs import weigh as weigh
