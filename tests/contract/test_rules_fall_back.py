@@ -27,9 +27,9 @@ def new_process(monkeypatch):
     monkeypatch.setattr(tpv_gateway, "ACTIVE_DESTINATION_MAPPERS", {})
     monkeypatch.setattr(gateway, "_logged_faults", set())
     monkeypatch.setattr(startup_check, "log_findings", lambda app: None)
-    gateway._we_fit.cache_clear()
+    gateway._patch_and_verify.cache_clear()
     yield
-    gateway._we_fit.cache_clear()
+    gateway._patch_and_verify.cache_clear()
 
 
 def seen_by_the_tool(config=CONFIG, record=None):

@@ -69,6 +69,11 @@ def test_the_sites_heap_stands_if_it_grows_or_fills_the_request(before, now, hea
     assert heap_after(full(Attempt("nodes", 4, site_heap=before)), site_heap=now) == heap_mb
 
 
+def test_a_limit_on_address_space_leaves_room_for_what_java_reserves():
+    record = Record((full(Attempt("nodes", 4)),))
+    assert with_heap(record, Attempt("nodes", 8, request="h_vmem=8G")).heap_mb == 5120
+
+
 def test_a_job_that_was_only_killed_gets_no_heap():
     assert heap_after(killed(Attempt("nodes", 4))) is None
 

@@ -218,13 +218,8 @@ class Record:
         return [failure.cause for failure in self.failures]
 
     @property
-    def failed_sizes_gb(self) -> list[float]:
-        """The known sizes of the failed attempts, whatever their cause."""
-        return [failure.given.mem_gb for failure in self.failures if failure.given.mem_gb]
-
-    @property
     def base_sizes_gb(self) -> list[float]:
-        """The same in the terms of TPV's `mem`."""
+        """The known sizes of the failed attempts, whatever their cause, in the terms of TPV's `mem`."""
         return [size_gb for failure in self.failures if (size_gb := failure.given.base_gb)]
 
     @property

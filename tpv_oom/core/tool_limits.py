@@ -12,9 +12,10 @@ from tpv_oom.core.sizes import format_gb
 
 _MB = 1024**2
 _HEAP_OPTION = re.compile(r"(?:-Xmx|-XX:MaxHeapSize=)(\d{1,15})([kKmMgGtT]?)\b")
-# Java needs memory beside its heap, for classes, threads and its collector.
+# Java needs memory beside its heap, for classes, threads and its collector. It reserves far more than it uses.
 _HEAP_SHARE = 0.85
 _LEAST_REST_MB = 128
+_LEAST_VIRTUAL_REST_MB = 3072
 _NOTICE = "Picked up _JAVA_OPTIONS: "
 
 
@@ -30,7 +31,8 @@ def with_heap(record: Record, attempt: Attempt) -> Attempt:
     if not (full and attempt.mem_gb):
         return attempt
     size_mb, last = attempt.mem_gb * 1024, record.failures[-1]
-    heap_mb = int(max(min(size_mb * _HEAP_SHARE, size_mb - _LEAST_REST_MB), size_mb / 2))
+    rest_mb = _LEAST_VIRTUAL_REST_MB if "vmem" in (attempt.request or "") else _LEAST_REST_MB
+    heap_mb = int(max(min(size_mb * _HEAP_SHARE, size_mb - rest_mb), size_mb / 2))
     if not last.heap_was_full and last.given.heap_mb and last.given.mem_gb:
         heap_mb = min(heap_mb, int(last.given.heap_mb * attempt.mem_gb / last.given.mem_gb))
     sites_mb, full_mb = _size_mb(attempt.site_heap), full[-1].heap_mb or _size_mb(full[-1].site_heap)

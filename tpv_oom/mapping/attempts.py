@@ -1,4 +1,4 @@
-"""Turn the outcome of any mapping, ours or not, into the core's terms."""
+"""Describe a mapped destination as an attempt of the record, whether or not `tpv_oom.rules` mapped it."""
 
 from __future__ import annotations
 
@@ -65,14 +65,10 @@ def attempt_or_wait(map_retry: Callable[[], Mapped], job_config: JobConfiguratio
     except JobNotReadyException:
         return None
     except (JobMappingException, JobMappingConfigurationException) as error:
-        raise refusal(error) from error
-
-
-def refusal(error: Exception) -> CannotRetry:
-    reason = str(getattr(error, "failure_message", None) or error)
-    if isinstance(error, AtCeiling):
-        return CannotRetry(Stop.CEILING, reason)
-    return CannotRetry(Stop.UNMAPPABLE, f"The retry could not be scheduled: {reason}")
+        reason = str(getattr(error, "failure_message", None) or error)
+        if isinstance(error, AtCeiling):
+            raise CannotRetry(Stop.CEILING, reason) from error
+        raise CannotRetry(Stop.UNMAPPABLE, f"The retry could not be scheduled: {reason}") from error
 
 
 def _is_static(destination: JobDestination, job_config: JobConfiguration) -> bool:

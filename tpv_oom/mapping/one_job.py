@@ -1,4 +1,4 @@
-"""TPV's mapper for one job, with what both ways of sizing it need."""
+"""TPV's mapper for one job, and how to read what a destination gives that job."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ class OneJobMapper(EntityToDestinationMapper):
         """Why the job does not have the configured memory and, once it is mapped, what it has."""
         self.was_advised = False
         sites_own = (stock.global_context or {}).get("retry")
-        self._may_set_retry = sites_own is None or stands_in_for_retry(sites_own)
+        self._may_set_retry = sites_own in (None, FIRST_ATTEMPT) or stands_in_for_retry(sites_own)
 
     def rank_as_tpv(
         self, entity: Entity, destinations: dict[str, Destination], context: dict[str, Any]

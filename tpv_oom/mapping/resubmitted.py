@@ -1,4 +1,4 @@
-"""Show rules a retry's job as Galaxy 26.1 shows them one that it has resubmitted itself."""
+"""While a retry is mapped, make its job look like one that Galaxy 26.1 has resubmitted itself."""
 
 from __future__ import annotations
 

@@ -101,14 +101,11 @@ def _require_a_chance(search: Search, failure: FailedAttempt) -> None:
     if failure.cause is not Cause.MEMORY or not exceeds(needed_gb, HOPELESS_FACTOR * top_gb):
         return
     fit = replace(search, cut_sizes_gb=[]).best_fit(top_gb)  # The request may be larger than `mem`.
-    most_gb = max(failure.given.mem_gb or 0, _request_gb(fit)) if fit else failure.given.mem_gb or top_gb
+    attempt = fit.offers[0].attempt if fit else None
+    offered_gb = (attempt and attempt.mem_gb) or (fit and fit.given_gb) or 0
+    most_gb = max(failure.given.mem_gb or 0, offered_gb) or top_gb
     if exceeds(needed_gb, HOPELESS_FACTOR * most_gb):
         raise AtCeiling(f"It asked for {format_gb(needed_gb)}, and this server allows it {format_gb(most_gb)} at most.")
-
-
-def _request_gb(fit: Fit) -> float:
-    offer = fit.offers[0]
-    return (offer.attempt and offer.attempt.mem_gb) or offer.given_gb
 
 
 def _why_no_more(search: Search) -> AtCeiling:

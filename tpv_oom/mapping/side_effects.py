@@ -1,4 +1,4 @@
-"""Tools whose work reaches beyond their outputs are retried only by their own rules, and those of Galaxy alone."""
+"""Find the tools whose work reaches beyond their outputs, and the rules that were written for them."""
 
 from __future__ import annotations
 

@@ -44,7 +44,7 @@ def map_tool_to_destination(
     explain_collector: ExplainCollector | None = None,
 ) -> JobDestination:
     arguments = dict(locals())
-    if not _we_fit():
+    if not _patch_and_verify():
         return _map_with_tpv(arguments)
     from tpv_oom.handler.host.wrapper import AttemptWrapper
 
@@ -66,7 +66,8 @@ def map_tool_to_destination(
 
 
 @cache
-def _we_fit() -> bool:
+def _patch_and_verify() -> bool:
+    """Patch how TPV merges rules, and return whether this Galaxy and TPV have the parts that we rely on."""
     # Even where Galaxy does the resubmitting: a rule that lost its inherited condition would retry without end.
     with suppress(Exception):
         from tpv_oom.mapping.tpv_internals import refine_rules_in_tpv
@@ -122,14 +123,6 @@ def _map_with_tpv(arguments: dict[str, Any]) -> JobDestination:
 
         configs = arguments["tpv_configs"] or arguments["tpv_config_files"]
         stock = loaded_mapper(arguments["app"], arguments["referrer"], configs)
-        stock.global_context = {"retry": _FirstAttempt(vars(FIRST_ATTEMPT)), **(stock.global_context or {})}
+        stock.global_context = {"retry": FIRST_ATTEMPT, **(stock.global_context or {})}
     taken = inspect.signature(tpv_gateway.map_tool_to_destination).parameters
     return tpv_gateway.map_tool_to_destination(**{name: value for name, value in arguments.items() if name in taken})
-
-
-class _FirstAttempt(dict[str, object]):
-    """The default `retry` for jobs that stock TPV maps."""
-
-    def __init__(self, fields: dict[str, object]) -> None:
-        super().__init__(fields)
-        vars(self).update(fields)
