@@ -162,11 +162,19 @@ class RetryingWrapper(AttemptWrapper):
         return version_command + tool_limits.heap_statement(attempt) + (command or "").removeprefix(version_command)
 
     @override
-    def check_tool_output(self, tool_stdout: str, tool_stderr: str, *args: Any, **options: Any) -> str:
+    def check_tool_output(
+        self,
+        tool_stdout: str,
+        tool_stderr: str,
+        tool_exit_code: int | None,
+        job: Job | None,
+        *args: Any,
+        **options: Any,
+    ) -> str:
         """Leave out the notice that our heap makes Java write. Any stderr fails a tool with no `<stdio>`."""
         if tool_stderr and (attempt := self._attempt_with_heap()):
             tool_stderr = re.sub(f"(?m){tool_limits.java_notice(attempt)}\n?", "", tool_stderr)
-        state: str = super().check_tool_output(tool_stdout, tool_stderr, *args, **options)
+        state: str = super().check_tool_output(tool_stdout, tool_stderr, tool_exit_code, job, *args, **options)
         return state
 
     @override
