@@ -1,6 +1,6 @@
 """What `learn_lower` does to a mix of real programs, on a real Galaxy and a real kernel.
 
-usage: python benchmarks/learning_on_a_kernel.py [--jobs 16] [PROGRAM...]
+usage: python benchmarks/learning_on_a_kernel.py [--jobs 14] [PROGRAM...]
 
 It needs the full guest of `.ci/install-guest`. As in the harness, a megabyte stands for each GB of `mem`. Inputs vary
 fourfold in size, and the jobs after each tool's tenth are scored. Each of those that was resized runs again
@@ -12,6 +12,8 @@ import json
 import random
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 
 import yaml
@@ -20,7 +22,7 @@ from sqlalchemy import create_engine
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from measure_need import make_data
-from support.guest import Guest
+from support.guest import Guest, shared_folder
 from support.guest_site import RUNNERS, local_destination, visible_in_guests
 
 from tpv_oom.commands.output import print_table
@@ -30,6 +32,7 @@ from tpv_oom.history.reader import read_jobs
 MB = 2**20
 CONFIGURED_MB = 512
 KNOWN_JOBS = 10
+GUESTS = 3
 # The cgroup has a name of HTCondor's kind, which shows that it is the job's own.
 LAUNCHER = "env _CONDOR_SLOT=s$$ CGROUP_NAME=x_s$$@n in-cgroup $GALAXY_MEMORY_MB"
 QUERIES = 'yes "select sum(n) from t where rowid < $((N * 15));" | head -12'
@@ -74,46 +77,64 @@ class SteadyGuest(Guest):
     def _command(self):
         return [*super()._command(), "-icount", "shift=3"]  # An instruction takes 8 ns.
 
+    def prepare(self):
+        make_data(self)
+        self.run(f"/opt/conda/bin/javac -d . {self.share}/Hold.java")
 
-def galaxy_for(guest, programs):
-    """Return a Galaxy with a tool for each program, and a twin of it that is not learned."""
+
+def galaxy_for(share, guests, programs):
+    """Return a Galaxy with a tool for each program, and a twin that is not learned. A guest runs one job at a time."""
     commands = {"make_input": "truncate -s ${kb}000 '$output'"}
-    for name in programs:
-        (script := guest.share / f"{name}.sh").write_text(SCRIPT.format(program=PROGRAMS[name]))
-        commands[f"learned_{name}"] = commands[f"fixed_{name}"] = f"bash {script} '$input' '$output'"
-    for name, command in commands.items():
-        (guest.share / f"{name}.xml").write_text(TOOL.format(name=name, command=command))
     rule = {"condition": "memory_limit_reached and attempt <= 3", "destination": "tpv_dispatcher", "scale_mem": 2}
-    config = {
-        "tools": {".*": {"mem": CONFIGURED_MB, "resubmit": {"more_memory": rule}}},
-        "destinations": {"guest": local_destination(guest, LAUNCHER, mb_per_gb=1)},
-    }
-    (guest.share / "tpv.yml").write_text(yaml.safe_dump(config))
+    tools = {"make_input": {"mem": 1}}
+    for number, name in enumerate(programs):
+        (script := share / f"{name}.sh").write_text(SCRIPT.format(program=PROGRAMS[name]))
+        commands[f"learned_{name}"] = commands[f"fixed_{name}"] = f"bash {script} '$input' '$output'"
+        scheduling = {"require": [f"guest{number % len(guests)}"]}
+        tools[f".*_{name}$"] = {"mem": CONFIGURED_MB, "resubmit": {"more_memory": rule}, "scheduling": scheduling}
+    for name, command in commands.items():
+        (share / f"{name}.xml").write_text(TOOL.format(name=name, command=command))
+    destinations, runners = {"host": {"runner": "local"}}, {}
+    for number, guest in enumerate(guests):
+        runners[name := f"guest{number}"] = RUNNERS["local_in_guest"] | {"workers": 1}
+        destinations[name] = local_destination(guest, LAUNCHER, mb_per_gb=1)
+        destinations[name] |= {"runner": name, "scheduling": {"require": [name]}}
+    (share / "tpv.yml").write_text(yaml.safe_dump({"tools": tools, "destinations": destinations}))
     return Galaxy(
-        [guest.share / "tpv.yml"],
-        tools=[guest.share / f"{name}.xml" for name in commands],
+        [share / "tpv.yml"],
+        tools=[share / f"{name}.xml" for name in commands],
         handler={"learn": ["learned_"], "learn_lower": True, "learn_refresh_seconds": 1},
-        job_config={"runners": {"local_in_guest": RUNNERS["local_in_guest"] | {"workers": 1}}},
+        job_config={"runners": runners},
         galaxy_config={"job_metrics": [{"type": "core"}]},
     )
 
 
-def run_round(galaxy, prefix, inputs):
-    """Run each program on its input. Return the stored jobs and their seconds, and print them for a log."""
-    jobs = {name: galaxy.submit(prefix + name, inputs={"input": each}) for name, each in inputs.items()}
-    seconds = {name: float(job.output) if job.wait(900).state == "ok" else None for name, job in jobs.items()}
-    time.sleep(3)  # The learner reads the last of them.
-    stored = read_jobs(create_engine(galaxy.database_url), [job.id for job in jobs.values()])
-    results = {name: (job, seconds[name]) for name, job in zip(jobs, stored, strict=True)}
-    for job, taken in results.values():
-        sizes = [attempt.base_gb for attempt in job.record.attempts]
-        facts = job.tool_id, job.input_bytes, sizes, job.need_bytes, taken, job.runtime_s, job.stalled_seconds
-        print(json.dumps(facts), file=sys.stderr, flush=True)
-    return results
+def run_job(galaxy, tool, dataset):
+    """Return the stored job and its seconds, and print them for a log."""
+    job = galaxy.submit(tool, inputs={"input": dataset})
+    while job.state not in ("ok", "error"):
+        time.sleep(3)
+    seconds = float(job.output) if job.state == "ok" else None
+    time.sleep(3)  # The learner reads it.
+    [job] = read_jobs(create_engine(galaxy.database_url), [job.id])
+    sizes = [attempt.base_gb for attempt in job.record.attempts]
+    facts = tool, job.input_bytes, sizes, job.need_bytes, seconds, job.runtime_s, job.stalled_seconds
+    print(json.dumps(facts), file=sys.stderr, flush=True)
+    return job, seconds
+
+
+def run_program(galaxy, name, datasets):
+    """Return each scored job, its seconds, and its seconds with the configured memory."""
+    rows = []
+    for number, dataset in enumerate(random.Random(name).sample(datasets, len(datasets))):
+        job, seconds = run_job(galaxy, f"learned_{name}", dataset)
+        if number >= KNOWN_JOBS:
+            was_resized = job.first_attempt.configured_mem_gb
+            rows.append((job, seconds, run_job(galaxy, f"fixed_{name}", dataset)[1] if was_resized else seconds))
+    return rows
 
 
 def scores(name, rows):
-    """`rows` hold a job, its seconds, and its seconds with the configured memory."""
     done = [(job, seconds, fixed) for job, seconds, fixed in rows if seconds and fixed]
     measured = [job for job, *_ in rows if job.need_bytes]
     given_mb = sum(attempt.base_gb for job in measured for attempt in job.record.attempts) / len(measured)
@@ -126,27 +147,22 @@ def scores(name, rows):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("programs", metavar="PROGRAM", nargs="*", default=list(PROGRAMS))
-    parser.add_argument("--jobs", type=int, default=16, help="for each program")
-    args, chance = parser.parse_args(), random.Random(0)
-    rows = {name: [] for name in args.programs}
-    with SteadyGuest("full") as guest, visible_in_guests(guest.share):
-        make_data(guest)
-        (guest.share / "Hold.java").write_text(HOLD)
-        guest.run(f"/opt/conda/bin/javac -d . {guest.share}/Hold.java")
-        with galaxy_for(guest, args.programs) as galaxy:
-            galaxy.folder.chmod(0o777)
-            sizes_kb = (round(250 * 4 ** (step / (args.jobs - 1))) for step in range(args.jobs))
-            makers = [galaxy.submit("make_input", inputs={"kb": kb}) for kb in sizes_kb]
-            datasets = [{"src": "hda", "id": job.wait(900).dataset["id"]} for job in makers]
-            orders = {name: chance.sample(datasets, args.jobs) for name in args.programs}
-            for number in range(args.jobs):
-                inputs = {name: order[number] for name, order in orders.items()}
-                learned = run_round(galaxy, "learned_", inputs)
-                if number >= KNOWN_JOBS:
-                    resized = [name for name, (job, _) in learned.items() if job.first_attempt.configured_mem_gb]
-                    fixed = learned | run_round(galaxy, "fixed_", {name: inputs[name] for name in resized})
-                    for name in rows:
-                        rows[name].append((*learned[name], fixed[name][1]))
+    parser.add_argument("--jobs", type=int, default=14, help="for each program")
+    args = parser.parse_args()
+    # QEMU ends with the thread that started it, so the pool outlasts the guests.
+    with ThreadPoolExecutor(len(PROGRAMS)) as pool, ExitStack() as stack:
+        stack.enter_context(visible_in_guests(share := stack.enter_context(shared_folder())))
+        (share / "Hold.java").write_text(HOLD)
+        guests = list(pool.map(stack.enter_context, [SteadyGuest("full", share=share) for _ in range(GUESTS)]))
+        prepared = pool.map(SteadyGuest.prepare, guests)
+        galaxy = stack.enter_context(galaxy_for(share, guests, args.programs))
+        galaxy.folder.chmod(0o777)
+        sizes_kb = (round(250 * 4 ** (step / (args.jobs - 1))) for step in range(args.jobs))
+        makers = [galaxy.submit("make_input", inputs={"kb": kb}) for kb in sizes_kb]
+        datasets = [{"src": "hda", "id": job.wait(900).dataset["id"]} for job in makers]
+        list(prepared)
+        running = {name: pool.submit(run_program, galaxy, name, datasets) for name in args.programs}
+        rows = {name: each.result() for name, each in running.items()}
     steady = [row for name in rows if name in STEADY for row in rows[name]]
     groups = rows | {"steady tools": steady, "all": [row for each in rows.values() for row in each]}
     header = ("program", "jobs", "fail first", "lost", "time / configured", "given MB", "need MB", "given / need")
