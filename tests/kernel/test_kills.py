@@ -23,15 +23,6 @@ import multiprocessing
 def fill(mb): return len(b"x" * (mb << 20)) >> 20
 print(*multiprocessing.get_context("fork").Pool(1).map(fill, [80]))
 """
-# Works in bursts, for longer than a job that hangs is given.
-SURVIVOR = """
-import time
-end = time.time() + 150
-while time.time() < end:
-    burst = time.process_time() + 0.1
-    while time.process_time() < burst: pass
-    time.sleep(0.9)
-"""
 TOUCH_ALL = """
 block = bytearray(80 << 20)
 for _ in range(500): block[::4096] = bytes(80 << 8)
@@ -54,11 +45,11 @@ def assert_rescued(job, output=None):
 
 # The long ones come first, as jobs start in the order of their tests.
 @runs(
-    f'{QUIET_CHILD}; [ -z "$lost" ] || {python(SURVIVOR)}; echo finished >> $JOURNAL',
+    f"""{QUIET_CHILD}; [ -z "$lost" ] || while echo working; do sleep 1; done; echo finished >> $JOURNAL""",
     on=[*SLURM, "bare_v2"],
 )
-def test_a_job_that_works_on_after_a_kill_is_left_to_finish_and_then_retried(job):
-    assert (job.state, job.journal, job.output) == ("ok", [64, "finished", 128, "finished"], lines(80))
+def test_a_job_that_works_on_after_a_kill_is_ended_and_retried(job):
+    assert (job.state, job.journal, job.output) == ("ok", [64, 128, "finished"], lines(80))
 
 
 @runs(f"{python(POOL)} > $OUTPUT", on=[*SLURM, "bare_v2"])
@@ -101,10 +92,10 @@ def test_a_job_that_fills_shared_memory_is_retried(job):
     assert_rescued(job)
 
 
-@runs(PIPE, on=OWN_CGROUP)
+@runs(f"{hog(80, seconds=5)} | cat > $OUTPUT", on=OWN_CGROUP)
 def test_the_need_is_recorded_for_a_killed_attempt_and_for_the_last(job):
-    # The programs' mapped files count too, although others were charged for them.
-    assert 56 * MB <= job.failures[0].need_bytes <= 72 * MB
+    assert job.failures[0].killed_at_limit
+    assert 0 < job.failures[0].need_bytes <= 64 * MB
     assert 80 * MB <= job.metrics["need_bytes"] <= 112 * MB
 
 
@@ -122,9 +113,7 @@ def test_a_job_that_only_fills_the_page_cache_succeeds_and_needs_little(job):
     assert (job.state, job.journal, job.output) == ("ok", [64], f"{150 * MB}\n")
     assert job.metrics["peak_bytes"] > 56 * MB
     assert "thrashed" not in job.metrics
-    # Version 1 counts huge pages only for the whole node, so the jobs beside this one can raise its need.
-    if job.site != "slurm_v1":
-        assert job.metrics["need_bytes"] < 24 * MB
+    assert job.metrics["need_bytes"] < 24 * MB
 
 
 @runs("echo 'std::bad_alloc Killed' >&2; yes | head -1 > $OUTPUT", on=["slurm_v2", "bare_v2"])

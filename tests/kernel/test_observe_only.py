@@ -18,7 +18,7 @@ def test_a_killed_pipe_stays_green_and_is_recorded(job):
     assert job.metrics["lost_process"] == 1
 
 
-@runs(f"{hog(20)} | cat > $OUTPUT", on=["slurm_v2"])
+@runs(f"{hog(20, seconds=5)} | cat > $OUTPUT", on=["slurm_v2"])
 def test_a_job_that_fits_is_only_measured(job):
     assert (job.state, job.output) == ("ok", lines(20))
     assert "lost_process" not in job.metrics

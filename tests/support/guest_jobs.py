@@ -40,9 +40,10 @@ GUESTS = {
 }
 
 
-def hog(size_mb):
-    """A command that prints a line for each MB that it has filled. Every awk runs it, BusyBox's too."""
+def hog(size_mb, seconds=0):
+    """A command that prints a line for each MB that it has filled, and then holds them. Every awk runs it."""
     fill = f"for (i = 1; i <= {size_mb}; i++) {{ held[i] = mb i; print i; fflush() }}"
+    fill += f'; system("sleep {seconds}")' if seconds else ""
     return f"""awk 'BEGIN {{ mb = "x"; for (i = 0; i < 20; i++) mb = mb mb; {fill} }}'"""
 
 

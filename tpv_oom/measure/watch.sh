@@ -7,6 +7,7 @@ MOST_MS_PER_REREAD_PAGE=1        # A job that rereads few pages is waiting for s
 KERNEL_KB_PER_THREAD=32
 KERNEL_KB_PER_FILE=64            # That of a full pipe.
 BASH_FILE_SLOTS=256              # Bash has a table of this size for a few files.
+MANY_PROCESSES=50                # Each adds to the cost of a sample, so the pauses are longer.
 PROCESS_KEYS='(VmHWM|RssFile):'
 
 has() { case " $1 " in *" $2 "*) ;; *) return 1 ;; esac; }
@@ -244,7 +245,10 @@ is_running() { inspect "$script" && [ "$born" = "$script_born" ] && [ "$state" !
 # The pauses grow, as a second is much of a short job. A signal ends one.
 pause() {
     pauses=$((pauses + 1))
-    if [ "$pauses" -le 12 ]; then sleep 0.25 & else sleep $((pauses > 17 ? 3 : 1)) & fi
+    set -- $members
+    if [ "$pauses" -le 12 ] && [ $# -lt "$MANY_PROCESSES" ]; then sleep 0.25 & else
+        sleep $(($# >= MANY_PROCESSES ? 4 : pauses > 17 ? 3 : 1)) &
+    fi
     sleeper=$!
     [ -z "$stopping$tool_ended" ] || kill -KILL "$sleeper"
     wait "$sleeper"
