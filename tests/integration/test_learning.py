@@ -65,3 +65,16 @@ def test_a_retry_that_waited_skips_what_has_proved_too_small_since(start_galaxy,
     (tmp_path / "go").touch()
     assert (ahead.wait().sizes_gb, held.wait().sizes_gb, held.state) == ([8, 16, 32, 64], [8, 64], "ok")
     assert "too small for similar jobs" in record_of(galaxy, held).current.sized_by
+
+
+def test_a_rerun_of_a_lost_job_starts_one_step_higher_until_the_ceiling(start_galaxy, tmp_path):
+    rule = {"condition": "memory_limit_reached and attempt < 2", "destination": "tpv_dispatcher", "scale_mem": 2}
+    tools = {"hog": {"mem": 4, "resubmit": {"more": rule | {"max_mem": 48}}}}
+    (rules := tmp_path / "rules.yml").write_text(
+        json.dumps({"tools": tools, "destinations": {"any": {"runner": "local"}}})
+    )
+    galaxy = start_galaxy([rules], handler={"learn": True, "learn_refresh_seconds": 3600})
+    wait_for(lambda: "tpv-oom has read the history" in galaxy.log, "the history to be read", 60)
+    jobs = [galaxy.run(need_gb=100) for _ in range(4)]
+    assert [job.sizes_gb for job in jobs] == [[4, 8], [16, 32], [48], [48]]
+    assert ["Run it again" in job.info for job in jobs] == [True, True, False, False]

@@ -30,9 +30,8 @@ from tpv_oom.core.causes import Cause
 from tpv_oom.core.record import Attempt, Ending, FailedAttempt, Record, Stop, with_record
 from tpv_oom.core.settings import Settings
 from tpv_oom.handler import advisor as advisor_module
-from tpv_oom.handler.advisor import HistoryAdvisor
-from tpv_oom.history import follower, scan
-from tpv_oom.history.follower import Follower
+from tpv_oom.handler.advisor import Follower, HistoryAdvisor
+from tpv_oom.history import scan
 from tpv_oom.learning.learner import usable_gb
 
 
@@ -391,7 +390,7 @@ def test_a_job_without_metrics_gets_one_more_pass_for_them(history):
 
 def test_only_the_latest_jobs_are_read_even_if_all_ended_at_once(any_history, monkeypatch):
     monkeypatch.setattr(scan, "PAGE_JOBS", 4)
-    monkeypatch.setattr(follower, "MOST_JOBS", 12)
+    monkeypatch.setattr(advisor_module, "MOST_JOBS", 12)
     any_history.extend(Job(ended=START) for _ in range(20))
     following = Follower(any_history.engine, bool)
     assert ids_of_a_pass(following) == list(range(9, 21))
@@ -399,7 +398,7 @@ def test_only_the_latest_jobs_are_read_even_if_all_ended_at_once(any_history, mo
 
 
 def test_a_pass_leaves_out_a_tools_jobs_that_would_be_forgotten_at_once(history, monkeypatch):
-    monkeypatch.setattr(follower, "MOST_JOBS_OF_A_TOOL", 3)
+    monkeypatch.setattr(advisor_module, "MOST_JOBS_OF_A_TOOL", 3)
     history.add(Job("rare"), *(Job(f"{BWA}/{version}") for version in range(6)))
     following = Follower(history.engine, bool)
     assert [ids_of_a_pass(following) for _ in range(2)] == [[1, 5, 6, 7], []]

@@ -13,7 +13,7 @@ from support.history import GB, Job, any_history, failure, history, ladder, post
 from tpv_oom.core.causes import Cause
 from tpv_oom.core.record import PARAMETER, Attempt, Record, Stop, with_record
 from tpv_oom.history.reader import read_jobs
-from tpv_oom.history.submissions import live_inputs, total_bytes
+from tpv_oom.history.stored_job import live_inputs, total_bytes
 from tpv_oom.learning.jobs import Observation, Submission
 
 
@@ -143,6 +143,32 @@ def test_a_damaged_record_is_named_and_teaches_nothing(history, text):
     job = stored(history, Job(params={PARAMETER: text}, peak_gb=1))
     assert PARAMETER in job.damage
     assert (job.record, job.observation()) == (Record(), None)
+
+
+@pytest.mark.parametrize(
+    ("plugin", "name", "attribute", "possible", "impossible"),
+    [
+        ("measured", "need_bytes", "need_bytes", 8 * GB, 9 * GB),
+        ("measured", "peak_bytes", "peak_bytes", 500 * GB, 10**15),
+        ("metrics", "memory.peak", "peak_bytes", 500 * GB, 10**15),
+        ("metrics", "runtime_seconds", "runtime_s", 10**7, 10**9),
+        ("measured", "stalled_seconds", "stalled_seconds", 3600, 4000),
+        ("measured", "stalled_seconds", "stalled_seconds", 0, -1),
+    ],
+)
+def test_an_impossible_value_is_no_measurement(history, plugin, name, attribute, possible, impossible):
+    history.extend(ladder(8, **{plugin: {name: value}}) for value in (possible, impossible))
+    assert [getattr(job, attribute) for job in read_jobs(history.engine, [1, 2])] == [possible, None]
+
+
+def test_a_need_beyond_any_machine_is_no_measurement_in_a_job_of_unknown_size(history):
+    assert stored(history, Job(measured={"need_bytes": 10**15})).need_bytes is None
+
+
+def test_nor_is_an_impossible_value_of_a_failed_attempt(history):
+    failures = (failure(4, need_bytes=4 * GB, peak_bytes=5 * GB), failure(8, need_bytes=9 * GB, peak_bytes=10**15))
+    job = stored(history, Job(params=with_record({}, Record(failures, Attempt("slurm", 16)))))
+    assert [(each.need_bytes, each.peak_bytes) for each in job.failures] == [(4 * GB, 5 * GB), (None, None)]
 
 
 def test_parameters_that_are_not_json_are_damage(any_history):

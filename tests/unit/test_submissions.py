@@ -8,7 +8,7 @@ from sqlalchemy import create_engine
 from sqlalchemy.orm import Session
 
 from tpv_oom.history.reader import read_jobs
-from tpv_oom.history.submissions import live_inputs, submission_of
+from tpv_oom.history.stored_job import live_inputs, submission_of
 from tpv_oom.learning.jobs import Input, Submission
 
 PARAMETERS = {

@@ -10,7 +10,7 @@ from tpv.commands.linter import TPVConfigLinter
 from tpv.core.loader import TPVConfigLoader
 
 from tpv_oom.commands.suggest import tool_pattern
-from tpv_oom.core.record import Stop
+from tpv_oom.core.record import Attempt, Record, Stop, with_record
 
 ODD_NAMES = [
     "default",
@@ -72,6 +72,40 @@ def test_no_entry_without_a_reason(tpv_oom, history, jobs):
     assert yaml.safe_load(suggest(tpv_oom, history)) == {"tools": {}}
 
 
+LOWERED = with_record({}, Record(current=Attempt("slurm", 2, configured_mem_gb=32)))
+
+
+@pytest.mark.parametrize(
+    ("jobs", "reason"),
+    [
+        ([], "None of the selected jobs"),
+        ([ladder(32, need_gb=1)] * 4 + [ladder(32, measured={"need_bytes": 10**15})], "takes five measured jobs"),
+        ([ladder(8, need_gb=7)] * 9, "would save less than a fifth"),
+        ([ladder(4, 8)] * 3 + [ladder(4, user=2)], "only one of its users needed more"),
+        ([ladder(4, 8, user=user) for user in (1, 2)], "takes three that a larger request rescued"),
+        ([ladder(4, 8, stop=Stop.CEILING)] * 5, "takes three that a larger request rescued"),
+        ([ladder(4)] * 500 + [ladder(4, 8, user=user) for user in (1, 2, 3)], "too few need a higher one"),
+        ([ladder(32, need_gb=1), Job(params=LOWERED, need_gb=1, runtime_s=9000)] * 5, "its jobs were slower"),
+    ],
+)
+def test_it_says_why_it_suggests_nothing(tpv_oom, history, jobs, reason):
+    history.extend(jobs)
+    text = suggest(tpv_oom, history)
+    assert (reason in text, yaml.safe_load(text)) == (True, {"tools": {}}), text
+
+
+def test_three_rescued_jobs_of_a_tools_only_user_give_a_size(tpv_oom, history):
+    history.extend([ladder(4, 8)] * 3)
+    suggest(tpv_oom, history)
+    assert sizes_for("sort") == [8]
+
+
+def test_the_name_of_a_tool_that_stays_cannot_leave_its_comment(tpv_oom, history):
+    history.extend(ladder(4, tool=name) for name in ODD_NAMES)
+    assert yaml.safe_load(text := suggest(tpv_oom, history)) == {"tools": {}}
+    assert "No change for 7 tools ('Show beginning1', 'a\\n" in text
+
+
 def test_a_margin_stops_at_the_largest_size_that_the_site_has_given(tpv_oom, history):
     history.extend(ladder(8, 16, 32, peak_gb=31, user=user) for user in range(1, 7))
     suggest(tpv_oom, history)
@@ -103,7 +137,7 @@ def test_a_suggestion_is_enough_for_nearly_all_jobs(tpv_oom, history, seed):
 
 def test_raise_only_leaves_out_the_lower_values(tpv_oom, history):
     history.extend([ladder(32, peak_gb=1, tool="cat1"), ladder(4, 8)] * 5)
-    suggest(tpv_oom, history, "--raise-only")
+    assert "('cat1'): it could be lowered, but --raise-only" in suggest(tpv_oom, history, "--raise-only")
     assert (sizes_for("cat1"), sizes_for("sort")) == ([], [8])
 
 

@@ -6,11 +6,13 @@ import logging
 import re
 import threading
 import time
-from collections import OrderedDict
-from collections.abc import Iterator
+from collections import Counter, OrderedDict
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from datetime import datetime, timedelta, timezone
 from functools import lru_cache
+from itertools import chain, islice
 from typing import TYPE_CHECKING
 
 from sqlalchemy import Engine
@@ -22,9 +24,10 @@ from tpv_oom.core.record import FailedAttempt, Record, Stop
 from tpv_oom.core.settings import Settings
 from tpv_oom.core.sizes import int_if_whole
 from tpv_oom.history.connection import explain
-from tpv_oom.history.follower import Follower
-from tpv_oom.history.submissions import live_inputs, submission_of, total_bytes
-from tpv_oom.learning.jobs import Observation, to_bytes
+from tpv_oom.history.reader import PAGE_JOBS, read_jobs
+from tpv_oom.history.scan import IdSet, job_pages
+from tpv_oom.history.stored_job import ERROR_STATES, OK, StoredJob, live_inputs, submission_of, total_bytes
+from tpv_oom.learning.jobs import Observation, to_bytes, tool_key
 from tpv_oom.learning.learner import Learner
 
 if TYPE_CHECKING:
@@ -32,6 +35,14 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+MOST_JOBS = 100_000
+"""A pass looks at no more than this many of the jobs that changed last."""
+MOST_JOBS_OF_A_TOOL = 1000
+"""Of these it gives only each tool's latest, as the learner would forget the others."""
+# A job's time is set before its transaction commits, and by the clock of another host.
+_OVERLAP = timedelta(minutes=10)
+_ENDED = (OK, *ERROR_STATES)
+_JOBS_AT_A_TIME = 100
 # The thread shares Python's lock with mapping, so it rests this many times as long as it has worked.
 _REST_PER_WORK = 6
 _STOP_WAIT_SECONDS = 5
@@ -140,6 +151,49 @@ class HistoryAdvisor:
                 break
             rested_at = time.thread_time()
         return jobs
+
+
+class Follower:
+    """Follows the jobs that end, and gives each once."""
+
+    def __init__(self, engine: Engine, wants_tool: Callable[[str], bool]) -> None:
+        self._engine = engine
+        self._wants_tool = wants_tool
+        self._given = IdSet()  # It forgets none, as Galaxy may touch a job's row long after its end.
+        self._since: datetime | None = None
+        self._awaiting_metrics: set[int] = set()
+
+    def newly_ended(self) -> Iterator[list[StoredJob]]:
+        """Yield one pass, oldest first, in small batches that may be empty. After an error, the next pass fills in."""
+        started = datetime.now(timezone.utc).replace(tzinfo=None)
+        newest, ids = None, []
+        counts: Counter[str] = Counter()
+        pages = job_pages(self._engine, self._since or datetime(1970, 1, 1), descending=True)
+        for number, row in enumerate(islice(chain.from_iterable(pages), MOST_JOBS), 1):
+            newest = newest or datetime.fromisoformat(str(row.key))
+            if row.state in _ENDED and row.id not in self._given and row.tool_id and self._wants_tool(row.tool_id):
+                counts[tool := tool_key(row.tool_id)] += 1
+                if counts[tool] <= MOST_JOBS_OF_A_TOOL:
+                    ids.append(row.id)
+                else:
+                    self._given.add(row.id)
+            if number % PAGE_JOBS == 0:
+                yield []
+        ids = [*self._awaiting_metrics.difference(ids), *reversed(ids)]
+        for start in range(0, len(ids), _JOBS_AT_A_TIME):
+            yield list(filter(self._take, read_jobs(self._engine, ids[start : start + _JOBS_AT_A_TIME])))
+        if newest:
+            # One row from the future must not hide the present.
+            self._since = min(newest, started) - _OVERLAP
+
+    def _take(self, ended: StoredJob) -> bool:
+        # Galaxy can commit a job's final state before its metrics.
+        if self._since and ended.runtime_s is None and ended.id not in self._awaiting_metrics:
+            self._awaiting_metrics.add(ended.id)
+            return False
+        self._awaiting_metrics.discard(ended.id)
+        self._given.add(ended.id)
+        return True
 
 
 def _as_observation(job: Job, tool_id: str, configured_gb: float | None) -> Observation:

@@ -17,8 +17,7 @@ from tpv_oom.core.errors import InputError
 from tpv_oom.core.record import Attempt, FailedAttempt, Record, read_record
 from tpv_oom.core.request import is_on, ran_in, read_request, runs_in_docker, with_request
 from tpv_oom.core.sizes import BYTES_PER_GB, as_number
-from tpv_oom.history.stored_job import StoredJob
-from tpv_oom.history.submissions import LONGEST_VALUE, InputDataset, submission_of, total_bytes
+from tpv_oom.history.stored_job import LONGEST_VALUE, InputDataset, StoredJob, submission_of, total_bytes
 from tpv_oom.history.tables import (
     PAGE_IDS,
     as_json,
@@ -150,8 +149,7 @@ def _stored_job(
     except InputError as error:
         params, record, damage = {}, _NO_RECORD, str(error)
 
-    if record.failures:
-        record = replace(record, failures=tuple(map(_with_possible_sizes, record.failures)))
+    record = replace(record, failures=tuple(map(_with_possible_sizes, record.failures)))
     # Galaxy stores a runner's name, which is the site's choice, and not its class.
     is_pod = (row.job_runner_external_id or "").startswith(_KUBERNETES_ID_PREFIX)
     runner = "kubernetes" if is_pod else row.job_runner_name or ""

@@ -8,7 +8,6 @@ import json
 import os
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from datetime import datetime, timezone
 from decimal import Decimal
 from itertools import chain, islice
@@ -90,11 +89,11 @@ def read_trace(path: str | os.PathLike[str]) -> Iterator[Observation]:
     file = io.TextIOWrapper(io.BytesIO(data), readings[0].encoding, "replace", newline="")
     del readings  # Each holds the whole text.
     csv.field_size_limit(_LONGEST_CELL)
-    header = _find_header(file, name)
-    records = _records(file, header, name)
+    header_line, delimiter, names = _find_header(file, name)
+    records = _records(file, name, header_line, delimiter, names)
     ahead = list(islice(records, _ROWS_TO_FIND_DECIMAL_MARK))
     sample = (original_cell(cell) for _, cells in ahead for cell in (*cells[2 : len(COLUMNS)], cells[-1]))
-    numbers = Numbers(sample, point_by_default=header.delimiter == ",")
+    numbers = Numbers(sample, point_by_default=delimiter == ",")
     for line, cells in chain(ahead, records):
         try:
             yield _row(cells, numbers)
@@ -102,29 +101,22 @@ def read_trace(path: str | os.PathLike[str]) -> Iterator[Observation]:
             raise InputError(f"{name}, line {line}: {error}.") from None
 
 
-@dataclass(frozen=True)
-class _Header:
-    line: int
-    delimiter: str
-    names: list[str]
-
-
-def _find_header(file: TextIO, name: str) -> _Header:
-    """Return the header, passing over titles, blank lines and Excel's `sep=`."""
-    best, missing = None, list(COLUMNS)
+def _find_header(file: TextIO, name: str) -> tuple[int, str, list[str]]:
+    """Return the header's line, delimiter and names, passing over titles, blank lines and Excel's `sep=`."""
+    best_line, missing = 0, list(COLUMNS)
     for line in range(1, _HEADER_WITHIN_LINES + 1):
         text = file.readline(_LONGEST_HEADER).replace("\0", "")
         for delimiter in _DELIMITERS:
             cells = next(csv.reader([text], delimiter=delimiter, skipinitialspace=True), [])
             names = [_column_name(cell) for cell in cells]
             absent = [column for column in COLUMNS if column not in names]
+            if not absent:
+                if twice := [column for column in (*COLUMNS, "need_bytes") if names.count(column) > 1]:
+                    raise InputError(f"{name}, line {line}: there are two columns named {twice[0]}. Delete one.")
+                return line, delimiter, names
             if len(absent) < len(missing):
-                best, missing = _Header(line, delimiter, names), absent
-        if best and not missing:
-            if twice := [column for column in (*COLUMNS, "need_bytes") if best.names.count(column) > 1]:
-                raise InputError(f"{name}, line {line}: there are two columns named {twice[0]}. Delete one.")
-            return best
-    problem = f"line {best.line}: the header lacks {', '.join(missing)}" if best else "line 1: there is no header"
+                best_line, missing = line, absent
+    problem = f"line {best_line}: the header lacks {', '.join(missing)}" if best_line else "line 1: there is no header"
     raise InputError(f"{name}, {problem}. A trace starts with the line {','.join(COLUMNS)}")
 
 
@@ -132,14 +124,14 @@ def _column_name(cell: str) -> str:
     return re.sub(r"[\s-]+", "_", cell.replace("\ufeff", "").removeprefix("ï»¿").strip().lower())
 
 
-def _records(file: TextIO, header: _Header, name: str) -> Iterator[tuple[int, list[str]]]:
+def _records(file: TextIO, name: str, start: int, delimiter: str, names: list[str]) -> Iterator[tuple[int, list[str]]]:
     """Yield each job's first line, and its cells in the order of COLUMNS and OPTIONAL_COLUMNS."""
-    places = [header.names.index(column) for column in COLUMNS]
+    places = [names.index(column) for column in COLUMNS]
     needed = max(places) + 1
-    places += [header.names.index(each) if each in header.names else len(header.names) for each in OPTIONAL_COLUMNS]
-    reader = csv.reader(file, delimiter=header.delimiter, skipinitialspace=True, strict=True)
+    places += [names.index(each) if each in names else len(names) for each in OPTIONAL_COLUMNS]
+    reader = csv.reader(file, delimiter=delimiter, skipinitialspace=True, strict=True)
     while True:
-        line = header.line + reader.line_num + 1
+        line = start + reader.line_num + 1
         try:
             record = next(reader, None)
         except csv.Error as error:
@@ -150,14 +142,10 @@ def _records(file: TextIO, header: _Header, name: str) -> Iterator[tuple[int, li
             return
         if not "".join(record).strip():
             continue
-        if len(record) < needed or "".join(record[len(header.names) :]).strip():
-            fix = (
-                "Complete the row or delete it"
-                if len(record) < needed
-                else f"Quote cells that hold {header.delimiter!r}"
-            )
+        if len(record) < needed or "".join(record[len(names) :]).strip():
+            fix = "Complete the row or delete it" if len(record) < needed else f"Quote cells that hold {delimiter!r}"
             raise InputError(
-                f"{name}, line {line}: the header has {len(header.names)} cells and this row has {len(record)}. {fix}."
+                f"{name}, line {line}: the header has {len(names)} cells and this row has {len(record)}. {fix}."
             )
         cells = [record[place].strip() if place < len(record) else "" for place in places]
         # Exports that were joined end to end repeat the header.

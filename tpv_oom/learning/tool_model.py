@@ -41,13 +41,9 @@ _DOUBT = 0.3
 _FIXED_FAILURE_RATE = 0.02
 _FIXED_MARGIN = 0.1
 
-_FACTS = np.dtype(
-    [("input_bytes", "f8"), ("number", "f8"), ("runtime_s", "f4"), ("is_lowered", "?")]
-    + [
-        (name, "f8" if name.endswith("_bytes") else "?" if name.startswith("is_") else "f4")
-        for name in Evidence._fields
-    ]
-)
+_FIELDS = ("input_bytes", "number", "runtime_s", "is_lowered", *Evidence._fields)
+_TYPES = dict.fromkeys(("runtime_s", "weight", "lost_share"), "f4")
+_FACTS = np.dtype([(name, "?" if name.startswith("is_") else _TYPES.get(name, "f8")) for name in _FIELDS])
 """A remembered job: a few facts about it, and its `Evidence`."""
 
 
@@ -94,7 +90,7 @@ class ToolModel:
     def observe(self, job: Observation) -> None:
         """Judge what the job was or would have been given, learn which traits foretold its need, and remember it."""
         evidence, traits = weigh(job), traits_of(job)
-        if self._lost_at_bytes or not job.enough_bytes:
+        if self._lost_at_bytes or job.failed_bytes:
             self.note_end(job)
         if not (need_bytes := evidence.need_bytes):
             return
@@ -156,9 +152,8 @@ class ToolModel:
         place = self._jobs % RECENT_JOBS
         self._rows[place] = self._likeness.row(traits)
         input_bytes = -1 if job.input_bytes is None else job.input_bytes
-        runtime_s = (
-            0 if job.failed_bytes or job.runtime_s is None else job.runtime_s + 1
-        )  # Galaxy counts whole seconds.
+        # Galaxy counts whole seconds, and 0 stands for a time that cannot be compared.
+        runtime_s = 0 if job.failed_bytes or job.runtime_s is None else job.runtime_s + 1
         is_lowered = 0 < (job.learned_bytes or 0) < (job.configured_bytes or 0)
         self._facts[place] = (input_bytes, self._jobs, runtime_s, is_lowered, *evidence)
         self._jobs += 1
