@@ -75,7 +75,8 @@ rm -r $DIR
 
 class SteadyGuest(Guest):
     def _command(self):
-        return [*super()._command(), "-icount", "shift=3"]  # An instruction takes 8 ns.
+        # Linux shares the CPU between sessions. An instruction takes 16 ns, so that jobs last several seconds.
+        return ["setsid", *super()._command(), "-icount", "shift=4"]
 
     def prepare(self):
         make_data(self)
