@@ -194,12 +194,25 @@ def test_a_need_beyond_any_machine_teaches_nothing(history):
     assert informed(history, learn_lower=True).advise(new_job(), "sort", 8).mem_gb == 1
 
 
+HEAP, REFUSED = {"heap_was_full": True}, {"stream": "tool_stderr"}
+
+
 @pytest.mark.parametrize(
-    ("how", "need_gb", "is_raised"),
-    [({"heap_was_full": True}, 6, False), ({}, 3, False), ({}, 6, True), ({"killed_at_limit": True}, 3, True)],
+    ("how", "first", "retry", "need_gb", "is_raised"),
+    [
+        pytest.param(HEAP, {}, {"heap_mb": 6800}, 6, False, id="the launcher's heap"),
+        pytest.param(HEAP, {"site_heap": "-Xmx1g"}, {"site_heap": "-Xmx1g", "heap_mb": 6800}, 6, False, id="fixed"),
+        pytest.param(HEAP, {"site_heap": "-Xmx4g"}, {"site_heap": "-Xmx8g", "heap_mb": 8192}, 6, True, id="it grows"),
+        pytest.param(HEAP | {"need_bytes": 3 * GB}, {}, {"heap_mb": 6800}, 6, True, id="it filled the request"),
+        pytest.param(HEAP, {}, {}, 6, True, id="no heap was raised"),
+        pytest.param(REFUSED, {}, {}, 3, False, id="a wrapper's cap"),
+        pytest.param(REFUSED, {}, {}, 6, True, id="it needed more"),
+        pytest.param(REFUSED, {"request": "h_vmem=4G"}, {}, 3, True, id="address space"),
+        pytest.param(REFUSED | {"killed_at_limit": True}, {}, {}, 3, True, id="a missed spike"),
+    ],
 )
-def test_a_rescue_that_raised_the_tools_own_limit_raises_no_first_attempt(history, how, need_gb, is_raised):
-    record = Record((failure(4, **how),), Attempt("slurm", 8, raised="its own limit"))
+def test_a_limit_of_the_tools_own_raises_no_first_attempt(history, how, first, retry, need_gb, is_raised):
+    record = Record((FailedAttempt(Attempt("slurm", 4, **first), Cause.MEMORY, **how),), Attempt("slurm", 8, **retry))
     history.add(Job(params=with_record({}, record), need_gb=need_gb))
     assert bool(informed(history).advise(new_job(), "sort", 4)) == is_raised
 

@@ -97,11 +97,16 @@ class StoredJob:
     @property
     def _hit_own_limit(self) -> bool:
         """Whether it first failed at a limit of the tool's own, which a retry raises but a first attempt keeps."""
-        if not any(each.raised for each in self.record.attempts) or not self.memory_failures:
+        if not (self.memory_failures and self.record.current):
             return False
         first = self.memory_failures[0]
-        would_have_fitted = 0 < (self.need_bytes or 0) <= (to_bytes(first.given.mem_gb) or 0)
-        return first.heap_was_full or (would_have_fitted and not first.killed_at_limit)
+        size_bytes = to_bytes(first.given.mem_gb) or 0
+        if first.heap_was_full:
+            is_fixed = first.given.site_heap == self.record.current.site_heap
+            return bool(self.record.current.heap_mb) and is_fixed and (first.need_bytes or 0) < size_bytes / 2
+        # Under a limit on address space, a tool can fail with a small need, and a larger request helps.
+        was_refused = first.stream and not first.killed_at_limit and "vmem" not in (first.given.request or "")
+        return bool(was_refused) and 0 < (self.need_bytes or 0) <= size_bytes
 
     def observation(self) -> Observation | None:
         """Return None unless the job has ended and says something about memory."""
