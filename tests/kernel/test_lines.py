@@ -77,6 +77,8 @@ def run(guest):
     def run(command, launch="in-cgroup 64 {}", **options):
         job = new_job(guest)
         result = guest.run(launch.replace("{}", str(job.write(command, **options))), check=False)
+        # The kernel may take a launcher together with the hog.
+        guest.run(f"while pgrep -f '{job.folder}/metadata/tpv_oom.s[h]'; do sleep 0.5; done")
         print(job.records, result.stderr)
         return job
 
@@ -149,7 +151,7 @@ def test_a_container_in_which_something_else_runs_is_not(guest, measure, start):
 )
 def test_an_orphan_of_the_tools_is_not_taken_for_a_neighbour(measure, launch):
     found = measure(f"{ORPHAN}; {KILLED}; true", launch)
-    assert (found.oom_kills, found.reached_limit) == (1, True)
+    assert found.oom_kills and found.reached_limit
 
 
 @pytest.mark.parametrize("request_mb", [16, 64])
@@ -189,7 +191,7 @@ def test_htcondors_limit_is_found_on_the_slice_above_the_job(guest, measure):
 def test_a_kill_whose_victim_was_the_watcher_is_counted(measure, metadata):
     # The kernel takes the watcher first, and the hog ends before it can take another.
     watcher = "/proc/$(pgrep -of 'tpv_oom.sh --watc[h]')"
-    fill = "while [ -e $watcher/fd/0 ]; do head -c 256K /dev/zero; done > /dev/shm/$$; rm /dev/shm/$$"
+    fill = "while [ -e $watcher/fd/4 ]; do head -c 256K /dev/zero; done > /dev/shm/$$; rm /dev/shm/$$"
     command = f"watcher={watcher}; echo 1000 > $watcher/oom_score_adj; head -c 8M /dev/zero > /dev/shm/$$.more; {fill}"
     found = measure(f"{command}*", "in-cgroup 16 {}", request_mb=16, metadata=metadata)
     assert found.oom_kills >= 1
@@ -220,4 +222,5 @@ def test_a_kill_in_a_slurm_step_that_has_ended_is_counted_or_else_never_acquitte
     guest.run(f"as-root sysctl kernel.dmesg_restrict={int(not is_log_open)}")
     unseen = "watcher=$(pgrep -of 'tpv_oom.sh --watc[h]'); kill -STOP $watcher; %s; sleep 3; kill -CONT $watcher"
     found = measure(unseen % f"srun {KILLED} 2> /dev/null", f"{slurm} {{}}")
+    assert found.need_bytes, "The watcher did not finish."
     assert found.oom_kills == (1 if is_log_open or guest.cgroups == 2 else None)

@@ -15,9 +15,9 @@ from tpv_oom.measure.reading import Measurement
 
 MB = 1 << 20
 RECORD = f"../metadata/{lines.JOB_RECORD}"
-# The watcher is the one process whose input is this job's file of functions.
+# The watcher and its children keep this job's file of functions open.
 KILL_WATCHER = (
-    f"for fd in /proc/[0-9]*/fd/0; do [ $fd -ef ../{lines.FUNCTIONS} ] || continue; "
+    f"for fd in /proc/[0-9]*/fd/4; do [ $fd -ef ../{lines.FUNCTIONS} ] || continue; "
     "kill -9 $(echo $fd | cut -d/ -f3); while [ -e $fd ]; do sleep 0.1; done; done"
 )
 KILLED = "sh -c 'echo part; kill -9 $$'"
@@ -180,6 +180,12 @@ def test_an_unnamed_cgroup_is_the_jobs_only_if_its_limit_is_the_request(job, cgr
 def test_kills_are_counted_although_the_watcher_died(job, cgroup, kills, metadata):
     job.run(f"{KILL_WATCHER}; {cgroup.kill if kills else ':'}", metadata=metadata, **cgroup.options)
     assert (job.measurement.oom_kills, job.measurement.need_bytes) == (kills, None)
+
+
+def test_a_watcher_that_is_busy_reading_is_not_taken_for_dead(job, cgroup):
+    cgroup.events.write_text("other 0\n" * 20_000 + "oom_kill 5\n")
+    job.run("sleep 0.3", **cgroup.options)
+    assert (job.measurement.oom_kills, job.measurement.need_bytes) == (0, about(10))
 
 
 def test_a_second_watcher_does_not_forget_a_neighbour(job, cgroup):

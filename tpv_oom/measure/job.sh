@@ -34,7 +34,7 @@ _tpv_oom_start() {
     set -- "$_tpv_oom_job/metadata/tpv_oom.sh" "${1-}"
     # shellcheck disable=SC2094 # Both only read the file.
     _tpv_oom_watcher=$(env -i PATH="/usr/bin:/bin:${PATH-}" /bin/sh "$1" --watch $$ "$_tpv_oom_job" \
-        "${SLURM_JOB_ID-}" "${_CONDOR_SLOT-}" "$2" 3>&1 >> "$_tpv_oom_notes" < "$1" &)
+        "${SLURM_JOB_ID-}" "${_CONDOR_SLOT-}" "$2" 3>&1 >> "$_tpv_oom_notes" 4< "$1" &)
     _tpv_oom_is_watching
 }
 
@@ -72,8 +72,8 @@ _tpv_oom_cgroup() { cat /proc/self/cgroup; readlink /proc/self/ns/cgroup; }
 # Leaves another's trap in place. Zsh would run ours at the end of this function.
 _tpv_oom_at_exit() { case ${ZSH_VERSION:+EXIT}$(trap) in *EXIT*) return 1 ;; *) trap -- "$1" EXIT ;; esac; }
 
-# The watcher is known by its input, as its process id may have passed to another job.
-_tpv_oom_is_watching() { [ "/proc/${_tpv_oom_watcher%% *}/fd/0" -ef "$_tpv_oom_job/metadata/tpv_oom.sh" ]; }
+# The watcher is known by a file that it keeps open, as its process id may have passed to another job.
+_tpv_oom_is_watching() { [ "/proc/${_tpv_oom_watcher%% *}/fd/4" -ef "$_tpv_oom_job/metadata/tpv_oom.sh" ]; }
 
 _tpv_oom_signal() {
     _tpv_oom_revive

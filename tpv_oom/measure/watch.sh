@@ -78,7 +78,10 @@ check_members() {
     while read -r pid; do
         members="$members $pid" status_files="$status_files /proc/$pid/status" stat_files="$stat_files /proc/$pid/stat"
     done < "$leaf/cgroup.procs"
-    [ "$members" = "$known" ] || for pid in $members; do has "$known" "$pid" || is_ours "$pid" || return; done
+    [ "$members" = "$known" ] || for pid in $members; do
+        # A process has no environment while it starts a program, so it gets a second look.
+        has "$known" "$pid" || is_ours "$pid" || { sleep 0.1 && is_ours "$pid"; } || return
+    done
 }
 
 # --- Kills ---
@@ -102,11 +105,11 @@ count_kills_v2() {
 
 # Version 1 counts a kill only in the victim's own cgroup, and a Slurm step that has ended took its count with it.
 count_kills_v1() {
-    local file=memory.oom_control on_node
+    local file=memory.oom_control on_node=0
     read -r peak_bytes < "$cgroup/memory.max_usage_in_bytes"
     reached_limit=$((limit_bytes && peak_bytes * 50 > limit_bytes * 49))
-    count=0 && [ "$leaf" != "$cgroup" ] && add_counts oom_kill /proc/vmstat
-    on_node=$((count - ${shortages_before:=$count}))
+    [ "$leaf" = "$cgroup" ] || on_node=$(sed -n 's/^oom_kill //p' /proc/vmstat)
+    on_node=$((on_node - ${shortages_before:=${on_node:-0}}))
     count=0 && add_counts oom_kill "$cgroup/$file" "$cgroup"/*/"$file" "$cgroup"/*/*/"$file" || return
     [ "$count" = "${kills_before:-$count}" ] && [ $((on_node && reached_limit)) = 1 ] && [ -z "$later" ] || return 0
     # The node has had a kill, which only its log can place.
@@ -223,6 +226,8 @@ reduce() {
 
 print_totals() {
     printf '%s\n' "need $need_bytes" "stall $elapsed_ms $pressure_ms $reread_ms"
+    # While the need grows, the pauses are a second at most.
+    [ $((need_bytes * 20 > printed_need_bytes * 21 && pauses > 12)) = 0 ] || pauses=12
     printed_need_bytes=$need_bytes
     totals_due_ms=$((elapsed_ms + (elapsed_ms / 100 > TOTALS_EVERY_MS ? elapsed_ms / 100 : TOTALS_EVERY_MS)))
 }
