@@ -37,9 +37,8 @@ def prepare(database: str) -> tuple[list, list[dict]]:
 
     from tpv_oom import rules
     from tpv_oom.handler.startup_check import THREAD_NAME
-    from tpv_oom.preflight.configs.offline_app import OfflineApp
     from tpv_oom.preflight.simulation.scenario import Scenario
-    from tpv_oom.preflight.simulation.stand_ins import rule_arguments
+    from tpv_oom.preflight.simulation.stand_ins import OfflineApp, rule_arguments
 
     app = OfflineApp()
     app.config.watch_job_rules = "false"

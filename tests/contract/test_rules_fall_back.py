@@ -14,9 +14,8 @@ from tpv_oom.handler.host import job as hosting
 from tpv_oom.handler.host import patches
 from tpv_oom.handler.host.wrapper import AttemptWrapper
 from tpv_oom.mapping import mapper
-from tpv_oom.preflight.configs.offline_app import OfflineApp
 from tpv_oom.preflight.simulation.scenario import Scenario
-from tpv_oom.preflight.simulation.stand_ins import rule_arguments
+from tpv_oom.preflight.simulation.stand_ins import OfflineApp, rule_arguments
 from tpv_oom.rules import gateway
 
 CONFIG = tpv_config({"env": {"SEEN": "{mem} GB, attempt {retry.attempt}"}})

@@ -12,7 +12,7 @@ from support.slurm import Slurm
 from support.slurm_site import python_as_account
 
 from tpv_oom.harness.api import wait_for
-from tpv_oom.preflight.simulation.judge import _ALL_MB
+from tpv_oom.preflight.simulation.ladder_findings import _ALL_MB
 
 pytestmark = [pytest.mark.real_runner, *needs_slurm_drmaa]
 

@@ -14,7 +14,7 @@ from tpv.rules import gateway as tpv_gateway
 
 from tpv_oom.handler.startup_check import THREAD_NAME, log_findings
 from tpv_oom.preflight.checks import review
-from tpv_oom.preflight.configs.offline_app import OfflineApp
+from tpv_oom.preflight.simulation.stand_ins import OfflineApp
 from tpv_oom.rules import map_tool_to_destination
 
 UNBOUNDED = tpv_config({"resubmit": {"more": rule(condition="memory_limit_reached")}})

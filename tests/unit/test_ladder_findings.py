@@ -9,7 +9,7 @@ import yaml
 from support.tpv_site import job_config, refusal, rule, run_json, tpv_config, write
 
 from tpv_oom.cli import main
-from tpv_oom.preflight.findings import CODES
+from tpv_oom.preflight.checks.findings import CODES
 
 THREE = "memory_limit_reached and attempt <= 3"
 JUDGED = {"no-request", "fixed-request", "destination-cap", "fixed-heap", "whole-heap", "scales-twice"}

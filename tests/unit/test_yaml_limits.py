@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from tpv_oom.config_files.reader import MAX_BYTES, MAX_DEPTH, MAX_VALUES, FileKind, read_config_file
+from tpv_oom.config_files.config_file import MAX_BYTES, MAX_DEPTH, MAX_VALUES, FileKind, read_config_file
 from tpv_oom.core.errors import InputError
 
 

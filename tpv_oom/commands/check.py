@@ -7,6 +7,7 @@ example:
 
   1 error, 0 warnings
 
+It simulates the ladders, so it runs the Python in your TPV files.
 A rule that cannot do what it says is an error; a risk is a warning.
 The exit status is 0 if there is no error, 1 if there is one, and 2 if the files could not be checked.
 """
@@ -14,21 +15,26 @@ The exit status is 0 if there is no error, 1 if there is one, and 2 if the files
 from __future__ import annotations
 
 import argparse
-from collections.abc import Iterator
+import sys
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 from tpv_oom.commands.output import counted, print_any_text, print_json, printable, quiet_galaxy
+from tpv_oom.commands.progress import progress_bar
+from tpv_oom.config_files.config_file import read_config_file
 from tpv_oom.config_files.entries import Entry, did_you_mean
-from tpv_oom.config_files.reader import ConfigFile, read_config_file
 from tpv_oom.core.errors import InputError
 from tpv_oom.handler.host.fit import incompatibilities, runner_incompatibilities, untested_galaxy
-from tpv_oom.preflight.findings import CODES, ERROR, Finding, error, warning
+from tpv_oom.preflight.checks.findings import CODES, ERROR, Finding, error, warning
+from tpv_oom.preflight.simulation.scenario import SiteCheck
 
 if TYPE_CHECKING:
     from tpv_oom.preflight.configs.job_config import JobConfig
 
 _UPGRADE = "Install a Galaxy and a TPV that this tpv-oom supports, or upgrade tpv-oom."
+_MOST_NAMES = 20
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -46,45 +52,52 @@ def run(args: argparse.Namespace) -> int:
     for code in (each for each in ignored if each not in CODES):
         raise InputError(f"--ignore: no finding has the code {code}.", did_you_mean(code, CODES))
     files = [read_config_file(source) for source in args.files]
+    terminal, result, job_config = sys.stderr, SiteCheck([]), None
     with quiet_galaxy():
-        findings, has_job_config = _findings(files)
-    findings = [each for each in findings if each.code not in ignored]
+        if not (problems := incompatibilities()):  # No rule can be read by a TPV that we do not fit.
+            from tpv_oom.preflight.simulation.offline_site import read_setup
+            from tpv_oom.preflight.simulation.site_check import check_site
+
+            setup = read_setup(files)
+            result = check_site(setup, lambda cases: progress_bar(terminal, iterable=cases, unit=" ladders"))
+            job_config = setup.job_config
+        result.findings += _about_the_installation(Entry(files[0].top.file), problems, job_config)
+    findings = result.findings = [each for each in result.findings if each.code not in ignored]
     errors = sum(each.severity == ERROR for each in findings)
     warnings = len(findings) - errors
     if args.json:
-        summary = {"errors": errors, "warnings": warnings, "job_config_checked": has_job_config}
-        print_json({"findings": [asdict(each) for each in findings], **summary})
-    else:
-        print_any_text()
-        for each in findings:
-            print(printable(f"{each.place}: {each.severity}: {each.message} [{each.code}]"))
-            print(printable(f"    fix: {each.fix}"), end="\n\n" if each is findings[-1] else "\n")
-        print(f"{counted(errors, 'error')}, {counted(warnings, 'warning')}")
-        if not has_job_config and all(each.code != "not-active" for each in findings):
-            print("Give the job config to check the rest of the set-up too.")
+        print_json({**asdict(result), "errors": errors, "warnings": warnings, "job_config_checked": bool(job_config)})
+        return 1 if errors else 0
+    print_any_text()
+    for each in findings:
+        print(printable(f"{each.place}: {each.severity}: {each.message} [{each.code}]"))
+        print(printable(f"    fix: {each.fix}"), end="\n\n" if each is findings[-1] else "\n")
+    print(f"{counted(errors, 'error')}, {counted(warnings, 'warning')}")
+    if skipped := result.not_simulated:
+        print(f"\n{len(skipped):,} of {counted(len(skipped) + result.simulated, 'ladder')} could not be simulated:")
+        print_by_reason((each["name"], each["reason"]) for each in skipped)
+    if not job_config and not problems:
+        print("Give the job config to check the rest of the set-up too.")
     return 1 if errors else 0
 
 
-def _findings(files: list[ConfigFile]) -> tuple[list[Finding], bool]:
-    """Return the findings, and whether a job config was checked. No rule can be read by a TPV that we do not fit."""
-    findings, has_job_config = [], False
-    if not (problems := incompatibilities()):
-        from tpv_oom.preflight.checks.review import review
-        from tpv_oom.preflight.configs.dispatchers import read_setup
+def print_by_reason(names_and_reasons: Iterable[tuple[str, str]]) -> None:
+    """Print each reason once, with the names that it holds for. Of very many, only the first are printed."""
+    by_reason: dict[str, list[str]] = defaultdict(list)
+    for name, reason in names_and_reasons:
+        by_reason[reason].append(name)
+    for reason, names in by_reason.items():
+        more = [f"and {len(names) - _MOST_NAMES:,} more, which --json names"] if names[_MOST_NAMES:] else []
+        print(f"  {printable(reason)}", *map(printable, (*names[:_MOST_NAMES], *more)), sep="\n      ")
 
-        setup = read_setup(files)
-        findings, has_job_config = review(setup), setup.job_config is not None
-        findings += _runners_left_to_galaxy(setup.job_config) if setup.job_config else ()
-    place = Entry(files[0].top.file)
+
+def _about_the_installation(place: Entry, problems: Iterable[str], job_config: JobConfig | None) -> Iterator[Finding]:
     for problem in problems:
-        message = f"tpv-oom would not be active, and no job would grow: {problem}."
-        findings.append(error("not-active", place, message, _UPGRADE))
+        yield error("not-active", place, f"tpv-oom would not be active, and no job would grow: {problem}.", _UPGRADE)
     if untested := untested_galaxy():
-        findings.append(warning("untested-galaxy", place, untested, "Try your rules on a test server first."))
-    return findings, has_job_config
-
-
-def _runners_left_to_galaxy(job_config: JobConfig) -> Iterator[Finding]:
+        yield warning("untested-galaxy", place, untested, "Try your rules on a test server first.")
+    if not job_config:
+        return
     reasons = runner_incompatibilities(job_config.runner_loads.values())
     for name, load in job_config.runner_loads.items():
         if load in reasons:

@@ -11,7 +11,7 @@ example:
   tool: bwa_mem
   matched: default, at tpv.yml:4
 
---all tries every tool that the configs name, and flags the ladders that need a look.
+--all tries every tool that the configs name, and lists those that need attention.
 With neither --need nor --causes, every attempt runs out of memory.
 The exit status is 0 however the ladder ends, 1 if it met a fault in the rules, and 2 if it could not run.
 """
@@ -21,17 +21,22 @@ from __future__ import annotations
 import argparse
 import json
 import sys
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from tpv_oom.commands.output import print_any_text, print_json, quiet_galaxy
+from tpv_oom.commands.check import print_by_reason
+from tpv_oom.commands.output import counted, print_any_text, print_json, print_table, printable, quiet_galaxy
 from tpv_oom.commands.progress import progress_bar
-from tpv_oom.commands.simulate_tables import print_ladder, print_site
-from tpv_oom.config_files.reader import read_config_file
+from tpv_oom.config_files.config_file import read_config_file
+from tpv_oom.core.causes import Cause
 from tpv_oom.core.errors import InputError
-from tpv_oom.core.sizes import as_number, int_if_whole, parse_ceiling
+from tpv_oom.core.sizes import as_number, format_gb, format_number, int_if_whole, parse_ceiling
 from tpv_oom.handler.host.fit import incompatibilities
-from tpv_oom.preflight.simulation.scenario import FAILURES, Scenario
+from tpv_oom.preflight.simulation.scenario import FAILURES, FLAGS, Ladder, Scenario, SimulatedAttempt
+
+_RESULTS = {cause.value: cause.outcome.removeprefix("ran ") for cause in Cause}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -62,8 +67,8 @@ def run(args: argparse.Namespace) -> int:
     with quiet_galaxy():
         if problems := incompatibilities():
             raise InputError(f"tpv-oom cannot work in this environment: {problems[0]}.")
-        from tpv_oom.preflight.configs.dispatchers import read_setup
         from tpv_oom.preflight.simulation.ladder import Simulator
+        from tpv_oom.preflight.simulation.offline_site import read_setup
         from tpv_oom.preflight.simulation.whole_site import named_tools, simulate_all, simulate_one
 
         site = Simulator(read_setup(files))
@@ -78,9 +83,9 @@ def run(args: argparse.Namespace) -> int:
         result = {"tools": entries} if args.all else entries[0]
         print_json(result, default=str)  # YAML has dates, and JSON has none.
     elif args.all:
-        print_site(ladders)
+        _print_site(ladders)
     else:
-        print_ladder(ladders[0])
+        _print_ladder(ladders[0])
     return 1 if any(ladder.errors for ladder in ladders) else 0
 
 
@@ -137,3 +142,65 @@ def _tool_params(pairs: list[str]) -> dict[str, Any]:
         except ValueError:
             holder[last] = text
     return params
+
+
+def _print_ladder(ladder: Ladder) -> None:
+    steps = ladder.attempts
+    numbers = {
+        "attempt": [str(step.attempt) for step in steps],
+        "memory": [_size(step) for step in steps],
+        "cores": [_shown(step.cores) for step in steps],
+    }
+    if any(step.gpus for step in steps):
+        numbers["gpus"] = [_shown(step.gpus) for step in steps]
+    if any(step.time_factor != 1 for step in steps):
+        numbers["time"] = [_shown(step.time_factor, "x") for step in steps]
+    if any(step.delay_seconds for step in steps):
+        numbers["delay"] = [_shown(step.delay_seconds, " s") for step in steps]
+    words = {
+        "request": [step.request or "none" for step in steps],
+        "destination": [str(step.destination) for step in steps],
+        "result": [_RESULTS.get(step.result, step.result) for step in steps],
+    }
+    if steps:
+        print_table([*numbers, *words], zip(*numbers.values(), *words.values(), strict=True), range(len(numbers)))
+        print()
+    print(printable(f"{ladder.outcome}: {ladder.reason}"))
+    for error in ladder.errors:
+        if error not in ladder.reason:
+            print(printable(f"error: {error}"))
+    print(printable(f"tool: {ladder.tool}"))
+    for entry in ladder.matched:
+        print(printable("matched: {id}, at {file}:{line}".format(**entry)))
+    if any(step.mem and not step.request for step in steps):
+        print("note: A size in brackets is only TPV's mem: no request for it can be read, so nothing may enforce it.")
+    for note in ladder.notes:
+        print(printable(f"note: {note}"))
+
+
+def _print_site(ladders: Sequence[Ladder]) -> None:
+    """Print the tools that need attention, by their cause, and count the rest."""
+    groups: dict[str, list[Ladder]] = defaultdict(list)
+    for ladder in (each for each in ladders if each.errors or not each.attempts):
+        cause = "Fit nowhere" if "fits-nowhere" in ladder.flags else "Meet a fault or a refusal"
+        groups[f"Need {ladder.needs}" if ladder.needs else cause].append(ladder)
+    for title, group in sorted(groups.items()):
+        print(f"{title} ({counted(len(group), 'tool')}):")
+        reasons = ((each.tool, " ".join(each.errors) or each.reason) for each in group)
+        print_by_reason((tool, reason.removeprefix("No destinations are available. ")) for tool, reason in reasons)
+        print()
+    rest = len(ladders) - sum(map(len, groups.values()))
+    print(f"{rest:,} of {counted(len(ladders), 'tool')} can be mapped. --json shows every ladder, and --tool one.")
+    examples = {each.code: each for ladder in reversed(ladders) for each in ladder.findings}
+    meanings = {**FLAGS, **{code: f"{each.place}: {each.message} Fix: {each.fix}" for code, each in examples.items()}}
+    flags = (flag for ladder in ladders for flag in {*ladder.flags, *(each.code for each in ladder.findings)})
+    for flag, count in sorted(Counter(filter(meanings.get, flags)).items()):
+        print(printable(f"{flag}, {counted(count, 'tool')}: {meanings[flag]}"))
+
+
+def _size(step: SimulatedAttempt) -> str:
+    return "-" if not step.mem else format_gb(step.mem) if step.request else f"({format_gb(step.mem)})"
+
+
+def _shown(number: float | None, unit: str = "") -> str:
+    return "-" if number is None else format_number(number) + unit

@@ -9,8 +9,10 @@ from typing import Any
 
 Keys = tuple[str, ...]
 """The way from a file's top to a value. List indexes are text too."""
+Position = tuple[int, int]
+"""A line and a column, each from 1."""
 BLOCK = "|"
-"""Under a value's keys, the line of its `|`, if it is written as a block of lines."""
+"""Under a value's keys, the position of its `|`, if it is written as a block of lines."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,7 +21,7 @@ class Entry:
 
     file: str
     value: Any = None
-    lines: Mapping[Keys, int] = field(default_factory=dict, repr=False)
+    positions: Mapping[Keys, Position] = field(default_factory=dict, repr=False)
     keys: Keys = ()
 
     def __getitem__(self, key: object) -> Entry:
@@ -29,7 +31,7 @@ class Entry:
             value = self.value.get(key)
         elif isinstance(self.value, list) and isinstance(key, int) and key < len(self.value):
             value = self.value[key]
-        return Entry(self.file, value, self.lines, (*self.keys, str(key)))
+        return Entry(self.file, value, self.positions, (*self.keys, str(key)))
 
     def __iter__(self) -> Iterator[Entry]:
         if isinstance(self.value, (Mapping, list)):
@@ -51,15 +53,19 @@ class Entry:
         return isinstance(self.value, Mapping)
 
     @property
-    def line(self) -> int | None:
-        """The key's line or, if the file lacks it, that of the nearest key above it."""
+    def position(self) -> Position:
+        """The key's position or, if the file lacks it, that of the nearest key above it. Line 0 means unknown."""
         above = (self.keys[:depth] for depth in range(len(self.keys), -1, -1))
-        return next((self.lines[keys] for keys in above if keys in self.lines), None)
+        return next((self.positions[keys] for keys in above if keys in self.positions), (0, 0))
+
+    @property
+    def line(self) -> int | None:
+        return self.position[0] or None
 
     def at_line_of_text(self, number: int) -> Entry:
         """Return the entry placed at that line of its text, from 1, if the file has the text line by line."""
-        start = self.lines.get((*self.keys, BLOCK))
-        return replace(self, lines={self.keys: start + number}) if start else self
+        start = self.positions.get((*self.keys, BLOCK))
+        return replace(self, positions={self.keys: (start[0] + number, 1)}) if start else self
 
     def with_value(self, value: Any) -> Entry:
         return replace(self, value=value)
@@ -71,10 +77,12 @@ class Entry:
 
 
 def plain_copy(value: Any) -> Any:
-    """Return a deep copy in which, unlike in `deepcopy`'s, the values that a YAML alias shared are apart."""
+    """Return a deep copy of Python's own types, in which nothing is shared and no value keeps its YAML style."""
     if isinstance(value, Mapping):
-        return {key: plain_copy(item) for key, item in value.items()}
-    return [plain_copy(item) for item in value] if isinstance(value, list) else value
+        return {plain_copy(key): plain_copy(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [plain_copy(item) for item in value]
+    return next((kind(value) for kind in (str, bool, int, float) if isinstance(value, kind)), value)
 
 
 def nearest(word: str, words: Iterable[str], cutoff: float = 0.6) -> str | None:

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import os
 
+from tpv_oom.config_files.config_file import ConfigFile, FileKind, read_config_file
 from tpv_oom.config_files.entries import Entry
-from tpv_oom.config_files.reader import ConfigFile, FileKind, read_config_file
 from tpv_oom.core.errors import InputError
 
 
 def setting(section: Entry, key: str) -> tuple[str, str]:
     """Return a setting as text, and where it is set. As in Galaxy, one variable overrides the file and one fills in."""
     entry = section[key]
-    is_written = entry.keys in entry.lines
+    is_written = entry.keys in entry.positions
     for prefix in ("GALAXY_CONFIG_OVERRIDE_",) if is_written else ("GALAXY_CONFIG_OVERRIDE_", "GALAXY_CONFIG_"):
         if value := os.environ.get(prefix + key.upper()):
             return value, prefix + key.upper()

@@ -1,4 +1,4 @@
-"""Run the checks inside a Galaxy server, beside its work, and log what they find."""
+"""Run the static checks inside a Galaxy server, beside its work, and log what they find."""
 
 from __future__ import annotations
 
@@ -14,16 +14,13 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 THREAD_NAME = "tpv-oom-check"
-_STATE_ATTRIBUTE = "tpv_oom_checks"
 _NO_DIGITS = str.maketrans("", "", "0123456789")
-_REST = 2
-"""A large site has hundreds of ladders to climb, and jobs need the interpreter meanwhile."""
 
 
 def log_findings(app: MinimalManagerApp) -> None:
     """Check `app`'s job config and its TPV files in a thread. Returns at once, and never raises."""
     try:
-        checks = vars(app).setdefault(_STATE_ATTRIBUTE, _Checks())
+        checks = vars(app).setdefault("tpv_oom_checks", _Checks())
         threading.Thread(target=checks.run, args=(app,), name=THREAD_NAME, daemon=True).start()
     except Exception:
         log.exception("tpv-oom could not start to check the resubmit rules")
@@ -56,7 +53,7 @@ class _Checks:
         job_config = running_job_config(app)
         self._stamps = _stamps(local_paths(job_config))
         ignored = settings_of(job_config).ignore_findings
-        for each in review(setup_of(job_config, folders=()), _REST):
+        for each in review(setup_of(job_config, folders=())):
             words = each.message.translate(_NO_DIGITS)  # Line numbers move with any edit above them.
             if each.code not in ignored and self._is_new(each.file, each.key, each.code, words):
                 log.warning(

@@ -1,1 +1,1 @@
-"""Read a site's configs, check them and simulate them, without a server."""
+"""Check a site's configs. A server uses `configs` and `checks`; only the commands use `simulation`."""

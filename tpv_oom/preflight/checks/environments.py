@@ -7,11 +7,11 @@ from typing import cast
 
 from tpv_oom.config_files.entries import did_you_mean, nearest
 from tpv_oom.mapping.mapper import Mapped, sizes_of
+from tpv_oom.preflight.checks.findings import Finding, error, warning
 from tpv_oom.preflight.checks.one_rule import RULE_KEYS, WrittenRule, read_rule, unknown_key
-from tpv_oom.preflight.checks.order import check_order, takes_memory_failures
+from tpv_oom.preflight.checks.rule_sets import check_order
 from tpv_oom.preflight.configs.dispatchers import OUR_RULES, STOCK_RULES, Dispatcher
 from tpv_oom.preflight.configs.job_config import JobConfig
-from tpv_oom.preflight.findings import Finding, error, warning
 
 
 class Environments:
@@ -43,9 +43,6 @@ class Environments:
                     message = f"scale_mem needs a size that can be read from {name}, and a retry that goes to TPV."
                     fix = "Move the rule to a TPV file, or remove scale_mem and send the job to a larger environment."
                     yield error("no-effect", rule.entry["scale_mem"], message, fix)
-                elif target == name and rule.is_for_memory and takes_memory_failures(rule, rules):
-                    message = f"This rule would retry every tool on {name} with the same memory."
-                    yield error("same-memory", rule.entry, message, "Send the job to an environment with more.")
 
     def check_target(self, rule: WrittenRule, home: str, tpv_destinations: Sequence[str]) -> Iterator[Finding]:
         handlers, target = self._job_config.parsed.handlers, rule.target_from(home)

@@ -11,10 +11,10 @@ from tpv_oom.core.errors import InputError
 from tpv_oom.core.rules import galaxy_understands
 from tpv_oom.core.settings import Settings, parse_settings
 from tpv_oom.diagnosis import load_signs
+from tpv_oom.preflight.checks.findings import CODES, Finding, error, finding, refused, warning
 from tpv_oom.preflight.checks.one_rule import WrittenRule
 from tpv_oom.preflight.configs.dispatchers import OUR_RULES, STOCK_RULES, Dispatcher, why_tpv_is_not_reached
 from tpv_oom.preflight.configs.job_config import HANDLER_LOAD, JobConfig
-from tpv_oom.preflight.findings import CODES, Finding, error, finding, refused, warning
 
 _FUNCTION = "map_tool_to_destination"
 _RUNNERS = "galaxy.jobs.runners."

@@ -8,11 +8,11 @@ from functools import cache
 from pydantic import BaseModel
 from tpv.core.entities import Destination, GlobalConfig, Rule, Tool, TPVConfig
 
-from tpv_oom.config_files.entries import Entry, Keys, nearest
+from tpv_oom.config_files.entries import Entry, Keys, Position, nearest
 from tpv_oom.core.rules import OUR_KEYS
+from tpv_oom.preflight.checks.findings import Finding, error, warning
 from tpv_oom.preflight.checks.one_rule import RULE_KEYS
 from tpv_oom.preflight.configs.tpv_loading import ENTITY_SECTIONS, entities
-from tpv_oom.preflight.findings import Finding, error, warning
 
 # TPV has a `max_mem` of its own, and the other words are too common to tell.
 _KEYS_OF_RULES_ONLY = {"condition", *OUR_KEYS} - {"max_mem", "message"}
@@ -37,7 +37,7 @@ class Layout:
         owners = [each for each in entities(file) if not _is_a_resubmit_block(each)]
         holders = [each for owner in owners for each in (owner, *owner["rules"]) if each.is_mapping]
         self.holders += holders
-        lines_in_use: set[int | None] = set()
+        in_use: set[Position] = set()
         for holder in holders:
             keys, resubmit = holder.keys[len(file.keys) :], holder["resubmit"]
             if message := _why_misshapen(resubmit):
@@ -45,14 +45,14 @@ class Layout:
                 yield error("wrong-shape", resubmit, message, fix)
             for rule in (each for each in resubmit if each.is_mapping and not message):
                 self.rules[rule] = keys[:2]
-                lines_in_use.update(item.line for item in rule)
+                in_use.update(item.position for item in rule)
             yield from _stray_keys(holder, Rule if keys[2:] else Destination if keys[0] == "destinations" else Tool)
 
         in_place = {holder["resubmit"].keys for holder in holders}
         for block in filter(_is_a_resubmit_block, file.descendants()):
             is_in_place = any(block.keys[: depth + 1] in in_place for depth in range(len(block.keys)))
             # A block can stand anywhere to define an anchor, if an alias then puts it to use.
-            if not is_in_place and lines_in_use.isdisjoint(each.line for each in block.descendants()):
+            if not is_in_place and in_use.isdisjoint(each.position for each in block.descendants()):
                 yield self._wrong_level(block, block.keys[len(file.keys) :])
         for parent, model in ((file, TPVConfig), (file["global"], GlobalConfig)):
             yield from (each for item in parent for each in _misspelt(item, model))

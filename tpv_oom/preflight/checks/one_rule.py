@@ -15,13 +15,14 @@ from tpv_oom.core.errors import InputError
 from tpv_oom.core.rules import GALAXY_KEYS, OUR_KEYS, PARSERS
 from tpv_oom.core.sizes import as_number
 from tpv_oom.diagnosis import compile_memory_regex
-from tpv_oom.preflight.checks.situations import FIRST_MEMORY_FAILURE, holds, situations_for
-from tpv_oom.preflight.expressions import is_costly, names_of, read_f_string
-from tpv_oom.preflight.findings import Finding, error, finding, refused, warning
+from tpv_oom.preflight.checks.findings import Finding, error, finding, refused, warning
+from tpv_oom.preflight.checks.situations import FIRST_MEMORY_FAILURE, holds, names_of, situations_for
 
 RULE_KEYS = (*GALAXY_KEYS, *OUR_KEYS)
 _OTHER_WORDS = {"if": "condition", "when": "condition", "target": "destination", "factor": "scale_mem"}
 _MOST_CHARACTERS = 2000
+_HIGHEST_EXPONENT = 100
+_POWERS = (ast.Pow, ast.LShift)
 _EFFECTS_AND_EXAMPLES = {
     "condition": ("the rule is skipped", "memory_limit_reached and attempt <= 3"),
     "delay": ("the retry starts at once", "60 or attempt * 30, in seconds"),
@@ -108,6 +109,17 @@ def unknown_key(item: Entry) -> Finding:
     return finding("unknown-key", item, message, did_you_mean(word, RULE_KEYS), bool(nearest(word, RULE_KEYS)))
 
 
+def read_f_string(written: str) -> tuple[str, list[ast.expr]]:
+    """Return the text, with a number for each {field}, and the fields. Raises SyntaxError where TPV would."""
+    try:
+        tree = ast.parse(f"f'''{written}'''", mode="eval").body
+    except (ValueError, RecursionError, MemoryError) as problem:
+        raise SyntaxError(str(problem)) from problem
+    parts = tree.values if isinstance(tree, ast.JoinedStr) else [tree]
+    text = "".join(str(part.value) if isinstance(part, ast.Constant) else "4" for part in parts)
+    return text, [getattr(part, "value", part) for part in parts if not isinstance(part, ast.Constant)]
+
+
 def _check_value(rule: WrittenRule, item: Entry, variables: Collection[str]) -> Iterator[Finding]:
     written = str(item.value)
     try:
@@ -174,7 +186,7 @@ def _check_expression(entry: Entry, text: str) -> Iterator[Finding]:
         yield error("unknown-name", entry, f"A {entry.key} has no name `{name}`, so {effect}.", fix)
     if unknown:
         return
-    if any(map(is_costly, ast.walk(tree))):
+    if is_costly(tree):
         yield refusal("could take very long to calculate")
         return
     try:
@@ -184,3 +196,15 @@ def _check_expression(entry: Entry, text: str) -> Iterator[Finding]:
     except Exception as problem:
         is_syntax = type(problem) is Exception
         yield refusal("has syntax that Galaxy refuses, such as (1, 2) or -1" if is_syntax else f"raises {problem!r}")
+
+
+def is_costly(tree: ast.AST) -> bool:
+    """Return whether an expression has a power or a shift that could take very long to calculate."""
+    powers = (each for each in ast.walk(tree) if isinstance(each, ast.BinOp) and isinstance(each.op, _POWERS))
+    return any(
+        (isinstance(part, ast.Constant) and isinstance(part.value, int) and part.value > _HIGHEST_EXPONENT)
+        or isinstance(part, _POWERS)
+        or (isinstance(part, ast.Name) and part.id.startswith("seconds"))
+        for power in powers
+        for part in ast.walk(power.right)
+    )

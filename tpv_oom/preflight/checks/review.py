@@ -1,4 +1,4 @@
-"""Run every check on a job config and its TPV files."""
+"""Run every static check on a job config and its TPV files. This is all that a server runs."""
 
 from __future__ import annotations
 
@@ -8,50 +8,45 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 
-from tpv_oom.config_files.reader import is_url
+from tpv_oom.config_files.config_file import is_url
 from tpv_oom.preflight.checks.environments import Environments
-from tpv_oom.preflight.checks.forecast import forecast
+from tpv_oom.preflight.checks.findings import ERROR, Finding, error, finding, is_published, own_file, refused, warning
 from tpv_oom.preflight.checks.handler_setup import check_handler_setup, settings_of
-from tpv_oom.preflight.checks.ladders import check_first_sizes, check_ladders, check_pod_ceilings
 from tpv_oom.preflight.checks.layout import Layout
 from tpv_oom.preflight.checks.one_rule import WrittenRule, read_rule
-from tpv_oom.preflight.checks.rule_sets import RuleSets
-from tpv_oom.preflight.checks.site_code import check_retry_object, check_tpv_names
+from tpv_oom.preflight.checks.rule_sets import RuleSets, check_order
+from tpv_oom.preflight.checks.site_code import check_first_sizes, check_retry_object, check_tpv_names
 from tpv_oom.preflight.configs.dispatchers import Dispatcher, Setup
 from tpv_oom.preflight.configs.tpv_loading import TpvRefuses
-from tpv_oom.preflight.findings import ERROR, Finding, error, finding, is_published, own_file, refused, warning
 
 _TPV_VARIABLES = ("app", "tool", "user", "job", "entity", "helpers", "input_size", "mem", "cores", "gpus", "retry")
 
 
-def review(setup: Setup, rest: float = 0) -> list[Finding]:
-    """Return all findings, in the order of the files and their lines.
-
-    After each ladder that it climbs, the thread sleeps `rest` times as long as that took.
-    """
+def review(setup: Setup) -> list[Finding]:
+    """Return the findings that need none of the site's code to be run, in the order of the files and their lines."""
     with ExitStack() as cleanup:
         checks = _Review(setup, cleanup)
-        findings = [_with_an_override(each, setup) for each in checks.run(rest)]
+        findings = list(checks.run())
     # A mistake in an inherited key is reported where that key is written.
     inherited = {(rule.entry.file, rule.entry[key].dotted_keys) for rule in checks.rules for key in rule.inherited_keys}
-    findings = [each for each in findings if (each.file, each.key) not in inherited]
-    # An alias, or a file that two environments share, repeats a finding.
-    distinct = {(each.place, each.message): each for each in reversed(findings)}
+    return for_the_admin([each for each in findings if (each.file, each.key) not in inherited], setup)
+
+
+def for_the_admin(findings: Sequence[Finding], setup: Setup) -> list[Finding]:
+    """Return the findings in order and once each, with fixes for a file that the admin edits."""
     files = list(dict.fromkeys(each.file for each in findings))
-    return sorted(distinct.values(), key=lambda each: (files.index(each.file), each.line or 0, each.code, each.message))
+    once = {(each.place, each.column, each.message): _with_an_override(each, setup) for each in reversed(findings)}
+    return sorted(once.values(), key=lambda each: (files.index(each.file), each.line or 0, each.column or 0, each.code))
 
 
 class _Review:
     def __init__(self, setup: Setup, cleanup: ExitStack) -> None:
-        self._setup, self._cleanup = setup, cleanup
-        self._loaded: dict[str, RuleSets] = {}
-        cleanup.callback(self._loaded.clear)
-        self._job_config, self._dispatchers = setup.job_config, setup.dispatchers
+        self._job_config, self._dispatchers, self._cleanup = setup.job_config, setup.dispatchers, cleanup
         self._environments = Environments(setup.job_config, setup.dispatchers) if setup.job_config else None
         self._rules_by_runner: dict[str, list[WrittenRule]] = defaultdict(list)
         self.rules: list[WrittenRule] = []
 
-    def run(self, rest: float) -> Iterator[Finding]:
+    def run(self) -> Iterator[Finding]:
         for dispatcher in self._dispatchers.values():
             yield from self._check_dispatcher(dispatcher)
         if self._job_config and self._environments:
@@ -60,8 +55,6 @@ class _Review:
                 yield from self._check_rules(rules, name)
             yield from self._environments.check()
             yield from check_handler_setup(self._job_config, self._dispatchers, self.rules, self._rules_by_runner)
-        static = self._environments.static_rules if self._environments else {}
-        yield from forecast(self._setup, self._loaded, [name for name, rules in static.items() if rules], rest)
         attempts = [{each["attempt"] for each in rule.situations} for rule in self.rules]
         if attempts and all(each and 1 not in each for each in attempts):
             is_whole = bool(self._job_config) and not any(each.unreadable for each in self._dispatchers.values())
@@ -84,19 +77,20 @@ class _Review:
         yield from check_tpv_names(layout.holders)
         try:
             if not dispatcher.unreadable:
-                sets = self._loaded[dispatcher.name] = RuleSets(layout, rules, read, self._cleanup)
+                sets = RuleSets(layout, rules, read, self._cleanup)
                 rules = list(sets.rules)
-                yield from self._check_loaded(sets, dispatcher.name, is_whole)
+                yield from self._check_loaded(sets, is_whole)
         except TpvRefuses as refuses:
             yield from _unexplained(refuses, layout.findings + [each for rule in rules for each in rule.findings])
         destinations = [each.key for file in layout.files for each in file["destinations"]]
         yield from self._check_rules(rules, dispatcher.name, destinations)
         yield from check_retry_object(dispatcher, layout.holders, rules, is_whole)
 
-    def _check_loaded(self, sets: RuleSets, home: str, is_whole: bool) -> Iterator[Finding]:
-        yield from check_ladders(sets, home, is_whole)
+    def _check_loaded(self, sets: RuleSets, is_whole: bool) -> Iterator[Finding]:
+        yield from check_order(sets.lists)
+        yield from sets.check_inheritance(is_whole)
         if any(rule.has("scale_mem") or rule.is_for_memory for rule in sets.rules):
-            yield from check_pod_ceilings(sets, self._job_config.runner_loads if self._job_config else {})
+            yield from sets.check_pod_ceilings(self._job_config.runner_loads if self._job_config else {})
         general = [rule for rule, (section, _) in sets.rules.items() if section != "destinations"]
         for destination in sets.destinations:
             self._rules_by_runner[str(destination.runner)] += (*general, *sets.rules_of(destination))
@@ -109,10 +103,8 @@ class _Review:
                 yield from self._environments.check_target(rule, home, destinations)
             if not rule.is_unbounded or (self._environments and not self._environments.can_repeat(rule, home)):
                 continue
-            entry, runs = (
-                rule.entry["condition"],
-                f"up to {settings_of(self._job_config).max_attempts} times (max_attempts)",
-            )
+            entry, most = rule.entry["condition"], settings_of(self._job_config).max_attempts
+            runs = f"up to {most} times (max_attempts)"
             if rule.has_a_counted_cause:
                 message = f"{rule.name} also holds for failures that it does not count, so such a job runs {runs}."
                 yield warning("other-causes", entry, message, "Name the cause too, as in `memory_limit_reached and`.")

@@ -1,99 +1,110 @@
-"""The resubmit rules that each tool ends up with, once TPV has merged files, parents, users and destinations."""
+"""Check the resubmit rules that each job ends up with, once TPV has merged files, parents, users and destinations."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
-from functools import partial, reduce
-from typing import Any, TypeVar
+from itertools import product
+from typing import Any
 
-from tpv.core.entities import Destination, Entity, EntityWithRules, TagType, Tool
+from tpv.core.entities import Destination, Entity, EntityWithRules
 
 from tpv_oom.config_files.entries import Entry, Keys, plain_copy
 from tpv_oom.core.rules import merge_rules
+from tpv_oom.mapping.limits import destination_limit_gb
+from tpv_oom.preflight.checks.findings import Finding, error, finding, warning
 from tpv_oom.preflight.checks.layout import Layout
 from tpv_oom.preflight.checks.one_rule import WrittenRule
+from tpv_oom.preflight.checks.situations import FIRST_MEMORY_FAILURE, holds, situations_for
 from tpv_oom.preflight.configs.tool_patterns import PatternIndex, example_id
-from tpv_oom.preflight.configs.traced_rules import TracedRules
+from tpv_oom.preflight.configs.tpv_loading import ENTITY_SECTIONS, load_mapper, open_destinations
 
 _MARK = "tpv_oom_rule_"
-_NAME = "tpv_oom_name"
-_Entity = TypeVar("_Entity", bound=EntityWithRules)
+"""With a rule's number, a key that is added to it. A merged rule then has the marks of all that went into it."""
 
 Layers = tuple[Entity, ...]
-"""A TPV entity, then any `rules` item, user, role or destination that brings further resubmit rules."""
-
-
-@dataclass(frozen=True)
-class ToolRules:
-    """The rules of a tool's job, for one way in which it can be mapped."""
-
-    tool_name: str | None
-    """None for all the tools that have no entry."""
-    layers: Layers
-    rules: tuple[WrittenRule, ...]
-    """In the order in which the handler tries them."""
+"""TPV entities and items of their `rules`. A later one overrides an earlier."""
+RuleList = Sequence[WrittenRule]
+"""A job's rules, in the order in which the handler tries them."""
 
 
 class RuleSets:
     """A dispatcher's files as TPV loads them, until `cleanup` is closed. Making one can raise TpvRefuses."""
 
     def __init__(
-        self, layout: Layout, written: Sequence[WrittenRule], read: Callable[[Entry], WrittenRule], cleanup: ExitStack
+        self, layout: Layout, written: RuleList, read: Callable[[Entry], WrittenRule], cleanup: ExitStack
     ) -> None:
-        self._written, self._read, self._owners = written, read, list(layout.rules.values())
+        self._written, self._read, self._layout = written, read, layout
         self._by_numbers: dict[tuple[int, ...], WrittenRule] = {}
-        self.traced = TracedRules(layout.files, cleanup, partial(_numbered, written))
-        self.config, self.default_name = self.traced.mapper.config, self.traced.mapper.default_inherits
-        self.destinations = list(self.traced.destinations.values())
-        self._named = [
-            name for name, tool in self.config.tools.items() if not tool.abstract and name != self.default_name
-        ]
-        self._index = PatternIndex(self._named)
-        self.by_tool = list(self._rules_by_tool())
+        mapper = load_mapper([_marked(file, written) for file in layout.files], cleanup)
+        self._config, self._default = mapper.config, mapper.default_inherits or ""
+        self.destinations = list(open_destinations(mapper).values())
+        self.lists = {self.rules_of(*layers): None for layers in self._ways_to_map()}
         self.rules = self._merged_rules()
         """Each rule with the section and the name of its entity. One that refines another is as it is once merged."""
 
-    def rules_of(self, *layers: Entity) -> tuple[WrittenRule, ...]:
+    def rules_of(self, *layers: Entity) -> RuleList:
         merged: dict[str, dict[str, Any]] = {}
         for layer in layers:
-            merged = merge_rules(merged, _by_name(layer.resubmit.values()), isinstance(layer, Destination))
+            merged = merge_rules(merged, layer.resubmit, isinstance(layer, Destination))
         return tuple(filter(None, map(self._rule_for, merged.values())))
 
-    def merged(self, rules: Sequence[Mapping[str, Any]]) -> list[Any]:
-        """Return the rules that a server would give a job, of all those that TPV has kept for it here."""
-        numbers = {f"{_MARK}{number}" for number, owner in enumerate(self._owners) if owner[0] == "destinations"}
-        jobs = _by_name(rule for rule in rules if numbers.isdisjoint(rule))
-        return list(merge_rules(jobs, _by_name(rule for rule in rules if not numbers.isdisjoint(rule)), True).values())
+    def check_inheritance(self, is_whole: bool) -> Iterator[Finding]:
+        """Find the rules under an entity that no job ever gets. `is_whole` says that no other file can add to them."""
+        in_use, default = {rule for rules in self.lists for rule in rules}, self._default
+        sections = {section: getattr(self._config, section) for section in ENTITY_SECTIONS}
+        parents = {(section, each.inherits) for section, entities in sections.items() for each in entities.values()}
+        for rule, (section, name) in self.rules.items():
+            if name == default or (section, name) in parents:
+                continue
+            if name == "default" and section != "destinations":
+                cause = f"this site's default is `{default}`" if default else "global.default_inherits does not name it"
+                message = f"No job inherits from `default`, as {cause}, so none is retried."
+                fix = "Add `global: {default_inherits: default}`, here or in an earlier file."
+                fix = f"Put the rule under `{default}`." if default else fix
+                yield finding("not-inherited", rule.entry, message, fix, is_error=is_whole or bool(default))
+            elif rule not in in_use and getattr(sections[section].get(name), "abstract", False):
+                message = f"`{name}` is abstract and nothing inherits from it, so this rule applies to no job."
+                yield warning("not-inherited", rule.entry, message, f"Add `inherits: {name}` where it should apply.")
 
-    def entries_for(self, tool_id: str) -> list[Tool]:
-        """Return the default tool and each entry that matches the id. A wide pattern thus reaches the narrow ones."""
-        names = (self.default_name or "", *self._index.matching(tool_id))
-        return [self.config.tools[name] for name in names if name in self.config.tools]
+    def check_pod_ceilings(self, runner_loads: Mapping[str, str]) -> Iterator[Finding]:
+        """Find the Kubernetes destinations on which a ladder can outgrow every node."""
+        default = self._config.tools.get(self._default)
+        entries = {each.key: each for file in self._layout.files for each in file["destinations"]}
+        for each in self.destinations:
+            params = {*(getattr(default, "params", None) or ()), *(each.params or ())}
+            runner = runner_loads.get(str(each.runner), str(each.runner))
+            is_kubernetes = "kubernetes" in runner or not params.isdisjoint(("requests_memory", "limits_memory"))
+            if is_kubernetes and not destination_limit_gb(each) and not each.mem:
+                message = f"{each.id} has no ceiling, and a pod that no Kubernetes node can hold waits for ever."
+                fix = "Set max_accepted_mem to what the largest node can give a pod."
+                yield warning("no-ceiling", entries[each.id], message, fix)
 
-    def possible_tags(self, tool_id: str) -> set[str]:
-        """Return each tag that a job of this tool could ask for, whoever runs it and whichever rules hold."""
-        owners = (*self.entries_for(tool_id), *self.config.roles.values(), *self.config.users.values())
-        tags = (tag for owner in owners for each in (owner, *owner.rules.values()) for tag in each.tpv_tags.tags)
-        return {"tool_type_default", *(tag.value for tag in tags if tag.tag_type is not TagType.REJECT)}
+    def _ways_to_map(self) -> Iterator[Layers]:
+        """Yield each tool with each destination, and with each role or user. Every triple would be millions."""
+        people = [*self._layers_in(self._config.roles), *self._layers_in(self._config.users)]
+        places = [layers for each in self.destinations for layers in _with_items((each,))]
+        places = list({self.rules_of(*layers): layers for layers in places}.values()) or [()]
+        others = [*places, *((*layers, *places[0]) for layers in people)]
+        return ((*tool, *other) for tool, other in product(self._layers_in(self._config.tools), others))
 
-    def _rules_by_tool(self) -> Iterator[ToolRules]:
-        people = [*self._with_default(self.config.roles), *self._with_default(self.config.users)]
-        people = [each for each in people if not each.abstract or each.id == self.default_name]
-        extras = _distinct([layers for each in people for layers in _with_rules(each) if layers[-1].resubmit])
-        places = _distinct([layers for each in self.destinations for layers in _with_rules(each)]) or [()]
-        # Each of them once, and not every pair, which would be millions on a large site.
-        others = [*places, *((*extra, *places[0]) for extra in extras)]
-        for name, tool in self._tools():
-            for layers in ((*own, *other) for own in _with_rules(tool) for other in others):
-                yield ToolRules(name, layers, self.rules_of(*layers))
+    def _layers_in(self, section: Mapping[str, EntityWithRules]) -> Iterator[Layers]:
+        """Yield the default, and each entry that has rules with the wider patterns that match it too."""
+        default = [section[self._default]] if self._default in section else []
+        having = (name for name, each in section.items() if any(part.resubmit for part in (each, *each.rules.values())))
+        names = [name for name in having if name != self._default and not section[name].abstract]
+        index = PatternIndex(names)
+        yield from _with_items(default)
+        for name in names:
+            matching = index.matching(example_id(name) or "") or [name]
+            yield from _with_items([*default, *(section[each] for each in matching)])
 
     def _merged_rules(self) -> dict[WrittenRule, Keys]:
         merged = {numbers: rule for numbers, rule in self._by_numbers.items() if len(numbers) > 1}
         refining = {n for numbers in merged for n in numbers if "condition" not in self._written[n].entry.value}
         alone = {(n,): rule for n, rule in enumerate(self._written) if n not in refining or (n,) in self._by_numbers}
-        return {rule: self._owners[numbers[-1]] for numbers, rule in (alone | merged).items()}
+        owners = list(self._layout.rules.values())
+        return {rule: owners[numbers[-1]] for numbers, rule in (alone | merged).items()}
 
     def _rule_for(self, merged: Mapping[str, Any]) -> WrittenRule | None:
         """Return the rule for what TPV has merged, at the place of the last rule that went into it."""
@@ -101,55 +112,59 @@ class RuleSets:
         if numbers and numbers not in self._by_numbers:
             rule = last = self._written[numbers[-1]]
             if len(numbers) > 1:
-                values = {key: value for key, value in merged.items() if not key.startswith((_MARK, _NAME))}
+                values = {key: value for key, value in merged.items() if not key.startswith(_MARK)}
                 rule = self._read(last.entry.with_value(values))
                 rule.inherited_keys = values.keys() - last.entry.value.keys()
             self._by_numbers[numbers] = rule
         return self._by_numbers.get(numbers)
 
-    def _tools(self) -> Iterator[tuple[str | None, Tool]]:
-        default = self.config.tools.get(self.default_name or "")
-        yield None, default or Tool()
-        for name in self._named:
-            matches = self.entries_for(example) if (example := example_id(name)) else [default, self.config.tools[name]]
-            yield name, reduce(_inherited, filter(None, matches))
 
-    def _with_default(self, entities: Mapping[str, _Entity]) -> list[_Entity]:
-        default = entities.get(self.default_name or "")
-        return [_inherited(default, each) if default else each for each in entities.values()]
+def check_order(rule_lists: Iterable[RuleList]) -> Iterator[Finding]:
+    """Find the rules that an earlier one hides, as the first rule whose condition holds wins."""
+    hidden: dict[WrittenRule, WrittenRule] = {}
+    reached: set[WrittenRule] = set()
+    for rules in dict.fromkeys(map(tuple, rule_lists)):
+        usable = [rule for rule in rules if rule.situations and not rule.findings]
+        situations = situations_for(*(rule.condition for rule in usable))
+        left = situations.all
+        for position, rule in enumerate(usable):
+            rest = [each for each in left if not holds(rule.condition, each)]
+            if len(rest) < len(left) or not situations.is_complete:
+                reached.add(rule)
+                yield from _check_first_step(rule, usable[:position])
+            else:
+                example = situations.where(rule.condition)[0]
+                hidden[rule] = next(each for each in usable if holds(each.condition, example))
+            left = rest
+    for rule, winner in hidden.items():
+        if rule not in reached:
+            message = f"{rule.name} never applies: the first matching rule wins, and the one at {winner.entry} does."
+            fix = "Put this one first, or narrow the other."
+            if rule.is_in_tpv:
+                fix += f" Inherited rules come first; to replace one, use its name, {winner.entry.key}."
+            yield error("hidden-rule", rule.entry, message, fix)
 
 
-def _numbered(rules: Sequence[WrittenRule], file: Entry) -> Entry:
-    """Return a copy in which each rule has its number, and a name of its own.
+def _check_first_step(rule: WrittenRule, earlier: RuleList) -> Iterator[Finding]:
+    if not rule.has("scale_mem") or not holds(rule.condition, FIRST_MEMORY_FAILURE):
+        return
+    winner = next((each for each in earlier if holds(each.condition, FIRST_MEMORY_FAILURE)), None)
+    if winner and not winner.has("scale_mem") and not winner.is_for_memory:
+        message = f"The rule at {winner.entry} takes the first memory failure, and retries it without this scale_mem."
+        fix = "Put this rule first, or add `not memory_limit_reached` there."
+        yield warning("hidden-rule", rule.entry, message, fix)
 
-    TPV then keeps them all, in order, and `rules_of` merges them. So the check needs no patch of a server's TPV.
-    """
+
+def _marked(file: Entry, rules: RuleList) -> Entry:
     copy = file.with_value(plain_copy(file.value))
-    numbers = {rule.entry.keys: number for number, rule in enumerate(rules) if rule.entry.lines is file.lines}
-    for block in [each for each in copy.descendants() if each.key == "resubmit" and each.is_mapping]:
-        for name in list(block.value):
-            if (number := numbers.get(block[name].keys)) is not None:
-                block.value[f"{_MARK}{number}"] = {**block.value.pop(name), _NAME: name, f"{_MARK}{number}": 1}
+    numbers = {rule.entry.keys: number for number, rule in enumerate(rules) if rule.entry.positions is file.positions}
+    for rule in [each for each in copy.descendants() if each.keys in numbers] if numbers else ():
+        rule.value[f"{_MARK}{numbers[rule.keys]}"] = 1
     return copy
 
 
-def _by_name(rules: Iterable[Mapping[str, Any]]) -> dict[str, dict[str, Any]]:
-    return reduce(merge_rules, ({str(rule.get(_NAME)): rule} for rule in rules), {})
-
-
-def _inherited(parent: _Entity, child: _Entity) -> _Entity:
-    """Return what TPV makes of the two. A rule that both have comes twice, as the child's copy counts too."""
-    merged = child.inherit(parent)
-    rules = (*parent.resubmit.values(), *child.resubmit.values())
-    merged.resubmit = {str(position): rule for position, rule in enumerate(rules)}
-    return merged
-
-
-def _with_rules(entity: EntityWithRules) -> list[Layers]:
-    return [(entity,), *((entity, rule) for rule in entity.rules.values() if rule.resubmit)]
-
-
-def _distinct(choices: list[Layers]) -> list[Layers]:
-    """Keep one of the choices that bring the same resubmit rules."""
-    by_rules = {repr([layer.resubmit for layer in layers if layer.resubmit]): layers for layers in reversed(choices)}
-    return list(by_rules.values())
+def _with_items(entities: Sequence[EntityWithRules]) -> Iterator[Layers]:
+    """Yield the entities alone, and with each item of their `rules` that has resubmit rules."""
+    items = [item for each in entities for item in each.rules.values() if item.resubmit]
+    yield tuple(entities)
+    yield from ((*entities, *(each for each in items if each.id == item.id)) for item in items)

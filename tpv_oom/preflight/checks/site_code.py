@@ -1,4 +1,4 @@
-"""Whether the Python in TPV files uses the `retry` object, and the installed TPV, rightly."""
+"""Find mistakes in the Python of TPV files, without running it."""
 
 from __future__ import annotations
 
@@ -13,10 +13,9 @@ from importlib.metadata import version
 from tpv_oom.config_files.entries import Entry, did_you_mean
 from tpv_oom.core.retry import FIRST_ATTEMPT
 from tpv_oom.mapping.one_job import stands_in_for_retry
-from tpv_oom.preflight.checks.one_rule import WrittenRule
+from tpv_oom.preflight.checks.findings import Finding, error, finding, warning
+from tpv_oom.preflight.checks.one_rule import WrittenRule, read_f_string
 from tpv_oom.preflight.configs.dispatchers import OUR_RULES, STOCK_RULES, Dispatcher
-from tpv_oom.preflight.expressions import read_f_string
-from tpv_oom.preflight.findings import Finding, error, finding
 
 _CODE_KEYS = re.compile(r"(min_|max_)?(mem|cores|gpus)|if|execute|rank")
 _TEXT_KEYS = ("env", "params", "resubmit", "tags", "fail", "destination_name_override")
@@ -47,6 +46,24 @@ def check_retry_object(
             message = "Nothing reads retry.time_factor, so scale_time gives the job no more time."
             fix = "Use it in the time limit under params, as in --time=0:{int(60 * retry.time_factor)}:00."
             yield finding("no-effect", rule.entry["scale_time"], message, fix, is_error=is_whole)
+
+
+def check_first_sizes(holders: Sequence[Entry]) -> Iterator[Finding]:
+    """Find `4 * factor if job.destination_params else 1`, in which the 1 is the whole size and not the factor."""
+    for entry in (holder["mem"] for holder in holders):
+        if "destination_params" in str(entry.value) and _has_a_factor_for_a_size(str(entry.value)):
+            message = "The first attempt gets 1 GB: the `else 1` stands for the whole size, not for the factor."
+            yield warning("first-size", entry, message, "Write the first size after `else`, as in `else 4`.")
+
+
+def _has_a_factor_for_a_size(code: str) -> bool:
+    with suppress(SyntaxError, ValueError, IndexError):
+        match ast.parse(code).body[-1]:
+            case ast.Expr(ast.IfExp(_, ast.BinOp(left, ast.Mult(), right), ast.Constant(1))) | ast.Expr(
+                ast.IfExp(_, ast.Constant(1), ast.BinOp(left, ast.Mult(), right))
+            ):
+                return not any(isinstance(each, ast.Constant) and each.value == 1 for each in (left, right))
+    return False
 
 
 def check_tpv_names(holders: Sequence[Entry]) -> Iterator[Finding]:

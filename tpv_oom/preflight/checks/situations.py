@@ -13,7 +13,6 @@ from types import CodeType
 
 from tpv_oom.core.causes import Cause
 from tpv_oom.core.conditions import COUNT_NAMES, HIGHEST_BOUND, NEVER_MEMORY, Facts, Variables, variables
-from tpv_oom.preflight.expressions import names_of
 
 FIRST_MEMORY_FAILURE = variables(Facts(attempt=1, exit_code=137), [Cause.MEMORY])
 
@@ -48,6 +47,10 @@ def holds(condition: str | None, situation: Variables) -> bool:
         return not condition or bool(eval(_compiled(condition), {}, situation))
     except Exception:
         return False  # The handler skips a rule that raises.
+
+
+def names_of(tree: ast.AST) -> set[str]:
+    return {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
 
 
 @lru_cache(maxsize=256)

@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from galaxy.jobs import JobDestination
 from galaxy.util import listify
 
+from tpv_oom.config_files.config_file import FileKind, is_url, read_config_file
 from tpv_oom.config_files.entries import Entry
-from tpv_oom.config_files.reader import ConfigFile, FileKind, is_url, read_config_file
 from tpv_oom.core.errors import InputError
-from tpv_oom.preflight.configs.job_config import JobConfig, read_job_config
+from tpv_oom.preflight.configs.job_config import JobConfig
 
 OUR_RULES = "tpv_oom.rules"
 STOCK_RULES = "tpv.rules"
@@ -53,20 +53,6 @@ class Setup:
     def _read(self, name: str) -> Entry:
         paths = [name] if is_url(name) else [os.path.normpath(os.path.join(at, name)) for at in self.folders or [""]]
         return read_config_file(next(filter(os.path.exists, paths), paths[0]), FileKind.TPV).top
-
-
-def read_setup(files: Sequence[ConfigFile]) -> Setup:
-    """Return the site that the files describe. TPV files beside a job config replace those that it names."""
-    tpv_files = [file.top for file in files if file.kind is FileKind.TPV]
-    others = [file for file in files if file.kind is not FileKind.TPV]
-    if not others:
-        return Setup(None, {USUAL_NAME: Dispatcher(USUAL_NAME, OUR_RULES, tpv_files)})
-    if len(others) > 1:
-        raise InputError(f"{others[0].top.file} and {others[1].top.file} are both job configs. Give one at a time.")
-    job_config = read_job_config(others[0])
-    folder = os.path.dirname(job_config.written.file)
-    # Galaxy goes by its working directory, which is commonly the one above its config.
-    return setup_of(job_config, (folder, "", os.path.join(folder, os.pardir)), tpv_files)
 
 
 def setup_of(job_config: JobConfig, folders: Sequence[str], instead: Sequence[Entry] = ()) -> Setup:
@@ -117,3 +103,10 @@ def _sources(environment: JobDestination, job_config: JobConfig | None) -> list[
 def _rules_module(environment: JobDestination, job_config: JobConfig | None) -> str | None:
     for_all = (job_config.parsed.dynamic_params if job_config else None) or {}
     return str(environment.params.get("rules_module") or for_all.get("rules_module") or "") or None
+
+
+def read_setup(files):  # type: ignore[no-untyped-def]
+    """The former place of `offline_site.read_setup`."""
+    from tpv_oom.preflight.simulation import offline_site
+
+    return offline_site.read_setup(files)

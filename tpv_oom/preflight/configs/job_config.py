@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, cast
@@ -10,12 +10,10 @@ from typing import TYPE_CHECKING, Any, cast
 from galaxy.jobs import JobConfiguration, JobDestination, job_config_xml_to_dict
 from galaxy.util import xml_macros
 
-from tpv_oom.config_files.entries import Entry, Keys, plain_copy
-from tpv_oom.config_files.galaxy_yml import job_config_of
-from tpv_oom.config_files.reader import ConfigFile, FileKind, read_config_file
+from tpv_oom.config_files.config_file import ConfigFile, FileKind, read_config_file
+from tpv_oom.config_files.entries import Entry, Keys
 from tpv_oom.core.errors import InputError
 from tpv_oom.core.rules import GALAXY_KEYS
-from tpv_oom.preflight.configs.offline_app import OfflineApp
 
 if TYPE_CHECKING:
     from galaxy.structured_app import MinimalManagerApp
@@ -66,24 +64,6 @@ class JobConfig:
         return (entry["params"] if entry["params"].is_mapping else entry).with_value(environment.params)
 
 
-def read_job_config(file: ConfigFile) -> JobConfig:
-    section = file.top["galaxy"] if file.kind is FileKind.GALAXY_YAML else Entry(file.top.file)
-    app = OfflineApp(section.value if section.is_mapping else None)
-    if not (named := job_config_of(section) if file.kind is FileKind.GALAXY_YAML else file):
-        raise InputError(f"{section}: there is no job config beside it.", "Set job_config_file, or give its path.")
-    written, unread = _as_written(named, app.config)
-    try:
-        app.load_job_config(plain_copy(written.value))
-    except Exception as error:
-        raise InputError(_why_refused(written, error.__context__ or error)) from error
-    job_config = JobConfig(app.job_config, written, section, unread)
-    for name, environment in job_config.environments.items():
-        if not isinstance(environment.params, Mapping):
-            place = job_config.environment_entry(name)["params"]
-            raise InputError(f"{place}: Galaxy needs params to have keys. Write them as `name: value`, with no dashes.")
-    return job_config
-
-
 def running_job_config(app: MinimalManagerApp) -> JobConfig:
     """Return a server's own job config. Where its file cannot be read again, findings go without lines."""
     config = app.config
@@ -94,33 +74,17 @@ def running_job_config(app: MinimalManagerApp) -> JobConfig:
         file = read_config_file(path, FileKind.GALAXY_YAML if is_inline else FileKind.JOB_YAML)
         if is_inline:
             return JobConfig(app.job_config, file.top["galaxy"]["job_config"], file.top["galaxy"])
-        written, unread = _as_written(file, config)
+        written, unread = as_written(file, config)
         return JobConfig(app.job_config, written, Entry(galaxy_file), unread)
     except InputError:
         return JobConfig(app.job_config, Entry(path), Entry(galaxy_file))
 
 
-def _as_written(file: ConfigFile, galaxy_config: Any) -> tuple[Entry, list[Entry]]:
-    return _read_xml(file.top.file, galaxy_config) if file.kind is FileKind.JOB_XML else (file.top, [])
-
-
-def _why_refused(written: Entry, error: BaseException) -> str:
-    """Explain why Galaxy refuses a job config. Its own error has no line, and for common slips no meaning."""
-    execution = written["execution"]
-    runners, environments = written["runners"], execution["environments"]
-    if not runners.is_mapping:
-        return f"{runners}: Galaxy would not start, as `runners` is missing, empty or a list. Name a runner under it."
-    sections = [each for each in written if each.key in ("execution", "handling", "resources", "tools", "limits")]
-    parts = [*sections, *runners, *execution, *environments, *written["handling"], *written["resources"]]
-    if empty := next((each for each in parts if each.value is None and each.key != "default"), None):
-        return f"{empty}: Galaxy would not start, as `{empty.key}` is empty. Fill it in or remove it."
-    if "default" in str(error):
-        return f"{execution['default']}: Galaxy would not start: {error}. Set execution.default to an environment."
-    return f"{written}: Galaxy would not start with this job config ({error!r}). Compare it with job_conf.sample.yml."
-
-
-def _read_xml(path: str, galaxy_config: Any) -> tuple[Entry, list[Entry]]:
-    """Return the config, and the attributes of its <resubmit> elements that Galaxy does not read."""
+def as_written(file: ConfigFile, galaxy_config: Any) -> tuple[Entry, list[Entry]]:
+    """Return a job config's entries and, for XML, the attributes of <resubmit> that Galaxy does not read."""
+    if file.kind is not FileKind.JOB_XML:
+        return file.top, []
+    path = file.top.file
     try:
         root = xml_macros.load(path).getroot()
     except Exception as error:
@@ -134,9 +98,9 @@ def _read_xml(path: str, galaxy_config: Any) -> tuple[Entry, list[Entry]]:
     except ValueError as error:
         raise InputError(f"{path}: Galaxy cannot read one of its numbers ({error}). Write plain digits.") from error
     elements = dict(_elements(root))
-    top = Entry(path, value, {keys: element.sourceline for keys, element in elements.items()})
+    top = Entry(path, value, {keys: (element.sourceline, 0) for keys, element in elements.items()})
     unread = [
-        Entry(path, text, top.lines, (*keys, name))
+        Entry(path, text, top.positions, (*keys, name))
         for keys, element in elements.items()
         if element.tag == "resubmit"
         for name, text in element.attrib.items()

@@ -5,12 +5,11 @@ from __future__ import annotations
 import re
 import string
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 # What an open end stands for. The longer ones complete a Tool Shed id: host/repos/owner/repository/id/version.
 _ENDINGS = ("1.0", "tool/1.0", "repository/tool/1.0", "owner/repository/tool/1.0", "x")
 _SHED_SLASHES = 5
-_MAIN_SHED = "toolshed.g2.bx.psu.edu"
 _BRACKET = r"\(\?(?:[aiLmsux]+\)|:|P<\w+>|<?[=!])"
 _CLASS = r"\[\^?\]?(?:\\.|[^\]])*\]"
 _ESCAPE = r"\\(?:x\w{2}|u\w{4}|U\w{8}|N\{[^}]*\}|.)"
@@ -21,9 +20,12 @@ _TOKEN = re.compile(rf"({_BRACKET}|{_CLASS}|{_ESCAPE}|.)(?:([*+?]|\{{\d*,?\d*\}}
 def example_id(pattern: str) -> str | None:
     """Return an id that the pattern matches, or None if it asks for more than can be told from its parts."""
     tokens = _TOKEN.findall(pattern)
-    examples = [text for ending in _ENDINGS if re.match(pattern, text := _example(tokens, ending))]
-    whole = (text for text in examples if "/repos/" not in text or text.count("/") == _SHED_SLASHES)
-    return next(whole, examples[0] if examples else None) or None
+    first = None
+    for text in filter(re.compile(pattern).match, (_example(tokens, ending) for ending in _ENDINGS)):
+        if "/repos/" not in text or text.count("/") == _SHED_SLASHES:
+            return text or None
+        first = first or text
+    return first
 
 
 class PatternIndex:
@@ -73,26 +75,3 @@ def _filling(before: str, ending: str, is_last: bool) -> str:
     if not is_last or "/" not in before:
         return "x"
     return ending if before.endswith("/") or ending == "x" or before.count("/") == _SHED_SLASHES else f"/{ending}"
-
-
-def full_ids(name: str, patterns: Sequence[str]) -> list[str]:
-    """Return an id for each tool that a short or versionless name may stand for, by the patterns that know it."""
-    if any(re.fullmatch(each, name) for each in patterns if ".*" not in each) or name.count("/") not in (0, 4):
-        return [name]
-    shed, _, short = name.rpartition("/")
-    named: list[list[str]] = []
-    by_repository: list[list[str]] = []
-    anywhere: list[list[str]] = []
-    for pattern in (each for each in patterns if "/" in each):
-        parts = (example_id(pattern) or "").split("/")
-        is_whole = len(parts) > 4 and parts[1] == "repos"
-        start = shed.split("/") if shed else parts[:4] if is_whole else [_MAIN_SHED, "repos", "owner", short]
-        version = parts[5] if len(parts) == 6 else "1.0"
-        if not re.match(pattern, "/".join((*start, short, version))):
-            continue
-        if not re.match(pattern, "/".join((*start[:3], start[3] if is_whole else "?", "?", version))):
-            (named if is_whole else anywhere).append([*start, short, version])
-        elif is_whole and f"{short}_".lower().startswith(f"{start[3]}_".lower()):
-            by_repository.append([*start, short, version])
-    found = sorted(named or by_repository or anywhere, key=lambda parts: parts[5] == "1.0")
-    return list({tuple(parts[:5]): "/".join(parts) for parts in found}.values()) or [f"{name}/1.0" if shed else name]

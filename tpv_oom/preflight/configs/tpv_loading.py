@@ -9,6 +9,7 @@ from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 from pydantic import ValidationError
+from tpv.core.entities import Destination
 from tpv.core.loader import InvalidParentException, TPVConfigLoader
 from tpv.core.mapper import EntityToDestinationMapper
 from tpv.core.resource_pool import InMemoryAllocationStore
@@ -48,13 +49,12 @@ class _Loader(TPVConfigLoader):
 def load_mapper(
     files: Sequence[Entry],
     cleanup: ExitStack | None = None,
-    prepare: Callable[[Entry], Entry] = lambda file: file,
     around: Evaluate = lambda as_tpv, *arguments, **options: as_tpv(*arguments, **options),
 ) -> EntityToDestinationMapper:
-    """Return a mapper that shares nothing with a server's, least of all its resource pools, or raise TpvRefuses.
+    """Return a mapper that shares nothing with a server's, not even its resource pools, or raise TpvRefuses.
 
-    Closing `cleanup` frees the rules. They refer to their loaders, so they would last until a full collection.
-    TPV is given what `prepare` makes of each file, and evaluates the site's code through `around`.
+    Closing `cleanup` frees the rules, which would otherwise last until Python's next full collection.
+    TPV evaluates the site's code through `around`.
     """
     loader: TPVConfigLoader | None = None
     numbers, cleanup = itertools.count(1), cleanup or ExitStack()
@@ -62,7 +62,7 @@ def load_mapper(
         if not file.is_mapping:
             raise TpvRefuses(RefusedValue(file, "it has no keys", "Write {} in it, or leave it out."))
         try:
-            loader = _Loader(_for_tpv(prepare(file).value, numbers), loader, around)
+            loader = _Loader(_for_tpv(file.value, numbers), loader, around)
             cleanup.callback(vars(loader).clear)
         except InvalidParentException as error:
             raise TpvRefuses(_bad_parent(file, error, loader)) from error
@@ -82,6 +82,13 @@ def load_mapper(
 
 def entities(file: Entry) -> Iterator[Entry]:
     return (entity for section in ENTITY_SECTIONS if file[section].is_mapping for entity in file[section])
+
+
+def open_destinations(mapper: EntityToDestinationMapper) -> dict[str, Destination]:
+    """Return the destinations that can take jobs, with what they inherit from the default one."""
+    default = mapper.destinations.get(mapper.default_inherits or "")
+    every = (each.inherit(default) if default else each for each in mapper.destinations.values())
+    return {each.id: each for each in every if not each.abstract}
 
 
 def _for_tpv(config: Any, numbers: Iterator[int]) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -12,6 +13,7 @@ from galaxy.jobs.mapper import JobMappingException, JobNotReadyException
 from galaxy.jobs.runners.state_handlers._safe_eval import safe_eval
 from galaxy.model import Job, JobStateHistory
 
+from tpv_oom.config_files.entries import Entry
 from tpv_oom.core import messages
 from tpv_oom.core.causes import Cause
 from tpv_oom.core.decision import decide
@@ -22,12 +24,22 @@ from tpv_oom.mapping.mapper import Mapped
 from tpv_oom.mapping.one_job import with_its_request
 from tpv_oom.mapping.retry_size import IgnoresMem
 from tpv_oom.mapping.side_effects import has_side_effects
-from tpv_oom.preflight.configs.traced_rules import TracedRules, is_a_rules_item, last_with, section_of
-from tpv_oom.preflight.simulation.judge import Step, judge
-from tpv_oom.preflight.simulation.limits import Limit, Limits
-from tpv_oom.preflight.simulation.results import FLAGS, OK, SMALLEST_STEP, Ladder, SimulatedAttempt
-from tpv_oom.preflight.simulation.routing import FaultyRules, OfflineSite, Router
-from tpv_oom.preflight.simulation.scenario import Scenario
+from tpv_oom.preflight.checks.findings import Finding, distinct, error, warning
+from tpv_oom.preflight.checks.one_rule import is_costly
+from tpv_oom.preflight.configs.dispatchers import USUAL_NAME
+from tpv_oom.preflight.simulation.job_limits import Limit, Limits
+from tpv_oom.preflight.simulation.ladder_findings import (
+    THIS_TOOL,
+    Step,
+    about_settings,
+    is_local,
+    same_memory,
+    scales_twice,
+)
+from tpv_oom.preflight.simulation.offline_site import OfflineSite
+from tpv_oom.preflight.simulation.routing import FaultyRules, Router
+from tpv_oom.preflight.simulation.scenario import FLAGS, NEEDS, OK, SMALLEST_STEP, Ladder, Scenario, SimulatedAttempt
+from tpv_oom.preflight.simulation.traced_rules import TracedRules, is_a_rules_item, last_with, section_of
 
 _KILLED = 137
 
@@ -35,21 +47,23 @@ _KILLED = 137
 class Simulator(OfflineSite):
     """Climbs any number of ladders on one site."""
 
-    def evaluate(self, expression: str, variables: dict[str, Any]) -> object:
-        """Evaluate a resubmit rule's condition or delay."""
-        return safe_eval(expression, variables)
-
     def climb(self, scenario: Scenario) -> Ladder:
         return _Climb(self, scenario).run()
+
+
+def _evaluate(expression: str, variables: dict[str, Any]) -> object:
+    if is_costly(ast.parse(expression)):
+        raise ValueError("it could take very long to calculate")
+    return safe_eval(expression, variables)
 
 
 class _Climb:
     def __init__(self, site: Simulator, scenario: Scenario) -> None:
         self._site, self._scenario = site, scenario
         self._ladder = Ladder(scenario.tool_id, notes=list(site.notes))
-        self._router = Router(site, scenario, self._ladder.notes)
+        self._router = Router(site, scenario, self._ladder)
         self._on_trial: tuple[Mapped, Attempt] | None = None
-        self._refusal: type[JobMappingException] | None = None
+        self._refusal: JobMappingException | None = None
         self._plan = Plan()
         """That of the retry that was tried last."""
         self._steps: list[Step] = []
@@ -62,15 +76,18 @@ class _Climb:
         except JobNotReadyException:
             ladder.stop = "not_ready"
             ladder.reason = f"Attempt {len(ladder.attempts) + 1} would wait, as a TPV rule says that it is not ready."
-        except JobMappingException as error:
+        except JobMappingException as refusal:
+            ladder.errors.append(message := str(refusal.failure_message))
+            rules = self._router.rules
+            if rules and message.startswith("No destinations") and (why := Limits(rules).why_it_fits_nowhere()):
+                ladder.errors[-1] = f"No destinations are available. {why}"
+                ladder.flags.append("fits-nowhere")
             ladder.stop = Stop.UNMAPPABLE.value
-            ladder.reason = f"Attempt {len(ladder.attempts) + 1} could not be scheduled: {error.failure_message}"
-            ladder.errors.append(str(error.failure_message))
-        self._judge()
-        ladder.errors = list(dict.fromkeys(ladder.errors))
-        ladder.findings = list({(each.place, each.code): each for each in reversed(ladder.findings)}.values())[::-1]
-        ladder.flags = list(self._flags())
-        ladder.notes += (FLAGS[flag] for flag in ladder.flags if flag != "fixed-heap")
+            ladder.reason = f"Attempt {len(ladder.attempts) + 1} could not be scheduled: {ladder.errors[-1]}"
+        self._check_settings()
+        ladder.errors, ladder.findings = list(dict.fromkeys(ladder.errors)), distinct(ladder.findings)
+        ladder.flags += self._flags()
+        ladder.notes += filter(None, map(FLAGS.get, ladder.flags))
         ladder.notes += (f"{each.place}: {each.message} Fix: {each.fix} [{each.code}]" for each in ladder.findings)
         ladder.notes = list(dict.fromkeys(ladder.notes))
         return ladder
@@ -100,9 +117,12 @@ class _Climb:
             for state in (Job.states.QUEUED, Job.states.RUNNING):
                 router.job.state = state.value
                 router.job.state_history.append(JobStateHistory(router.job))
-            decision = decide(record, failed, facts, dict(destination.params), site.settings, site.evaluate, self._try)
+            rules = self._written_rules(destination)
+            decision = decide(record, failed, facts, dict(destination.params), site.settings, _evaluate, self._try)
             self._ladder.errors += decision.problems
             record = decision.record
+            if decision.rule and cause is Cause.MEMORY and (rule := rules.get(decision.rule.condition)):
+                self._ladder.findings += self._check_rule(rule, decision.rule.target, record)
             if record.ending:
                 self._end(record, record.ending, destination)
                 return
@@ -115,12 +135,43 @@ class _Climb:
                 self._on_trial = self._router.map(record)
                 return self._on_trial[0]
             except JobMappingException as error:
-                self._refusal = type(error)
+                self._refusal = error
                 if isinstance(error, FaultyRules):
                     self._ladder.errors.append(str(error.failure_message))
                 raise
 
         return attempt_or_wait(map_retry, self._site.app.job_config)
+
+    def _written_rules(self, destination: JobDestination) -> dict[str | None, list[Entry]]:
+        """Return the entries of each rule of the attempt just mapped, by its condition. Later entries refine it."""
+        holders, traced = self._steps[-1].holders if self._steps else (), self._router.rules
+        rules = (traced.context.get("resubmit") or {}) if traced else dict(enumerate(destination.resubmit or ()))
+        return {
+            str(rule.get("condition") or "").strip() or None: [
+                each["resubmit"][name] for each in holders if each["resubmit"][name].is_mapping
+            ]
+            for name, rule in reversed(rules.items())
+        }
+
+    def _check_rule(self, rule: list[Entry], target: str | None, record: Record) -> Iterator[Finding]:
+        """Check the retry that this rule has just tried, after a memory failure."""
+        before, scale_mem = self._steps[-1], last_with(rule, "scale_mem")
+        after = self._on_trial and self._step(self._on_trial[0].destination, self._on_trial[1])
+        is_tpvs = before.files and (self._site.setup.job_config or target in (None, USUAL_NAME))
+        if scale_mem and is_tpvs and not before.size_gb:
+            if last_with(before.holders, "mem") and before.mem_gb == 0 and not self._scenario.input_gb:
+                self._ladder.needs = "--input-size"
+            elif self._site.setup.job_config:  # Otherwise another file may give it one.
+                message = f"There is no mem for scale_mem to multiply for {THIS_TOOL}, unless a tool declares ram_min."
+                yield warning("no-memory", scale_mem, message, "Give the default tool a mem.")
+        elif isinstance(self._refusal, FaultyRules) and "max_mem is" in str(self._refusal.failure_message):
+            message = "max_mem is a percentage, but none of the job's destinations has a limit, so each retry fails."
+            fix = "Set max_accepted_mem on the destinations, or give max_mem in GB."
+            yield error("no-limit", last_with(rule, "max_mem") or rule[-1], message, fix)
+        elif after and scale_mem and is_tpvs and after.files:
+            yield from scales_twice(scale_mem, before, after)
+        elif after and not scale_mem and (is_tpvs or not before.files) and len(record.failures) == 1:
+            yield from same_memory(rule[-1], before, after) if self._plan.is_for_memory else ()
 
     def _add_attempt(self, plan: Plan, destination: JobDestination, sizes: Attempt, result: str) -> None:
         number = len(self._ladder.attempts) + 1
@@ -131,7 +182,7 @@ class _Climb:
         self._ladder.attempts.append(attempt)
         self._steps.append(step := self._step(destination, sizes))
         if result != Cause.MEMORY.value:
-            self._judge()
+            self._check_settings()
         if number == 1 and step.files:
             entries = (
                 each for each in step.holders if section_of(each) != "destinations" and not is_a_rules_item(each)
@@ -145,14 +196,19 @@ class _Climb:
     def _end(self, record: Record, ending: Ending, destination: JobDestination) -> None:
         ladder = self._ladder
         ladder.stop, ladder.reason = ending.stop.value, messages.after_last_failure(record) or "Failed after 1 attempt."
-        if ending.stop is Stop.UNMAPPABLE and not self._refusal:  # The target took the job, and ignored scale_mem.
+        if ladder.needs and not self._refusal:
+            ladder.reason = f"Its mem is 0 for a job with no input. {NEEDS[ladder.needs]}"
+            ladder.errors.append(ladder.reason)
+        elif ending.stop is Stop.UNMAPPABLE and not self._refusal:  # The target took the job, and ignored scale_mem.
             ladder.errors.append(ending.detail)
         elif ending.stop is Stop.NO_RULE and record.rules:
             ladder.reason += " No rule's condition holds for this failure."
         elif ending.stop is Stop.NO_RULE and destination.resubmit and has_side_effects(self._router.tool):
             ladder.reason += " This tool has effects beyond its outputs, so only rules written for it apply."
         elif ending.stop is Stop.NO_RULE:
-            ladder.reason += " The job has no resubmit rules."
+            owner = f"Its last environment, {destination.id}," if len(ladder.attempts) > 1 else "The job"
+            ladder.reason += f" {owner} has no resubmit rules."
+        self._check_the_host()
         is_at_a_limit = ending.stop in (Stop.CEILING, Stop.NO_MORE_MEMORY) or record.failures[-1].given.is_at_ceiling
         if self._steps and is_at_a_limit:
             self._explain_the_limit(self._steps[-1])
@@ -161,27 +217,35 @@ class _Climb:
             if entry := next((each for each in conditions if "memory" in str(each.value)), None):
                 ladder.notes.append(f"For more attempts, widen the condition at {entry}.")
 
+    def _check_the_host(self) -> None:
+        rules, job_config = self._router.rules, self._site.setup.job_config
+        local = [each for each in self._steps if each.is_local and each.destination == self._steps[-1].destination]
+        if rules and rules.job and local and local[-1] is self._steps[-1]:
+            loads = job_config.runner_loads if job_config else {"local": "local"}
+            names = [name for name, load in loads.items() if is_local(load)]
+            self._ladder.findings += Limits(rules).stays_local(local[0], local[-1], names)
+
     def _explain_the_limit(self, last: Step) -> None:
         ladder, rules, limit = self._ladder, self._router.rules, None
         refused = self._step(self._on_trial[0].destination, self._on_trial[1]) if self._on_trial else None
-        if rules and self._refusal is IgnoresMem:
+        if rules and isinstance(self._refusal, IgnoresMem):
             tried = (each for each in rules.contexts.values() if "dest_name" in each)
             refused = self._step_of(rules, max(tried, key=lambda each: as_number(each.get("mem")) or 0))
-        self._judge(refused)
+        self._check_settings(refused)
         if refused and refused.request_gb:
             limit = Limit(last.size_gb, refused.written(refused.request_setting)[1])
         elif rules and rules.job and not refused:
-            limits = Limits(rules, last, self._plan.max_mem)
-            if limit := limits.lowest():
+            limits = Limits(rules)
+            if limit := limits.lowest(last, self._plan.max_mem):
                 ladder.notes += limits.behind_tags(limit)
                 is_cut_short = exceeds(self._plan.mem_gb or 0, limit.mem_gb)
-                ladder.findings += limits.destination_cap(limit) if is_cut_short else ()
+                ladder.findings += limits.destination_cap(limit, last) if is_cut_short else ()
         if limit:
             ladder.limit = {"key": limit.key, "mem": limit.mem_gb, "file": limit.entry.file, "line": limit.entry.line}
             ladder.notes.insert(len(self._site.notes), limit.explained())
 
-    def _judge(self, refused: Step | None = None) -> None:
-        self._ladder.findings += judge(self._steps, refused)
+    def _check_settings(self, refused: Step | None = None) -> None:
+        self._ladder.findings += about_settings(self._steps, refused)
         self._steps = []
 
     def _step(self, destination: JobDestination, sizes: Attempt) -> Step:
@@ -199,7 +263,6 @@ class _Climb:
             destination.env or (),
             holders=rules.holders_of(rules.context) if rules else static,
             files=rules.files if rules else (),
-            is_scaled=self._plan.must_grow,
         )
 
     def _step_of(self, rules: TracedRules, context: Mapping[str, Any]) -> Step:
@@ -212,7 +275,7 @@ class _Climb:
         return replace(step, holders=holders)
 
     def _flags(self) -> Iterator[str]:
-        ladder, ignores_mem = self._ladder, self._refusal is IgnoresMem
+        ladder, ignores_mem = self._ladder, isinstance(self._refusal, IgnoresMem)
         failed = (pair for pair in itertools.pairwise(ladder.attempts) if pair[0].result == Cause.MEMORY.value)
         ratios = [after.mem / before.mem for before, after in failed if before.mem and after.mem]
         if ignores_mem or ladder.stop == Stop.NO_MORE_MEMORY.value:

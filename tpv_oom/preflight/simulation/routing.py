@@ -7,24 +7,20 @@ import re
 import traceback
 from contextlib import nullcontext
 from dataclasses import replace
-from typing import Any, cast
 
 from galaxy.jobs import JobDestination
 from galaxy.jobs.mapper import JobMappingException, JobNotReadyException
-from tpv.core.mapper import EntityToDestinationMapper
 
-from tpv_oom.config_files.entries import Entry, did_you_mean
+from tpv_oom.config_files.entries import did_you_mean
 from tpv_oom.core.errors import InputError
 from tpv_oom.core.record import Attempt, Record
-from tpv_oom.core.settings import parse_settings
 from tpv_oom.mapping.mapper import Mapped, map_job, sizes_of
 from tpv_oom.mapping.resubmitted import as_resubmitted
-from tpv_oom.mapping.tpv_internals import refine_rules_in_tpv
-from tpv_oom.preflight.configs.dispatchers import STOCK_RULES, USUAL_NAME, Setup, is_dispatcher, why_tpv_is_not_reached
-from tpv_oom.preflight.configs.offline_app import OfflineApp
-from tpv_oom.preflight.configs.traced_rules import TracedRules
-from tpv_oom.preflight.simulation.scenario import Scenario
+from tpv_oom.preflight.configs.dispatchers import STOCK_RULES, USUAL_NAME, is_dispatcher, why_tpv_is_not_reached
+from tpv_oom.preflight.simulation.offline_site import OfflineSite
+from tpv_oom.preflight.simulation.scenario import NEEDS, Ladder, Scenario
 from tpv_oom.preflight.simulation.stand_ins import rule_arguments
+from tpv_oom.preflight.simulation.traced_rules import TracedRules
 
 _LONGEST_CHAIN = 20
 
@@ -33,55 +29,12 @@ class FaultyRules(JobMappingException):
     """The mapping failed through a mistake in the config, and not because the job is too large."""
 
 
-class OfflineSite:
-    """A site's rules and settings, loaded once for any number of simulated jobs."""
-
-    def __init__(self, setup: Setup) -> None:
-        self.setup, job_config = setup, setup.job_config
-        self.app = cast(OfflineApp, job_config.parsed.app) if job_config else OfflineApp()
-        self.loaded: dict[str, TracedRules] = {}
-        written = job_config.handler_settings() if job_config else Entry("", {})
-        for item in written:
-            try:
-                parse_settings({item.key: item.value})
-            except InputError as error:
-                raise InputError(f"{item}: {error}") from None
-        self.settings = parse_settings(written.value)
-        is_unlisted = job_config and not job_config.handler_id
-        notes = {
-            "The job config does not list the tpv-oom handler. This is the ladder once it does.": is_unlisted,
-            "The handler only observes. This is the ladder once observe_only is off.": self.settings.observe_only,
-            "This is the ladder of a tool with no history; learning can change the first size.": self.settings.learn,
-        }
-        self.notes = list(filter(notes.get, notes))
-
-    def load_all(self) -> list[EntityToDestinationMapper]:
-        return list(map(self.mapper, self.setup.dispatchers))
-
-    def rules(self, name: str) -> TracedRules:
-        for entry, unreadable in self.setup.dispatchers[name].unreadable:
-            raise InputError(f"{unreadable}\nIt is named at {entry}.")
-        if name not in self.loaded:
-            refine_rules_in_tpv()
-            self.loaded[name] = TracedRules(self.setup.dispatchers[name].files)
-        return self.loaded[name]
-
-    def mapper(self, name: str) -> EntityToDestinationMapper:
-        return self.rules(name).mapper
-
-    def rule_arguments(self, scenario: Scenario) -> dict[str, Any]:
-        return rule_arguments(self.app, scenario)
-
-    def after_mapping(self, name: str, destination: JobDestination) -> None:
-        """Finish a destination that the dispatcher of this name has made. Here it needs nothing."""
-
-
 class Router:
-    """Maps the attempts of one job, and adds to `notes` what it has to assume."""
+    """Maps the attempts of one job, and notes in `ladder` what it lacks or has to assume."""
 
-    def __init__(self, site: OfflineSite, scenario: Scenario, notes: list[str]) -> None:
-        self._site, self._job_config, self._notes = site, site.setup.job_config, notes
-        self._arguments, parsed = site.rule_arguments(scenario), site.app.job_config
+    def __init__(self, site: OfflineSite, scenario: Scenario, ladder: Ladder) -> None:
+        self._site, self._job_config, self._scenario, self._ladder = site, site.setup.job_config, scenario, ladder
+        self._arguments, parsed = rule_arguments(site.app, scenario), site.app.job_config
         self.tool, self.job = self._arguments["tool"], self._arguments["job"]
         self.rules: TracedRules | None = None
         """Those that made the last mapping. None if no TPV did."""
@@ -111,7 +64,7 @@ class Router:
     def _environment(self, target: str) -> JobDestination:
         if self._job_config is None:
             if target not in (USUAL_NAME, self._start):
-                self._notes.append(f"With no job config, the target {target} is taken to be TPV itself.")
+                self._ladder.notes.append(f"With no job config, the target {target} is taken to be TPV itself.")
             return JobDestination(id=target, runner="dynamic", params={"type": "python"})
         if target not in self._job_config.parsed.destinations:
             raise FaultyRules(f"a rule sends it to {target!r}, which is not an environment of the job config.")
@@ -135,16 +88,15 @@ class Router:
 
     def _ask_tpv(self, name: str, record: Record | None) -> tuple[Mapped, Attempt]:
         rules = self.rules = self._site.rules(name)
-        rules.forget()
-        stock, arguments, job_config = self._site.mapper(name), self._arguments, self._site.app.job_config
+        rules.forget(self._scenario.assumed_if)
+        rules.send_all_jobs_to(self._scenario.only_destination)
+        stock, arguments, job_config = rules.mapper, self._arguments, self._site.app.job_config
         try:
             if self._site.setup.dispatchers[name].rules_module not in (STOCK_RULES, None):
                 mapped = map_job(stock, record, None, **arguments)
-                self._site.after_mapping(name, mapped.destination)
                 return mapped, sizes_of(mapped, job_config)
             destination = stock.map_to_destination(**arguments)
             sizes = sizes_of(map_job(stock, None, None, **arguments), job_config)
-            self._site.after_mapping(name, destination)
             return Mapped(destination), replace(sizes, destination=destination.id)
         except (JobMappingException, JobNotReadyException) as error:
             if isinstance(error.__cause__, InputError):
@@ -159,30 +111,26 @@ class Router:
         if not lines:
             return f"TPV raised {error!r} with the values of the entries that match. Check their sizes and tags."
         code = rules.code.split("\n")[lines[-1] - 1] if rules.code.count("\n") > 1 else rules.code
-        has_galaxy_yml = self._job_config and self._job_config.galaxy_section.is_mapping
-        name, lacks_a_value = (
-            str(getattr(error, "name", None)),
-            isinstance(error, (LookupError, AttributeError, TypeError)),
-        )
-        fixes = {
-            f"A rule runs before TPV works out {name}, so write entity.{name}.": (
-                isinstance(error, NameError) and name in ("mem", "cores", "gpus")
-            ),
-            f"Correct the name, or define {name} under `context`.": isinstance(error, NameError),
-            "The installed TPV lacks that, so rewrite the rule for it.": isinstance(error, ImportError)
-            and "tpv" in name,
-            "Put that module on PYTHONPATH, as it must be on the server.": isinstance(error, ImportError),
-            "It reads the user, and this job is anonymous: give --user, or test `user` first.": (
-                not self._arguments["user"] and "'NoneType' object" in str(error) and re.search(r"\buser\b", code)
-            ),
-            "It reads Galaxy's settings: give galaxy.yml in place of the job config.": (
-                lacks_a_value and "app.config" in rules.code and not has_galaxy_yml
-            ),
-            "It reads Galaxy's settings: see that galaxy.yml has them.": lacks_a_value and "app.config" in rules.code,
-            "It reads the tool's parameters: give them with --param.": (
-                lacks_a_value and re.search(r"param_values|job_args_match|\.parameters", rules.code)
-            ),
-            "It reads the job's input: give --input-size.": "input" in rules.code,
-        }
-        fix = next(filter(fixes.get, fixes), "Mend the code, as it fails on a server too.")
-        return f"{rules.entry_of_code().at_line_of_text(lines[-1])}: this raised {error!r}. {fix}"
+        place = rules.entry_of_code().at_line_of_text(lines[-1])
+        return f"{place}: this raised {error!r}. {self._fix_for(error, code, rules.code)}"
+
+    def _fix_for(self, error: Exception, line: str, code: str) -> str:
+        name = str(getattr(error, "name", None))
+        if isinstance(error, NameError) and name in ("mem", "cores", "gpus"):
+            return f"A rule runs before TPV works out {name}, so write entity.{name}."
+        if isinstance(error, NameError):
+            return f"Correct the name, or define {name} under `context`."
+        if isinstance(error, ImportError) and "tpv" in name:
+            return "The installed TPV lacks that, so rewrite the rule for it."
+        if isinstance(error, ImportError):
+            return "Put that module on PYTHONPATH, as it must be on the server."
+        lacks_a_value = isinstance(error, (LookupError, AttributeError, TypeError))
+        if not self._arguments["user"] and "'NoneType' object" in str(error) and re.search(r"\buser\b", line):
+            self._ladder.needs = "--user"
+        elif lacks_a_value and "app.config" in code:
+            self._ladder.needs = "galaxy.yml"
+        elif lacks_a_value and re.search(r"param_values|job_args_match|\.parameters", code):
+            self._ladder.needs = "--param"
+        elif "input" in code and not self._scenario.input_gb:
+            self._ladder.needs = "--input-size"
+        return NEEDS.get(self._ladder.needs or "", "Mend the code, as it fails on a server too.")

@@ -1,15 +1,29 @@
-"""The job to simulate, and what happens to it."""
+"""The job to simulate, and the ladder that results. Nothing here needs Galaxy."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from tpv_oom.core.causes import Cause
 from tpv_oom.core.conditions import Facts
 from tpv_oom.core.sizes import exceeds
+from tpv_oom.preflight.checks.findings import Finding
 
+OK = "ok"
+SMALLEST_STEP = 1.2
+FLAGS = {
+    "repeated-request": "A retry would ask its scheduler for no more memory, so the ladder ends there.",
+    "small-step": f"A retry has less than {SMALLEST_STEP} times the memory that failed. min_step spares it.",
+    "starts-at-ceiling": "The first attempt is at or above its ceiling, so it is never retried with more.",
+}
+NEEDS = {
+    "--input-size": "It reads the job's input: give --input-size.",
+    "--param": "It reads the tool's parameters: give them with --param.",
+    "--user": "It reads the user, and this job is anonymous: give --user, or test `user` first.",
+    "galaxy.yml": "It reads Galaxy's settings: give galaxy.yml in place of the job config, and see that it has them.",
+}
 UNKNOWN = "unknown"
 """A failure of the cause `other` that the runner reports, and not the tool."""
 FAILURES = (*(cause.value for cause in Cause), UNKNOWN)
@@ -33,6 +47,10 @@ class Scenario:
     input_gb: float | None = None
     environment: str | None = None
     """Where the job starts. None: where the job config sends the tool."""
+    assumed_if: str | None = None
+    """The code of a TPV rule's `if` that is taken to hold."""
+    only_destination: str | None = None
+    """The TPV destination that the job goes to, whatever its tags."""
 
     def failure_of(self, attempt: int, mem_gb: float | None) -> tuple[Cause, Facts] | None:
         """Return how the attempt fails, or None if it succeeds."""
@@ -55,3 +73,52 @@ class Scenario:
         if self.need_gb is None:
             return not self.failures  # Nothing is said of the job, so show the whole ladder.
         return mem_gb is None or exceeds(self.need_gb, mem_gb)
+
+
+@dataclass(frozen=True)
+class SimulatedAttempt:
+    attempt: int
+    mem: float | None
+    request: str | None
+    cores: float | None
+    gpus: float | None
+    destination: str | None
+    result: str
+    """`ok`, or the cause of the failure."""
+    time_factor: float
+    delay_seconds: float
+    params: Mapping[str, Any]
+    env: Sequence[Mapping[str, Any]]
+
+
+@dataclass
+class Ladder:
+    """The fields are those of `simulate`'s JSON."""
+
+    tool: str
+    attempts: list[SimulatedAttempt] = field(default_factory=list)
+    outcome: str = "failed"
+    stop: str | None = None
+    reason: str = ""
+    errors: list[str] = field(default_factory=list)
+    """Faults in the rules."""
+    needs: str | None = None
+    """What to give the command so that the rules can map this job, such as `--param`."""
+    notes: list[str] = field(default_factory=list)
+    flags: list[str] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+    """What `check` says of this ladder."""
+    matched: list[dict[str, Any]] = field(default_factory=list)
+    """The `id`, `file` and `line` of each TPV entry that applies to the first attempt, but for its destination's."""
+    limit: dict[str, Any] | None = None
+    """The `key`, `mem`, `file` and `line` of what stopped the memory from growing."""
+
+
+@dataclass
+class SiteCheck:
+    """The fields are those of `check`'s JSON."""
+
+    findings: list[Finding]
+    simulated: int = 0
+    not_simulated: list[dict[str, str]] = field(default_factory=list)
+    """The `name` of each ladder that could not be climbed to its end, and the `reason`."""

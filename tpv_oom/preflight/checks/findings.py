@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from tpv_oom.config_files.config_file import is_url
 from tpv_oom.config_files.entries import Entry
-from tpv_oom.config_files.reader import is_url
 from tpv_oom.core.errors import InputError
 
 ERROR = "error"
@@ -18,7 +18,7 @@ CODES = (
     *("wrong-level", "wrong-shape", "unknown-key", "unknown-name", "never-true", "hidden-rule", "not-inherited"),
     *("bad-condition", "bad-delay", "bad-value", "bad-regex", "bad-f-string", "unbounded", "other-causes"),
     *("same-memory", "scales-twice", "first-size", "no-effect", "no-limit", "no-memory", "no-ceiling"),
-    *("no-request", "fixed-request", "destination-cap", "fixed-heap", "whole-heap", "retry-object"),
+    *("no-request", "fixed-request", "destination-cap", "fixed-heap", "whole-heap", "lost-heap", "retry-object"),
     *("tpv-refuses", "unreadable", "unknown-target", "unknown-handler", "stock-rules", "dispatcher"),
     *("handler-not-listed", "handler-left-out", "bad-setting", "not-active", "untested-galaxy", "runner"),
 )
@@ -37,6 +37,7 @@ class Finding:
     message: str
     """What will happen."""
     fix: str
+    column: int | None = None
 
     @property
     def place(self) -> str:
@@ -44,7 +45,8 @@ class Finding:
 
 
 def finding(code: str, entry: Entry, message: str, fix: str, is_error: bool) -> Finding:
-    return Finding(ERROR if is_error else WARNING, code, entry.file, entry.line, entry.dotted_keys, message, fix)
+    severity, column = ERROR if is_error else WARNING, entry.position[1] or None
+    return Finding(severity, code, entry.file, entry.line, entry.dotted_keys, message, fix, column)
 
 
 error = partial(finding, is_error=True)
@@ -54,6 +56,11 @@ warning = partial(finding, is_error=False)
 def refused(code: str, entry: Entry, refusal: InputError, effect: str, is_error: bool = True) -> Finding:
     """Return the finding for a value that its parser refuses. `effect` says what follows from that."""
     return finding(code, entry, f"{refusal.problem} {effect}", refusal.fix or "Correct it.", is_error)
+
+
+def distinct(findings: Iterable[Finding]) -> list[Finding]:
+    """Keep the first finding of each code at each place. Aliases, shared files and similar jobs repeat them."""
+    return list({(each.place, each.column, each.code): each for each in reversed(list(findings))}.values())[::-1]
 
 
 def is_published(file: Entry) -> bool:

@@ -1,9 +1,9 @@
-"""Find the limit at which a ladder ended, where it is written, and what would lift it."""
+"""Find the limit that ends a ladder or turns a job away, where it is written, and what would lift it."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, cast
@@ -15,10 +15,10 @@ from tpv_oom.core.errors import InputError
 from tpv_oom.core.sizes import Ceiling, as_number, exceeds, format_gb, int_if_whole, parse_ceiling
 from tpv_oom.mapping.limits import ceiling_gb, destination_limit_gb, tpv_limit_gb
 from tpv_oom.mapping.one_job import evaluated_request
-from tpv_oom.preflight.configs.traced_rules import TracedRules, last_with, section_of
-from tpv_oom.preflight.findings import Finding, warning
-from tpv_oom.preflight.simulation.judge import Step
-from tpv_oom.preflight.simulation.results import SMALLEST_STEP
+from tpv_oom.preflight.checks.findings import Finding, warning
+from tpv_oom.preflight.simulation.ladder_findings import ACCEPT_NO_MORE, Step
+from tpv_oom.preflight.simulation.scenario import SMALLEST_STEP
+from tpv_oom.preflight.simulation.traced_rules import TracedRules, last_with, section_of
 
 _MORE_THAN_ANY_GB = 2**20
 _MOST_HINTS = 3
@@ -47,24 +47,53 @@ class Limit:
 
 
 class Limits:
-    """The limits on the job that `rules` have just mapped. `last` is its last attempt, and `max_mem` its rule's."""
+    """The limits on the job that `rules` have just tried to map."""
 
-    def __init__(self, rules: TracedRules, last: Step, max_mem: Ceiling | None) -> None:
-        self._rules, self._last, self._max_mem = rules, last, max_mem
+    def __init__(self, rules: TracedRules) -> None:
+        self._rules = rules
         self._context = dict(next(iter(rules.contexts.values())))
         self._entity = cast(Entity, rules.job)
-        self._request = evaluated_request(self._entity, self._context).model_copy(update={"mem": None})
-        self._candidates = [each for each in rules.destinations.values() if each.matches(self._request, self._context)]
+        self._request = evaluated_request(self._entity, self._context)
+        self._candidates = self._matching(mem=None)
 
-    def lowest(self) -> Limit | None:
-        """Return the limit that holds on the job's largest destination."""
-        own = min(self._own_limits(), key=lambda each: each.mem_gb, default=None)
-        if own and not exceeds(own.mem_gb, self._last.size_gb):
+    def why_it_fits_nowhere(self) -> str | None:
+        """Return what a first attempt asks for and what the destinations accept, or None if one of them matches."""
+        if self._matching():
+            return None
+        if not (tagged := self._matching(mem=None, cores=None, gpus=None)):
+            return f"No destination matches its tags, which are {', '.join(self._request.tpv_tags.all_tag_values())}."
+        for name, shown in (("mem", format_gb), ("cores", "{:g} cores".format), ("gpus", "{:g} GPUs".format)):
+            key, asked = f"max_accepted_{name}", as_number(getattr(self._request, name)) or 0
+            # With the other sizes as they are, or else whatever they are.
+            others = self._matching(**{name: None}) or tagged
+            most = max(others, key=lambda each: math.inf if getattr(each, key) is None else getattr(each, key))
+            if (entry := last_with(self._rules.holders_of(most.context), key)) and asked > getattr(most, key):
+                limit = f"{key} of {most.id}, at {entry}"
+                return f"It asks for {shown(asked)}, and the limit is {shown(getattr(most, key))} ({limit})."
+        sizes = ", ".join(f"{name}: {getattr(self._request, name)}" for name in ("mem", "cores", "gpus"))
+        return f"No destination with its tags accepts all of {sizes}."
+
+    def lowest(self, last: Step, max_mem: Ceiling | None) -> Limit | None:
+        """Return the limit on the job's largest destination. `last` is its last attempt, and `max_mem` its rule's."""
+        own = min(self._own_limits(last, max_mem), key=lambda each: each.mem_gb, default=None)
+        if own and not exceeds(own.mem_gb, last.size_gb):
             return own
-        limits = filter(None, (self._limit_at(each, own) for each in self._candidates))
+        limits = filter(None, (self._limit_at(each, own, last) for each in self._candidates))
         return max(limits, key=lambda each: each.mem_gb, default=own)
 
-    def destination_cap(self, limit: Limit) -> Iterator[Finding]:
+    def stays_local(self, first: Step, last: Step, local_runners: Collection[str]) -> Iterator[Finding]:
+        """Find a ladder that grows on the Galaxy host, with no limit there, though a scheduler would take the job."""
+        if last_with(last.holders, "max_accepted_mem") or not exceeds(last.size_gb, first.size_gb):
+            return
+        others = (each for each in self._candidates if each.runner not in (*local_runners, "dynamic"))
+        if other := next((each for each in others if exceeds(_most_gb(each), first.size_gb)), None):
+            message = f"{last.destination} accepts any size, so every retry stays on the Galaxy host, where nothing "
+            message += f"enforces the size, and none goes to {other.id}."
+            fix = f"Set max_accepted_mem on {last.destination} to what a job may use there, such as "
+            fix += f"{math.ceil(first.size_gb)}. A destination that inherits from it then needs a value of its own."
+            yield warning("no-ceiling", last.entry, message, fix)
+
+    def destination_cap(self, limit: Limit, last: Step) -> Iterator[Finding]:
         """Find a destination that gives clearly less than it accepts.
 
         One with no max_accepted_mem may mean to cut large jobs down, and counts only if an ordinary job cannot double.
@@ -72,18 +101,18 @@ class Limits:
         if not limit.destination or limit.entry.key not in ("mem", "max_mem"):
             return
         name, accepted_gb = limit.destination.id, limit.destination.max_accepted_mem
-        expected_gb = accepted_gb / SMALLEST_STEP if accepted_gb else self._default_gb() * 2
+        expected_gb = accepted_gb / SMALLEST_STEP if accepted_gb else (self._default_gb() or last.size_gb) * 2
         if exceeds(expected_gb, limit.mem_gb):
             takes = f"up to {format_gb(accepted_gb)}" if accepted_gb else "any size"
             message = f"{name} accepts {takes}, but its {limit.entry.key} gives no job more than "
             message += f"{format_gb(limit.mem_gb)}, so ladders end there."
-            fix = f"Raise or remove {limit.entry.key}. If the nodes have no more, set max_accepted_mem to the same."
+            fix = f"Raise or remove {limit.entry.key}. {ACCEPT_NO_MORE}"
             yield warning("destination-cap", limit.entry, message, fix)
 
     def behind_tags(self, limit: Limit) -> list[str]:
         """Return a note for the destinations that accept more than the limit, and that only tags keep the job from."""
         notes, tags = [], self._request.tpv_tags
-        untagged = self._request.model_copy(update={"tpv_tags": SchedulingTags()})
+        untagged = self._request.model_copy(update={"tpv_tags": SchedulingTags(), "mem": None})
         for each in sorted(self._rules.destinations.values(), key=lambda each: -_most_gb(each)):
             fits = each.model_copy(update={"tpv_dest_tags": SchedulingTags()}).matches(untagged, self._context)
             if fits and exceeds(_most_gb(each), limit.mem_gb) and not tags.match(each.tpv_dest_tags):
@@ -91,14 +120,18 @@ class Limits:
                 notes.append(f"{each.id} accepts {takes}, but {_tags_in_the_way(tags, each.tpv_dest_tags)}")
         return notes[:_MOST_HINTS] if limit.destination else []
 
-    def _own_limits(self) -> Iterator[Limit]:
+    def _matching(self, **changes: None) -> list[Destination]:
+        request = self._request.model_copy(update=changes)
+        return [each for each in self._rules.destinations.values() if each.matches(request, self._context)]
+
+    def _own_limits(self, last: Step, max_mem: Ceiling | None) -> Iterator[Limit]:
         """Yield the limits of the rule, of the tool or user, and of the resource pools."""
         holders, user = self._rules.holders_of(self._entity.context), self._context["user"]
-        for rule in (rule for holder in reversed([*self._last.holders, *holders]) for rule in holder["resubmit"]):
+        for rule in (rule for holder in reversed([*last.holders, *holders]) for rule in holder["resubmit"]):
             with suppress(InputError):
                 written = rule["max_mem"].value
-                if self._max_mem and ("{" in str(written) or parse_ceiling(written) == self._max_mem):
-                    yield Limit(ceiling_gb(self._max_mem, self._candidates), rule["max_mem"])
+                if max_mem and ("{" in str(written) or parse_ceiling(written) == max_mem):
+                    yield Limit(ceiling_gb(max_mem, self._candidates), rule["max_mem"])
         if (entry := last_with(holders, "max_mem")) and (most_gb := as_number(self._request.max_mem)):
             yield Limit(most_gb, entry)
         pooled_gb = tpv_limit_gb(self._request, self._rules.mapper.pools, user)
@@ -107,7 +140,7 @@ class Limits:
             if entry.key.endswith("_mem") and entry.value == pooled_gb:
                 yield Limit(pooled_gb, entry)
 
-    def _limit_at(self, destination: Destination, own: Limit | None) -> Limit | None:
+    def _limit_at(self, destination: Destination, own: Limit | None, last: Step) -> Limit | None:
         """Ask the destination for the most that it accepts, and return what holds the job below more."""
         accepted_gb = destination.max_accepted_mem or _MORE_THAN_ANY_GB
         asked_gb = min(accepted_gb, own.mem_gb) if own else accepted_gb
@@ -116,7 +149,7 @@ class Limits:
         try:
             given = destination.combine(cast(Destination, sized)).evaluate(context)
         except Exception:  # One of its rules turns the job away.
-            return Limit(self._last.size_gb, self._rules.entry_of_code(), destination)
+            return Limit(last.size_gb, self._rules.entry_of_code(), destination)
         holders = [each for each in self._rules.holders_of(given.context) if section_of(each) == "destinations"]
         if exceeds(asked_gb, given_gb := as_number(given.mem) or asked_gb):
             entry = last_with(holders, "max_mem" if given_gb == as_number(given.max_mem) else "mem")
@@ -126,13 +159,12 @@ class Limits:
         entry = last_with(holders, "max_accepted_mem")
         return Limit(int_if_whole(asked_gb), entry, destination) if entry else None
 
-    def _default_gb(self) -> float:
-        """Return the memory of a tool that has no entry, or else that of this job's last attempt."""
+    def _default_gb(self) -> float | None:
+        """Return the memory of a tool that has no entry."""
         mapper = self._rules.mapper
         with suppress(Exception):
-            default = mapper.config.tools[mapper.default_inherits or ""]
-            return as_number(evaluated_request(default, self._context).mem) or self._last.size_gb
-        return self._last.size_gb
+            return as_number(evaluated_request(mapper.config.tools[mapper.default_inherits or ""], self._context).mem)
+        return None
 
 
 def _most_gb(destination: Destination) -> float:

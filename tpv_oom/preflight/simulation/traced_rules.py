@@ -2,44 +2,59 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
-from tpv.core.entities import Destination, Entity
+from tpv.core.entities import Destination, Entity, Rule
+from tpv.core.mapper import EntityToDestinationMapper
 
 from tpv_oom.config_files.entries import Entry, plain_copy
-from tpv_oom.preflight.configs.tpv_loading import Evaluate, entities, load_mapper
+from tpv_oom.preflight.configs.tpv_loading import ENTITY_SECTIONS, Evaluate, entities, load_mapper, open_destinations
 
 MARK = "tpv_oom_entry_"
 """Each entity and `rules` item has a variable of this name in its `context`, which TPV merges as it does the rest."""
 
 
+class _SharedRule(Rule):
+    """TPV copies and prints every rule many times in a mapping, and changes none. This one spares it that work."""
+
+    def __deepcopy__(self, memo: Any = None) -> _SharedRule:
+        return self
+
+    def __repr__(self) -> str:
+        return self.id
+
+
+class _ForAnyJob(Destination):
+    def matches(self, entity: Entity, context: dict[str, Any]) -> bool:
+        return not self.max_accepted_mem or float(entity.mem or 0) <= self.max_accepted_mem
+
+
 class TracedRules:
-    """One dispatcher's TPV files. Making one can raise TpvRefuses; the arguments are those of `load_mapper`."""
+    """One dispatcher's TPV files. Making one can raise TpvRefuses."""
 
-    def __init__(
-        self,
-        files: Sequence[Entry],
-        cleanup: ExitStack | None = None,
-        prepare: Callable[[Entry], Entry] = lambda file: file,
-    ) -> None:
+    def __init__(self, files: Sequence[Entry]) -> None:
         self.files = files
-        self.holders = [holder for file in files for holder in _holders_in(file)]
+        self.holders: list[Entry] = []
         """The entities, and the items of their `rules`."""
-        self.instead: Evaluate | None = None
-        """What evaluates the site's code, if TPV is not to run it."""
         self.forget()
-        self.mapper = load_mapper(files, cleanup, lambda file: self._marked(file, prepare(file)), self._evaluate)
-        default = self.mapper.destinations.get(self.mapper.default_inherits or "")
-        every = (each.inherit(default) if default else each for each in self.mapper.destinations.values())
-        self.destinations: dict[str, Destination] = {each.id: each for each in every if not each.abstract}
-        """Those that can take jobs, with what they inherit."""
-        if cleanup:
-            cleanup.callback(vars(self).clear)
+        self.mapper = mapper = load_mapper(list(map(self._marked, files)), around=self._evaluate)
+        self._all_destinations, self.destinations = mapper.destinations, open_destinations(mapper)
+        for entity in (each for section in ENTITY_SECTIONS for each in getattr(mapper.config, section).values()):
+            entity.rules = {name: _SharedRule.model_construct(**vars(rule)) for name, rule in entity.rules.items()}
+        vars(mapper)["inherit_entities"] = partial(_inherit_once, mapper, {})
 
-    def forget(self) -> None:
-        """Begin the trace of another mapping."""
+    def send_all_jobs_to(self, name: str | None) -> None:
+        """Make this the only destination, and open it to every job. None restores them all."""
+        only = self.destinations.get(name or "")
+        self.mapper.destinations = (
+            {only.id: _ForAnyJob.model_construct(**vars(only))} if only else self._all_destinations
+        )
+
+    def forget(self, assumed_if: str | None = None) -> None:
+        """Begin the trace of another mapping, in which an `if` with this code holds."""
+        self._assumed_if = assumed_if
         self.code = ""
         """What TPV evaluated last."""
         self.context: Mapping[str, Any] = {}
@@ -65,24 +80,27 @@ class TracedRules:
         found = (each for holder in holders for each in holder.descendants() if str(each.value) == self.code)
         return next(found, self.files[-1])
 
-    def _marked(self, file: Entry, prepared: Entry) -> Entry:
-        copy = prepared.with_value(plain_copy(prepared.value))
-        earlier = self.files[: self.files.index(file)]
-        for number, holder in enumerate(_holders_in(copy), sum(len(_holders_in(each)) for each in earlier)):
+    def _marked(self, file: Entry) -> Entry:
+        copy = file.with_value(plain_copy(file.value))
+        for number, holder in enumerate(_holders_in(copy), len(self.holders)):
             if holder["context"].is_mapping or holder["context"].value is None:
                 holder.value["context"] = {**(holder["context"].value or {}), f"{MARK}{number}": True}
+        self.holders += _holders_in(file)
         return copy
 
     def _evaluate(self, as_tpv: Evaluate, code: str, context: dict[str, Any], **options: bool) -> Any:
         self.code, self.context = code, context
         self.contexts[id(context)] = context
         self._job = self.job
-        return (self.instead or as_tpv)(code, context, **options)
+        return code == self._assumed_if or as_tpv(code, context, **options)
 
 
-def own_context(entity: Entity) -> dict[str, Any]:
-    """Return its `context` as the site wrote it."""
-    return {name: value for name, value in (entity.context or {}).items() if not name.startswith(MARK)}
+def _inherit_once(mapper: EntityToDestinationMapper, known: dict[Any, Entity], layers: list[Entity]) -> Entity:
+    """Do what TPV's `inherit_entities` does, but only once for a destination, and not in every mapping."""
+    key = type(layers[-1]), layers[-1].id
+    if key not in known or not isinstance(layers[-1], Destination):
+        known[key] = EntityToDestinationMapper.inherit_entities(mapper, layers)
+    return known[key]
 
 
 def last_with(holders: Sequence[Entry], key: str) -> Entry | None:
