@@ -7,8 +7,8 @@ from pathlib import Path
 import yaml
 
 from tpv_oom.config_files.config_file import read_config_file
-from tpv_oom.preflight.checks.review import review
 from tpv_oom.preflight.simulation.offline_site import read_setup
+from tpv_oom.preflight.simulation.whole_site import check_site
 
 RULE = {"condition": "memory_limit_reached and attempt <= 3", "destination": "tpv_dispatcher", "scale_mem": 2}
 SLURM = {"runner": "slurm", "params": {"native_specification": "--mem={int(mem * 1024)}"}}
@@ -23,7 +23,7 @@ def seconds_for(count, folder):
     path = folder / f"{count}.yml"
     path.write_text(yaml.safe_dump(config))
     started = time.process_time()
-    assert review(read_setup([read_config_file(str(path))])) == []
+    assert check_site(read_setup([read_config_file(str(path))])).findings == []
     return time.process_time() - started
 
 

@@ -19,7 +19,7 @@ tools:
     env:
       _JAVA_OPTIONS: -Xmx{int(mem * 1024 * 0.9)}M
 
-# The local runner can only tell a tool its size. With a scheduler, ask it too, as roll-out/tpv.yml does.
+# The local runner can only tell a tool its size. With a scheduler, ask for the memory, as roll-out/tpv.yml does.
 destinations:
   small_nodes:
     runner: local

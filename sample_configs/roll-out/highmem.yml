@@ -6,6 +6,9 @@ tools:
         if: retry.memory_failures > 0
         scheduling:
           accept: [highmem]
+    resubmit:
+      more_memory:
+        max_mem: 1000       # raises the rule's own ceiling, and keeps the rest of it
 
 destinations:
   highmem:

@@ -15,7 +15,10 @@ tools:
 destinations:
   slurm:
     params:
-      # This replaces the database's request, so add --gres or --account if you use them.
+      # The database's request, with a --time that grows. Copy your own if you have changed it.
       native_specification: >-
-        --nodes=1 --ntasks={cores} --mem={int(mem * 1024)} --partition={slurm_partition}
+        --nodes=1 --ntasks={cores} --mem={round(mem * 1024)}
         --time={int(min(hours * retry.time_factor, most_hours))}:00:00
+        {'--gres=gres:gpu:' + str(gpus) if gpus else ''}
+        {'--partition=' + slurm_partition if slurm_partition else ''}
+        {'--account=' + slurm_account if slurm_account else ''}

@@ -6,7 +6,7 @@ tools:
         condition: memory_limit_reached and memory_failures <= 3
         destination: tpv_dispatcher
         scale_mem: 2
-        min_step: 1.25
+        max_mem: 240        # the most that you would give one job
 
 destinations:
   slurm:

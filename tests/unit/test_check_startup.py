@@ -2,13 +2,14 @@
 
 import gc
 import logging
+import subprocess
+import sys
 import threading
 
 import pytest
 from galaxy.jobs import JobConfiguration
 from support.tpv_site import job_config, rule, tpv_config, write
 from tpv.commands.test import mock_galaxy
-from tpv.core import entities
 from tpv.core.entities import Rule, Tool
 from tpv.rules import gateway as tpv_gateway
 
@@ -22,7 +23,7 @@ UNBOUNDED = tpv_config({"resubmit": {"more": rule(condition="memory_limit_reache
 
 @pytest.fixture
 def server(tmp_path):
-    def start(tpv, ignored="no-request", **dispatcher):
+    def start(tpv, ignored="unknown-key", **dispatcher):
         handler = {"ignore_findings": ignored}
         files = [write(tmp_path / "tpv.yml", tpv)]
         app = OfflineApp()
@@ -69,7 +70,7 @@ def test_findings_are_logged_with_their_place_also_under_stock_rules(server, war
 def test_a_finding_is_logged_with_its_code_unless_the_site_ignores_that(server, warnings, caplog):
     caplog.set_level(logging.DEBUG, "tpv")
     log_findings(server(UNBOUNDED, ignored="unbounded, fixed-haep"))
-    assert sorted(each.rpartition(" ")[2] for each in warnings()) == ["[bad-setting]", "[no-request]", "[no-request]"]
+    assert sorted(each.rpartition(" ")[2] for each in warnings()) == ["[bad-setting]"]
     assert not [each for each in caplog.records if each.name.startswith("tpv.")]
 
 
@@ -87,7 +88,7 @@ def test_a_reload_logs_only_what_is_new(server, warnings, tmp_path):
     assert map_a_job(app).id == "small"
     assert len(warnings()) == 1
 
-    edited = {"users": {"ann": {"env": {"JAVA": "-Xmx1G"}}}, **UNBOUNDED}
+    edited = {"users": {"ann": {"scale_mem": 2}}, **UNBOUNDED}
     mapper = tpv_gateway.load_destination_mapper([write(tmp_path / "tpv.yml", edited)])
     tpv_gateway.ACTIVE_DESTINATION_MAPPERS["tpv_dispatcher"] = mapper  # As TPV's file watcher does.
     map_a_job(app)
@@ -129,15 +130,18 @@ def test_the_check_keeps_no_rules_and_leaves_tpvs_state_alone(server, warnings):
     assert "tpv_dispatcher" not in tpv_gateway.ACTIVE_DESTINATION_MAPPERS
 
 
-def test_the_check_merges_rules_without_a_patch_of_tpv(server, warnings, monkeypatch):
-    def tpvs_own(child, parent, name):
-        return {**(getattr(parent, name) or {}), **(getattr(child, name) or {})}
-
-    monkeypatch.setattr(entities, "default_dict_copier", tpvs_own)
-    tools = {"a": {"resubmit": {"more": {"max_mem": 20}}}, "b": {"inherits": "a", "resubmit": {"more": {"delay": 5}}}}
-    log_findings(server(tpv_config(tools=tools)))
+def test_a_server_runs_none_of_the_sites_code(server, warnings, tmp_path):
+    code = f"open({str(tmp_path / 'touched')!r}, 'w').write('x')"
+    log_findings(server(tpv_config({"mem": code, "resubmit": {"more": rule(message=f"{{{code}}}")}})))
     assert warnings() == []
-    assert entities.default_dict_copier is tpvs_own
+    assert not (tmp_path / "touched").exists()
+
+
+def test_a_server_imports_nothing_of_the_simulator():
+    script = "import sys, tpv_oom.handler.startup_check, tpv_oom.preflight.checks.review; print(*sys.modules)"
+    modules = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
+    assert "preflight.configs" in modules
+    assert "preflight.simulation" not in modules
 
 
 def test_the_plugin_uses_the_one_copy_of_the_rules_that_tpv_holds(server, warnings):

@@ -12,7 +12,7 @@ from tpv_oom.cli import main
 from tpv_oom.preflight.checks.findings import CODES
 
 THREE = "memory_limit_reached and attempt <= 3"
-JUDGED = {"no-request", "fixed-request", "destination-cap", "fixed-heap", "whole-heap", "scales-twice"}
+JUDGED = {"no-request", "fixed-request", "destination-cap", "fixed-heap", "whole-heap", "lost-heap", "scales-twice"}
 RUNNERS = {
     name: {"load": f"galaxy.jobs.runners.{name}:Runner"}
     for name in ("slurm", "drmaa", "condor", "kubernetes", "pulsar", "cli", "pbs")
@@ -88,9 +88,7 @@ def codes(findings):
 @pytest.mark.parametrize(
     ("destination", "fix"),
     [
-        ({"runner": "local"}, "GALAXY_MEMORY_MB"),
-        ({"runner": "local", "params": {"local_slots": "{cores}", "tpv_mem": "{mem}"}}, "GALAXY_MEMORY_MB"),
-        (native("--nodes=1 --ntasks={cores} --time={helpers.hours()}"), "--mem="),
+        (native("--nodes=1 --ntasks={cores}"), "--mem="),
         (native("--mem=0"), "--mem="),
         (native("-pe smp {cores}", "drmaa"), "your scheduler's form"),
         ({"runner": "slurm", "params": {"request_memory": MB}}, "--mem="),
@@ -116,6 +114,10 @@ def test_a_destination_that_hands_mem_to_nobody_is_named(check, destination, fix
         site(native("--ntasks={int(mem / 4)}")),
         site(native("--mem={mem:.0f}G")),
         site(native("--mem={64 if mem <= 16 else 512}G"), condition="memory_limit_reached and attempt <= 1"),
+        site({"runner": "local"}),
+        site(tool={"env": {"_JAVA_OPTIONS": "-Xmx2g"}}),
+        site(native("-p {'large' if mem > 30 else 'small'}", env={"GALAXY_MEMORY_MB": 20000})),
+        site(native("-p {'large' if mem > 30 else 'small'}", env=[{"execute": "export GALAXY_MEMORY_MB=9000"}])),
         site(native("--mem=64G", max_accepted_mem=64)),
         site(native("-l h_vmem={mem / cores}G,mem_free=1G -pe smp {cores}", "drmaa")),
         site(native("-l mem={mem}gb,vmem=512gb", "drmaa")),
@@ -141,16 +143,58 @@ def test_a_ladder_that_climbs_has_no_finding(both, config):
     assert both(config) == []
 
 
-@pytest.mark.parametrize(
-    "destination",
-    [
-        native("--mem={helpers.size(mem)}"),
-        {"runner": "slurm", "rules": [{"if": "helpers.is_large(job)", **slurm()}]},
-        {"runner": "slurm", "rules": [{"if": True, "execute": "entity.params = dict(native_specification=spec(mem))"}]},
-    ],
-)
-def test_check_trusts_a_request_that_only_the_sites_code_can_make(check, destination):
-    assert check(site(destination)) == []
+def test_a_ladder_that_cannot_be_simulated_is_counted_and_named(files, capsys):
+    by_param = {"mem": "job.get_param_values(app)['size']"}
+    tools = {"a": by_param, "b": by_param, "huge": {"mem": 99}, "c": {"env": {"X": "{helpers.absent()}"}}}
+    path = files(site(slurm(max_accepted_mem=64)), {"tools": tools})
+    status, report = run_json(capsys, "check", path)
+    reasons = {each["name"]: each["reason"] for each in report["not_simulated"]}
+    assert (status, report["simulated"], list(reasons)) == (0, 2, ["a", "b", "huge", "c"])
+    assert "--param" in reasons["b"]
+    assert "99 GB, and the limit is 64 GB" in reasons["huge"]
+    main(["check", path])
+    assert "4 of 6 ladders could not be simulated:" in capsys.readouterr().out
+
+
+def test_a_limit_that_is_calculated_hides_no_finding(both):
+    tool = {"max_mem": "import math\nmath.pow(2, 9)", "env": {"MONO": "max-heap-size=6g"}}
+    assert codes(both(site(tool=tool))) == ["fixed-heap"]
+
+
+@pytest.mark.parametrize("env", [{}, {"GALAXY_MEMORY_MB": MB}])
+def test_a_ladder_that_never_leaves_the_galaxy_host_is_sent_on_by_a_ceiling(check, simulate, env):
+    config = site(destinations={"host": {"runner": "local", "env": env}, "nodes": slurm(max_accepted_mem=99)})
+    [finding] = check(config)
+    assert (finding["code"], finding["key"]) == ("no-ceiling", "destinations.host")
+    key, size = re.search(r"Set (\w+) on host .* such as (\d+)", finding["fix"]).groups()
+    before = simulate(config)["attempts"]
+    config["destinations"]["host"][key] = int(size)
+    after = simulate(config)["attempts"]
+    assert (check(config), after[0]) == ([], before[0])
+    assert [each["destination"] for each in after] == ["host", "nodes", "nodes", "nodes"]
+
+
+def test_a_retry_that_loses_its_heap_is_found_and_the_end_of_a_chain_is_named(check, files, capsys):
+    onward = [{"condition": "memory_limit_reached", "environment": "large"}]
+    small = {"runner": "condor", "request_memory": "16G", "resubmit": onward}
+    large = {"runner": "condor", "request_memory": "32G"}
+    environments = {"small": {**small, "env": [{"name": "_JAVA_OPTIONS", "value": "-Xmx14G"}]}, "large": large}
+    [finding] = check(site(), environments=environments)
+    assert (finding["code"], text_at(finding)) == ("lost-heap", "large:")
+    large["env"] = [{"name": "_JAVA_OPTIONS", "value": finding["fix"].split("`")[1]}]
+    assert check(site(), environments=environments) == []
+    path = files(site(), environments=environments)
+    ladder = run_json(capsys, "simulate", "--tool", "t", "--environment", "small", path)[1]
+    assert ladder["reason"].endswith("Its last environment, large, has no resubmit rules.")
+
+
+def test_on_whole_nodes_the_partitions_are_shown_and_no_limit_is_blamed(simulate):
+    ladder = simulate(site(native("-p {'large' if mem > 30 else 'small'}"), max_mem=512))
+    assert (len(ladder["attempts"]), ladder["limit"]) == (2, None)
+    assert ladder["notes"] == [
+        "Attempt 2 has native_specification=-p large",
+        "No mem up to 512 GB sends the job to another partition.",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -214,10 +258,7 @@ def test_what_holds_a_ladder_back_is_found_where_it_is_written(both, destination
 
 
 HEAPS = [
-    ("_JAVA_OPTIONS", "-Xms1G -Xmx6g"),
-    ("JAVA_TOOL_OPTIONS", "-XX:MaxHeapSize=2048m"),
-    ("JAVA_OPTS", "-Xmx{min(int(mem*0.8),16)}G"),
-    ("JAVA_OPTS", "-Xmx{cores * 2}g"),
+    ("MONO_GC_PARAMS", "max-heap-size={min(int(mem*0.8),16)}G"),
     ("MONO_GC_PARAMS", "major=marksweep,max-heap-size=2g"),
     ("NODE_OPTIONS", "--max_old_space_size=4096"),
     ("SINGULARITYENV_NODE_OPTIONS", "--max-old-space-size=4096"),
@@ -241,9 +282,9 @@ def test_any_runtimes_fixed_heap_is_found_and_the_fix_for_a_later_file_works(bot
 
 def test_the_fix_for_an_inherited_heap_is_written_for_the_entry_that_jobs_match(both):
     shared = site(tool={"inherits": "java"})
-    shared["tools"]["java"] = {"abstract": True, "env": {"JAVA": "-Xmx6g"}}
+    shared["tools"]["java"] = {"abstract": True, "env": {"MONO": "max-heap-size=6g"}}
     [finding] = both(shared, {})
-    assert finding["key"] == "tools.java.env.JAVA"
+    assert finding["key"] == "tools.java.env.MONO"
     assert both(shared, re.findall("`(.*?)`", finding["fix"])[-1]) == []
 
 
@@ -255,7 +296,7 @@ def test_any_finding_in_the_shared_database_names_the_admins_own_file(check):
 
 
 def test_a_heap_that_only_some_jobs_get_is_found_and_can_be_overridden(check, simulate):
-    large = {"if": "input_size > 10", "env": {"JAVA": "-Xmx6g"}}
+    large = {"if": "input_size > 10", "env": {"MONO": "max-heap-size=6g"}}
     shared = site(tool={"rules": [large]})
     [finding] = check(shared, {})
     assert [finding] == simulate(shared, {}, options="--input-size 11")["findings"]
@@ -274,14 +315,14 @@ def test_a_destination_that_only_a_tag_or_the_sites_code_leads_to_is_judged(chec
 def test_a_static_environments_heap_gets_a_plain_size_and_a_chain_must_grow(check):
     def environments(large_mb):
         onward = [{"condition": "memory_limit_reached", "environment": "large"}]
-        common = {"runner": "slurm", "env": [{"name": "JAVA", "value": "-Xmx3G"}]}
+        common = {"runner": "slurm", "env": [{"name": "MONO", "value": "max-heap-size=3G"}]}
         return {
             "small": {**common, "native_specification": "--mem=4096", "resubmit": onward},
             "large": {**common, "native_specification": f"--mem={large_mb}"},
         }
 
     [finding] = check(site(), environments=environments(10240))
-    assert (finding["code"], finding["fix"]) == ("fixed-heap", "Write `-Xmx9216M`.")
+    assert (finding["code"], finding["fix"]) == ("fixed-heap", "Write `max-heap-size=9216m`.")
     [finding] = check(site(), environments=environments(2048))
     assert (finding["code"], text_at(finding)) == ("fixed-request", "native_specification: --mem=2048")
 
@@ -487,11 +528,11 @@ def test_the_table_claims_no_size_that_nothing_asks_for(files, capsys):
     assert main(["simulate", "--tool", "tool", files(site({"runner": "local"}))]) == 0
     output = capsys.readouterr().out
     assert " ".join(output.splitlines()[1].split()) == "1 (8 GB) 2 none nodes out of memory"
-    assert "nothing enforces the size" in output
+    assert "nothing may enforce it" in output
 
 
 def test_ignored_codes_are_left_out_of_the_findings_and_the_status(files, capsys):
-    path = files(site(native("--mem={mem * retry.attempt}G"), {"env": {"JAVA": "-Xmx1g"}}))
+    path = files(site(native("--mem={mem * retry.attempt}G"), {"env": {"MONO": "max-heap-size=1g"}}))
     status, report = run_json(capsys, "check", "--ignore", "scales-twice", path)
     assert (status, codes(report["findings"]), report["errors"]) == (0, ["fixed-heap"], 0)
     assert (
@@ -503,6 +544,6 @@ def test_ignored_codes_are_left_out_of_the_findings_and_the_status(files, capsys
 def test_each_code_that_is_reported_can_be_ignored_and_is_in_the_manual():
     root = Path(__file__).parents[2]
     sources = [*(root / "tpv_oom" / "preflight").rglob("*.py"), root / "tpv_oom" / "commands" / "check.py"]
-    calls = r'\b(?:error|warning|finding|refused|report|_about_a_size)\(\s*"([a-z-]+)"'
+    calls = r'\b(?:error|warning|finding|refused|report)\(\s*"([a-z-]+)"'
     assert {code for each in sources for code in re.findall(calls, each.read_text())} <= set(CODES)
     assert [code for code in CODES if f"`{code}`" not in (root / "docs" / "checking.md").read_text()] == []

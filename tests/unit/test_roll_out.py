@@ -7,22 +7,27 @@ import pytest
 import yaml
 from support.tpv_site import run_json, write
 
-from tpv_oom.core.causes import Cause
-from tpv_oom.diagnosis import Failure, diagnose, load_signs
-
 ROOT = Path(__file__).parents[2]
 FOLDER = ROOT / "sample_configs" / "roll-out"
-RECIPES = ("heaps.yml", "time.yml", "highmem.yml")
+RECIPES = ("time.yml", "highmem.yml")
+REQUEST = (
+    "--nodes=1 --ntasks={cores} --mem={int(mem * 1024)} --partition={slurm_partition} "
+    "{f'--gres=gres:gpu:{gpus}' * gpus} {slurm_account and f'--account={slurm_account}'}"
+)
 SMALL_DATABASE = {
     "global": {"default_inherits": "default"},
     "tools": {
-        "default": {"abstract": True, "cores": 1, "mem": 4},
+        "default": {"abstract": True, "cores": 1, "mem": 4, "gpus": 0},
         "shed.example.org/repos/owner/bwa/bwa_mem/.*": {"mem": 30},
         "shed.example.org/repos/owner/canu/canu/.*": {"mem": 92},
-        "shed.example.org/repos/owner/picard/.*": {"mem": 10, "env": {"_JAVA_OPTIONS": "-Xmx{mem}G"}},
+        "shed.example.org/repos/owner/picard/.*": {"mem": 10, "env": {"_JAVA_OPTIONS": "-Xmx{mem}G -Xms1G"}},
     },
     "destinations": {
-        "tpvdb_slurm": {"abstract": True, "params": {"native_specification": "--mem={int(mem * 1024)}"}},
+        "tpvdb_slurm": {
+            "abstract": True,
+            "context": {"slurm_account": ""},
+            "params": {"native_specification": REQUEST},
+        },
     },
 }
 
@@ -45,24 +50,41 @@ def requested(ladder, option):
     return [re.search(rf"{option}=(\S+)", each["params"]["native_specification"])[1] for each in ladder["attempts"]]
 
 
-def test_the_one_rule_makes_requests_grow_and_leaves_only_the_databases_heaps_to_mend(run):
+def settings(ladder):
+    """Each attempt's settings, with the words of its request as a set."""
+    return [
+        ({**each["params"], "native_specification": set(each["params"]["native_specification"].split())}, each["env"])
+        for each in ladder["attempts"]
+    ]
+
+
+def test_the_one_rule_makes_requests_grow(run):
     ladder = run("simulate", "--tool", "bwa_mem", recipes=())
     assert requested(ladder, "--mem") == [str(gb * 1024) for gb in (30, 60, 120, 240)]
-    findings = run("check", recipes=())["findings"]
+
+
+def test_only_the_databases_heaps_are_found_and_their_fixes_change_nothing_else(run, tmp_path):
+    findings = run("check")["findings"]
     assert {each["code"] for each in findings} - {"fixed-heap"} == {"whole-heap"}
-    assert all("roll-out/tpv.yml" in each["fix"] for each in findings)
+    overrides = [yaml.safe_load(each["fix"].split("`")[3])["tools"][".*"]["rules"][0] for each in findings]
+    mended = (*RECIPES, write(tmp_path / "heaps.yml", {"tools": {".*": {"rules": overrides}}}))
+    assert run("check", recipes=mended)["findings"] == []
+    attempts = run("simulate", "--tool", "picard_SortSam", "--need", 20, recipes=mended)["attempts"]
+    assert [each["value"] for attempt in attempts for each in attempt["env"]] == [
+        "-Xmx9216M -Xms1G",
+        "-Xmx18432M -Xms1G",
+    ]
+    assert settings(run("simulate", "--tool", "canu", recipes=mended)) == settings(run("simulate", "--tool", "canu"))
 
 
-def test_with_the_recipes_nothing_is_found(run):
-    assert run("check")["findings"] == []
-
-
-def test_javas_heap_follows_mem_and_its_exit_is_known_as_a_shortage(run):
-    attempts = run("simulate", "--tool", "picard_SortSam", "--need", 20)["attempts"]
-    heaps = [each["value"] for attempt in attempts for each in attempt["env"] if each["name"] == "_JAVA_OPTIONS"]
-    assert heaps == [f"-Xmx{size}M -XX:+ExitOnOutOfMemoryError" for size in (9216, 18432)]
-    last_words = "Terminating due to java.lang.OutOfMemoryError: Java heap space"
-    assert diagnose(Failure(exit_code=3, tool_streams=(last_words,)), load_signs()).cause is Cause.MEMORY
+@pytest.mark.parametrize("tool", ["bwa_mem", "picard_SortSam", "trainer"])
+def test_the_recipes_add_a_time_limit_and_change_nothing_else(run, tmp_path, tool):
+    own = {"tools": {"trainer": {"gpus": 1}}, "destinations": {"slurm": {"context": {"slurm_account": "lab"}}}}
+    own = write(tmp_path / "own.yml", own)
+    expected = settings(run("simulate", "--tool", tool, recipes=[own]))
+    for params, _ in expected:
+        params["native_specification"].add("--time=24:00:00")
+    assert settings(run("simulate", "--tool", tool, recipes=[own, *RECIPES])) == expected
 
 
 def test_time_grows_up_to_its_ceiling_and_no_attempt_repeats_it(run):

@@ -12,7 +12,7 @@ from tpv_oom.preflight.configs.tool_patterns import PatternIndex, example_id
 SHED = "toolshed.example.org/repos"
 TOOLS = {
     "base": {"abstract": True},
-    "java": {"env": {"JAVA": "-Xmx4g"}},
+    "java": {"env": {"MONO_GC_PARAMS": "max-heap-size=4g"}},
     "broken": {"mem": "1 / 0"},
     f"{SHED}/iuc/bwa/.*": {"mem": 64},
 }
@@ -58,12 +58,31 @@ def test_a_tool_that_galaxy_cannot_make_does_not_stop_the_run(tmp_path, capsys):
     assert [len(each["attempts"]) for each in report["tools"]] == [5, 0, 5]
 
 
-def test_the_table_shows_requests_and_explains_flags(tmp_path, capsys):
-    destinations = {"nodes": {"max_accepted_mem": 11, "params": {"request_memory": "{mem}G"}}}
-    assert main(["simulate", "--all", write(tmp_path / "tpv.yml", tpv_config(destinations=destinations))]) == 0
-    lines = capsys.readouterr().out.splitlines()
-    assert " ".join(lines[1].split()) == "5 10 11 GB request_memory=11G ceiling small-step default"
-    assert lines[-1].startswith("small-step, 1 tool: ")
+def test_only_the_tools_that_need_attention_are_listed_each_with_its_cause(tmp_path, capsys):
+    tools = {
+        "fine": {"mem": 20},
+        "huge": {"mem": 300},
+        "wide": {"cores": 64},
+        "tagged": {"scheduling": {"require": ["gpu"]}},
+        "by_input": {"mem": "input_size * 15"},
+        "by_param": {"mem": "job.get_param_values(app)['size']"},
+    }
+    nodes = {"max_accepted_mem": 23, "max_accepted_cores": 8, "params": {"request_memory": "{mem}G"}}
+    path = write(tmp_path / "tpv.yml", tpv_config(tools=tools, destinations={"nodes": nodes}))
+    assert main(["simulate", "--all", path]) == 1
+    output = " ".join(re.sub(r"\S*tpv.yml:\d+", "FILE", capsys.readouterr().out).split())
+    assert output.startswith(
+        "Fit nowhere (3 tools): It asks for 300 GB, and the limit is 23 GB (max_accepted_mem of nodes, at FILE huge "
+        "It asks for 64 cores, and the limit is 8 cores (max_accepted_cores of nodes, at FILE wide".replace(
+            "FILE", "FILE)."
+        )
+    )
+    assert re.search(r"tags, which are gpu.* tagged Need --input-size \(1 tool\): .* by_input Need --param ", output)
+    assert "by_param 2 of 7 tools can be mapped." in output
+    assert "small-step, 2 tools: " in output
+    assert "fine" not in output
+    _, report = run_json(capsys, "simulate", "--all", "--input-size", "1", "--param", "size=3", path)
+    assert [len(each["attempts"]) for each in report["tools"]] == [4, 2, 0, 0, 0, 2, 4]
 
 
 def test_a_large_site_comes_back_in_order(tmp_path, capsys):

@@ -56,7 +56,7 @@ def run(args: argparse.Namespace) -> int:
     with quiet_galaxy():
         if not (problems := incompatibilities()):  # No rule can be read by a TPV that we do not fit.
             from tpv_oom.preflight.simulation.offline_site import read_setup
-            from tpv_oom.preflight.simulation.site_check import check_site
+            from tpv_oom.preflight.simulation.whole_site import check_site
 
             setup = read_setup(files)
             result = check_site(setup, lambda cases: progress_bar(terminal, iterable=cases, unit=" ladders"))

@@ -150,13 +150,11 @@ def _print_ladder(ladder: Ladder) -> None:
         "attempt": [str(step.attempt) for step in steps],
         "memory": [_size(step) for step in steps],
         "cores": [_shown(step.cores) for step in steps],
+        "gpus": [_shown(step.gpus) for step in steps if any(each.gpus for each in steps)],
+        "time": [_shown(step.time_factor, "x") for step in steps if steps[-1].time_factor != 1],
+        "delay": [_shown(step.delay_seconds, " s") for step in steps if any(each.delay_seconds for each in steps)],
     }
-    if any(step.gpus for step in steps):
-        numbers["gpus"] = [_shown(step.gpus) for step in steps]
-    if any(step.time_factor != 1 for step in steps):
-        numbers["time"] = [_shown(step.time_factor, "x") for step in steps]
-    if any(step.delay_seconds for step in steps):
-        numbers["delay"] = [_shown(step.delay_seconds, " s") for step in steps]
+    numbers = {name: column for name, column in numbers.items() if column}
     words = {
         "request": [step.request or "none" for step in steps],
         "destination": [str(step.destination) for step in steps],

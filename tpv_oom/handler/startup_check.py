@@ -45,10 +45,9 @@ class _Checks:
 
     def _check(self, app: MinimalManagerApp) -> None:
         # Imported here, so that it is this thread that waits.
-        from tpv_oom.preflight.checks.handler_setup import settings_of
+        from tpv_oom.preflight.checks.environments import settings_of
         from tpv_oom.preflight.checks.review import review
-        from tpv_oom.preflight.configs.dispatchers import local_paths, setup_of
-        from tpv_oom.preflight.configs.job_config import running_job_config
+        from tpv_oom.preflight.configs.job_config import local_paths, running_job_config, setup_of
 
         job_config = running_job_config(app)
         self._stamps = _stamps(local_paths(job_config))

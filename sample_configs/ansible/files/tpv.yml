@@ -16,5 +16,6 @@ tools:
 destinations:
   nodes:
     runner: local
+    max_accepted_mem: 64
     env:
       GALAXY_MEMORY_MB: "{int(mem * 1024)}"

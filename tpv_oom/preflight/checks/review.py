@@ -4,19 +4,16 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 
 from tpv_oom.config_files.config_file import is_url
-from tpv_oom.preflight.checks.environments import Environments
+from tpv_oom.preflight.checks.environments import Environments, check_handler_setup, settings_of
 from tpv_oom.preflight.checks.findings import ERROR, Finding, error, finding, is_published, own_file, refused, warning
-from tpv_oom.preflight.checks.handler_setup import check_handler_setup, settings_of
-from tpv_oom.preflight.checks.layout import Layout
 from tpv_oom.preflight.checks.one_rule import WrittenRule, read_rule
 from tpv_oom.preflight.checks.rule_sets import RuleSets, check_order
-from tpv_oom.preflight.checks.site_code import check_first_sizes, check_retry_object, check_tpv_names
-from tpv_oom.preflight.configs.dispatchers import Dispatcher, Setup
+from tpv_oom.preflight.checks.tpv_files import Layout, check_retry_object, check_tpv_names
+from tpv_oom.preflight.configs.job_config import Dispatcher, Setup
 from tpv_oom.preflight.configs.tpv_loading import TpvRefuses
 
 _TPV_VARIABLES = ("app", "tool", "user", "job", "entity", "helpers", "input_size", "mem", "cores", "gpus", "retry")
@@ -24,9 +21,8 @@ _TPV_VARIABLES = ("app", "tool", "user", "job", "entity", "helpers", "input_size
 
 def review(setup: Setup) -> list[Finding]:
     """Return the findings that need none of the site's code to be run, in the order of the files and their lines."""
-    with ExitStack() as cleanup:
-        checks = _Review(setup, cleanup)
-        findings = list(checks.run())
+    checks = _Review(setup)
+    findings = list(checks.run())
     # A mistake in an inherited key is reported where that key is written.
     inherited = {(rule.entry.file, rule.entry[key].dotted_keys) for rule in checks.rules for key in rule.inherited_keys}
     return for_the_admin([each for each in findings if (each.file, each.key) not in inherited], setup)
@@ -40,8 +36,8 @@ def for_the_admin(findings: Sequence[Finding], setup: Setup) -> list[Finding]:
 
 
 class _Review:
-    def __init__(self, setup: Setup, cleanup: ExitStack) -> None:
-        self._job_config, self._dispatchers, self._cleanup = setup.job_config, setup.dispatchers, cleanup
+    def __init__(self, setup: Setup) -> None:
+        self._job_config, self._dispatchers = setup.job_config, setup.dispatchers
         self._environments = Environments(setup.job_config, setup.dispatchers) if setup.job_config else None
         self._rules_by_runner: dict[str, list[WrittenRule]] = defaultdict(list)
         self.rules: list[WrittenRule] = []
@@ -73,27 +69,20 @@ class _Review:
         rules = list(map(read, layout.rules))
         is_whole = self._job_config is not None and not dispatcher.unreadable
         yield from layout.findings
-        yield from check_first_sizes(layout.holders)
         yield from check_tpv_names(layout.holders)
         try:
             if not dispatcher.unreadable:
-                sets = RuleSets(layout, rules, read, self._cleanup)
+                sets = RuleSets(layout, rules, read)
                 rules = list(sets.rules)
-                yield from self._check_loaded(sets, is_whole)
+                yield from (*check_order(sets.lists), *sets.check_inheritance(is_whole))
+                general = [rule for rule, (section, _) in sets.rules.items() if section != "destinations"]
+                for each in sets.destinations:
+                    self._rules_by_runner[str(each.runner)] += (*general, *sets.rules_of(each))
         except TpvRefuses as refuses:
             yield from _unexplained(refuses, layout.findings + [each for rule in rules for each in rule.findings])
         destinations = [each.key for file in layout.files for each in file["destinations"]]
         yield from self._check_rules(rules, dispatcher.name, destinations)
         yield from check_retry_object(dispatcher, layout.holders, rules, is_whole)
-
-    def _check_loaded(self, sets: RuleSets, is_whole: bool) -> Iterator[Finding]:
-        yield from check_order(sets.lists)
-        yield from sets.check_inheritance(is_whole)
-        if any(rule.has("scale_mem") or rule.is_for_memory for rule in sets.rules):
-            yield from sets.check_pod_ceilings(self._job_config.runner_loads if self._job_config else {})
-        general = [rule for rule, (section, _) in sets.rules.items() if section != "destinations"]
-        for destination in sets.destinations:
-            self._rules_by_runner[str(destination.runner)] += (*general, *sets.rules_of(destination))
 
     def _check_rules(self, rules: list[WrittenRule], home: str, destinations: Sequence[str] = ()) -> Iterator[Finding]:
         self.rules += rules

@@ -11,11 +11,10 @@ from tpv.core.entities import Destination, Entity, EntityWithRules
 
 from tpv_oom.config_files.entries import Entry, Keys, plain_copy
 from tpv_oom.core.rules import merge_rules
-from tpv_oom.mapping.limits import destination_limit_gb
 from tpv_oom.preflight.checks.findings import Finding, error, finding, warning
-from tpv_oom.preflight.checks.layout import Layout
 from tpv_oom.preflight.checks.one_rule import WrittenRule
 from tpv_oom.preflight.checks.situations import FIRST_MEMORY_FAILURE, holds, situations_for
+from tpv_oom.preflight.checks.tpv_files import Layout
 from tpv_oom.preflight.configs.tool_patterns import PatternIndex, example_id
 from tpv_oom.preflight.configs.tpv_loading import ENTITY_SECTIONS, load_mapper, open_destinations
 
@@ -29,16 +28,15 @@ RuleList = Sequence[WrittenRule]
 
 
 class RuleSets:
-    """A dispatcher's files as TPV loads them, until `cleanup` is closed. Making one can raise TpvRefuses."""
+    """A dispatcher's resubmit rules as TPV merges them. Making one can raise TpvRefuses."""
 
-    def __init__(
-        self, layout: Layout, written: RuleList, read: Callable[[Entry], WrittenRule], cleanup: ExitStack
-    ) -> None:
-        self._written, self._read, self._layout = written, read, layout
+    def __init__(self, layout: Layout, written: RuleList, read: Callable[[Entry], WrittenRule]) -> None:
+        self._written, self._read, self._owners = written, read, list(layout.rules.values())
         self._by_numbers: dict[tuple[int, ...], WrittenRule] = {}
-        mapper = load_mapper([_marked(file, written) for file in layout.files], cleanup)
-        self._config, self._default = mapper.config, mapper.default_inherits or ""
-        self.destinations = list(open_destinations(mapper).values())
+        with ExitStack() as cleanup:
+            mapper = load_mapper([_marked(file, written) for file in layout.files], cleanup)
+            self._config, self._default = mapper.config, mapper.default_inherits or ""
+            self.destinations = list(open_destinations(mapper).values())
         self.lists = {self.rules_of(*layers): None for layers in self._ways_to_map()}
         self.rules = self._merged_rules()
         """Each rule with the section and the name of its entity. One that refines another is as it is once merged."""
@@ -67,19 +65,6 @@ class RuleSets:
                 message = f"`{name}` is abstract and nothing inherits from it, so this rule applies to no job."
                 yield warning("not-inherited", rule.entry, message, f"Add `inherits: {name}` where it should apply.")
 
-    def check_pod_ceilings(self, runner_loads: Mapping[str, str]) -> Iterator[Finding]:
-        """Find the Kubernetes destinations on which a ladder can outgrow every node."""
-        default = self._config.tools.get(self._default)
-        entries = {each.key: each for file in self._layout.files for each in file["destinations"]}
-        for each in self.destinations:
-            params = {*(getattr(default, "params", None) or ()), *(each.params or ())}
-            runner = runner_loads.get(str(each.runner), str(each.runner))
-            is_kubernetes = "kubernetes" in runner or not params.isdisjoint(("requests_memory", "limits_memory"))
-            if is_kubernetes and not destination_limit_gb(each) and not each.mem:
-                message = f"{each.id} has no ceiling, and a pod that no Kubernetes node can hold waits for ever."
-                fix = "Set max_accepted_mem to what the largest node can give a pod."
-                yield warning("no-ceiling", entries[each.id], message, fix)
-
     def _ways_to_map(self) -> Iterator[Layers]:
         """Yield each tool with each destination, and with each role or user. Every triple would be millions."""
         people = [*self._layers_in(self._config.roles), *self._layers_in(self._config.users)]
@@ -103,8 +88,7 @@ class RuleSets:
         merged = {numbers: rule for numbers, rule in self._by_numbers.items() if len(numbers) > 1}
         refining = {n for numbers in merged for n in numbers if "condition" not in self._written[n].entry.value}
         alone = {(n,): rule for n, rule in enumerate(self._written) if n not in refining or (n,) in self._by_numbers}
-        owners = list(self._layout.rules.values())
-        return {rule: owners[numbers[-1]] for numbers, rule in (alone | merged).items()}
+        return {rule: self._owners[numbers[-1]] for numbers, rule in (alone | merged).items()}
 
     def _rule_for(self, merged: Mapping[str, Any]) -> WrittenRule | None:
         """Return the rule for what TPV has merged, at the place of the last rule that went into it."""

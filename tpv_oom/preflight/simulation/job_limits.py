@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterator
+import re
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, cast
@@ -16,7 +17,7 @@ from tpv_oom.core.sizes import Ceiling, as_number, exceeds, format_gb, int_if_wh
 from tpv_oom.mapping.limits import ceiling_gb, destination_limit_gb, tpv_limit_gb
 from tpv_oom.mapping.one_job import evaluated_request
 from tpv_oom.preflight.checks.findings import Finding, warning
-from tpv_oom.preflight.simulation.ladder_findings import ACCEPT_NO_MORE, Step
+from tpv_oom.preflight.simulation.ladder_findings import ACCEPT_NO_MORE, Step, is_local
 from tpv_oom.preflight.simulation.scenario import SMALLEST_STEP
 from tpv_oom.preflight.simulation.traced_rules import TracedRules, last_with, section_of
 
@@ -81,17 +82,22 @@ class Limits:
         limits = filter(None, (self._limit_at(each, own, last) for each in self._candidates))
         return max(limits, key=lambda each: each.mem_gb, default=own)
 
-    def stays_local(self, first: Step, last: Step, local_runners: Collection[str]) -> Iterator[Finding]:
-        """Find a ladder that grows on the Galaxy host, with no limit there, though a scheduler would take the job."""
-        if last_with(last.holders, "max_accepted_mem") or not exceeds(last.size_gb, first.size_gb):
+    def no_ceiling(self, first: Step, last: Step, runner_loads: Mapping[str, str]) -> Iterator[Finding]:
+        """Find a ladder that grows without a limit on the Galaxy host, or on Kubernetes."""
+        name, own = last.given.destination, [each for each in last.holders if section_of(each) == "destinations"]
+        if any(last_with(own, key) for key in ("max_accepted_mem", "max_mem")) or last.size_gb <= first.size_gb:
             return
-        others = (each for each in self._candidates if each.runner not in (*local_runners, "dynamic"))
-        if other := next((each for each in others if exceeds(_most_gb(each), first.size_gb)), None):
-            message = f"{last.destination} accepts any size, so every retry stays on the Galaxy host, where nothing "
-            message += f"enforces the size, and none goes to {other.id}."
-            fix = f"Set max_accepted_mem on {last.destination} to what a job may use there, such as "
-            fix += f"{math.ceil(first.size_gb)}. A destination that inherits from it then needs a value of its own."
-            yield warning("no-ceiling", last.entry, message, fix)
+        larger = (each for each in self._candidates if exceeds(_most_gb(each), first.size_gb))
+        others = [each.id for each in larger if not is_local(runner_loads.get(str(each.runner), str(each.runner)))]
+        if last.is_local and others:
+            message = f"{name} accepts any size, so every retry stays on the Galaxy host, and none goes to {others[0]}."
+            fix = f"Set max_accepted_mem on {name} to what a job may use there, such as {math.ceil(first.size_gb)}. "
+            yield warning("no-ceiling", last.entry, message, f"{fix}Whatever inherits from it needs its own value.")
+        elif re.match("(limits|requests)_memory", last.given.request or ""):
+            message = f"{name} has no ceiling, and a pod that no Kubernetes node can hold waits for ever."
+            yield warning(
+                "no-ceiling", last.entry, message, "Set max_accepted_mem to what the largest node can give a pod."
+            )
 
     def destination_cap(self, limit: Limit, last: Step) -> Iterator[Finding]:
         """Find a destination that gives clearly less than it accepts.

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import ast
 import itertools
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Iterator
 from typing import Any
 
 from galaxy.jobs import JobDestination
@@ -17,8 +16,8 @@ from tpv_oom.config_files.entries import Entry
 from tpv_oom.core import messages
 from tpv_oom.core.causes import Cause
 from tpv_oom.core.decision import decide
-from tpv_oom.core.record import Attempt, Ending, FailedAttempt, Plan, Record, Stop
-from tpv_oom.core.sizes import as_number, exceeds
+from tpv_oom.core.record import Attempt, Ending, Plan, Record, Stop
+from tpv_oom.core.sizes import as_number, exceeds, format_gb
 from tpv_oom.mapping.attempts import attempt_or_wait, begin_attempt
 from tpv_oom.mapping.mapper import Mapped
 from tpv_oom.mapping.one_job import with_its_request
@@ -26,22 +25,13 @@ from tpv_oom.mapping.retry_size import IgnoresMem
 from tpv_oom.mapping.side_effects import has_side_effects
 from tpv_oom.preflight.checks.findings import Finding, distinct, error, warning
 from tpv_oom.preflight.checks.one_rule import is_costly
-from tpv_oom.preflight.configs.dispatchers import USUAL_NAME
+from tpv_oom.preflight.configs.job_config import USUAL_NAME
+from tpv_oom.preflight.simulation import ladder_findings
 from tpv_oom.preflight.simulation.job_limits import Limit, Limits
-from tpv_oom.preflight.simulation.ladder_findings import (
-    THIS_TOOL,
-    Step,
-    about_settings,
-    is_local,
-    same_memory,
-    scales_twice,
-)
-from tpv_oom.preflight.simulation.offline_site import OfflineSite
-from tpv_oom.preflight.simulation.routing import FaultyRules, Router
+from tpv_oom.preflight.simulation.ladder_findings import THIS_TOOL, Step
+from tpv_oom.preflight.simulation.offline_site import FaultyRules, OfflineSite, Router
 from tpv_oom.preflight.simulation.scenario import FLAGS, NEEDS, OK, SMALLEST_STEP, Ladder, Scenario, SimulatedAttempt
-from tpv_oom.preflight.simulation.traced_rules import TracedRules, is_a_rules_item, last_with, section_of
-
-_KILLED = 137
+from tpv_oom.preflight.simulation.traced_rules import TracedRules, last_with
 
 
 class Simulator(OfflineSite):
@@ -79,7 +69,12 @@ class _Climb:
         except JobMappingException as refusal:
             ladder.errors.append(message := str(refusal.failure_message))
             rules = self._router.rules
-            if rules and message.startswith("No destinations") and (why := Limits(rules).why_it_fits_nowhere()):
+            if (
+                rules
+                and rules.job
+                and message.startswith("No destinations")
+                and (why := Limits(rules).why_it_fits_nowhere())
+            ):
                 ladder.errors[-1] = f"No destinations are available. {why}"
                 ladder.flags.append("fits-nowhere")
             ladder.stop = Stop.UNMAPPABLE.value
@@ -99,21 +94,14 @@ class _Climb:
             destination, self._on_trial = mapped.destination, None
             mappers = [each.mapper for each in site.loaded.values()]
             record = begin_attempt(record, mapped, site.app.job_config, router.tool, mappers)
+            sizes = record.attempts[-1] if mapped.tpv_sizes else sizes
             failure = scenario.failure_of(number, sizes.mem_gb)
             self._add_attempt(record.plan or Plan(), destination, sizes, failure[0].value if failure else OK)
             if failure is None:
                 self._ladder.outcome, self._ladder.reason = OK, f"Attempt {number} succeeds."
                 return
             cause, facts = failure
-            needed_gb = scenario.reported_gb if cause is Cause.MEMORY else None
-            failed = FailedAttempt(
-                record.attempts[-1],
-                cause,
-                needed_gb=needed_gb,
-                seconds=scenario.seconds,
-                exit_code=scenario.exit_code,
-                killed_at_limit=cause is Cause.MEMORY and scenario.exit_code in (None, _KILLED),
-            )
+            failed = scenario.failed(record.attempts[-1], cause)
             for state in (Job.states.QUEUED, Job.states.RUNNING):
                 router.job.state = state.value
                 router.job.state_history.append(JobStateHistory(router.job))
@@ -124,7 +112,7 @@ class _Climb:
             if decision.rule and cause is Cause.MEMORY and (rule := rules.get(decision.rule.condition)):
                 self._ladder.findings += self._check_rule(rule, decision.rule.target, record)
             if record.ending:
-                self._end(record, record.ending, destination)
+                self._end(record, record.ending, destination, was_tried=bool(decision.rule))
                 return
 
     def _try(self, record: Record) -> Attempt | None:
@@ -136,8 +124,6 @@ class _Climb:
                 return self._on_trial[0]
             except JobMappingException as error:
                 self._refusal = error
-                if isinstance(error, FaultyRules):
-                    self._ladder.errors.append(str(error.failure_message))
                 raise
 
         return attempt_or_wait(map_retry, self._site.app.job_config)
@@ -159,7 +145,7 @@ class _Climb:
         after = self._on_trial and self._step(self._on_trial[0].destination, self._on_trial[1])
         is_tpvs = before.files and (self._site.setup.job_config or target in (None, USUAL_NAME))
         if scale_mem and is_tpvs and not before.size_gb:
-            if last_with(before.holders, "mem") and before.mem_gb == 0 and not self._scenario.input_gb:
+            if last_with(before.holders, "mem") and before.given.base_gb == 0 and not self._scenario.input_gb:
                 self._ladder.needs = "--input-size"
             elif self._site.setup.job_config:  # Otherwise another file may give it one.
                 message = f"There is no mem for scale_mem to multiply for {THIS_TOOL}, unless a tool declares ram_min."
@@ -168,10 +154,14 @@ class _Climb:
             message = "max_mem is a percentage, but none of the job's destinations has a limit, so each retry fails."
             fix = "Set max_accepted_mem on the destinations, or give max_mem in GB."
             yield error("no-limit", last_with(rule, "max_mem") or rule[-1], message, fix)
-        elif after and scale_mem and is_tpvs and after.files:
-            yield from scales_twice(scale_mem, before, after)
+        elif scale_mem and not before.files and (not before.size_gb or (after and not after.files)):
+            message = "scale_mem needs a size that can be read from this environment, and a retry that goes to TPV."
+            fix = "Move the rule to a TPV file, or remove scale_mem and send the job to a larger environment."
+            yield error("no-effect", scale_mem, message, fix)
+        elif scale_mem and is_tpvs and (after or before).files:
+            yield from ladder_findings.scales_twice(scale_mem, before, after or before)
         elif after and not scale_mem and (is_tpvs or not before.files) and len(record.failures) == 1:
-            yield from same_memory(rule[-1], before, after) if self._plan.is_for_memory else ()
+            yield from ladder_findings.same_memory(rule[-1], before, after) if self._plan.is_for_memory else ()
 
     def _add_attempt(self, plan: Plan, destination: JobDestination, sizes: Attempt, result: str) -> None:
         number = len(self._ladder.attempts) + 1
@@ -181,26 +171,28 @@ class _Climb:
         attempt = SimulatedAttempt(number, *given, result, plan.time_factor, plan.not_before, *settings)
         self._ladder.attempts.append(attempt)
         self._steps.append(step := self._step(destination, sizes))
+        for before in self._steps[-2:-1] if not step.is_enforced else ():
+            changed = (text for key, text in step.texts.items() if key[0] == "params" and before.texts.get(key) != text)
+            self._ladder.notes += (f"Attempt {number} has {each}" for each in changed if " -" in each.replace("=", " "))
         if result != Cause.MEMORY.value:
             self._check_settings()
         if number == 1 and step.files:
-            entries = (
-                each for each in step.holders if section_of(each) != "destinations" and not is_a_rules_item(each)
-            )
+            entries = (each for each in step.holders if each.keys[-2] in ("tools", "roles", "users"))
             self._ladder.matched = [{"id": each.key, "file": each.file, "line": each.line} for each in entries]
-        if (sizes.request or "").startswith("GALAXY_MEMORY_MB"):
+        if sizes.is_only_told:
             self._ladder.notes.append("GALAXY_MEMORY_MB only tells the tool its size: no scheduler enforces it.")
         if sizes.mem_gb is None and self._scenario.need_gb is not None and result != OK:
             self._ladder.notes.append(f"Attempt {number} has no known memory, so it counts as too small.")
 
-    def _end(self, record: Record, ending: Ending, destination: JobDestination) -> None:
+    def _end(self, record: Record, ending: Ending, destination: JobDestination, was_tried: bool) -> None:
+        """Explain the ending. Unless `was_tried`, any last trial only showed whether the job was at its ceiling."""
         ladder = self._ladder
         ladder.stop, ladder.reason = ending.stop.value, messages.after_last_failure(record) or "Failed after 1 attempt."
-        if ladder.needs and not self._refusal:
+        if ladder.needs and was_tried and not self._refusal:
             ladder.reason = f"Its mem is 0 for a job with no input. {NEEDS[ladder.needs]}"
             ladder.errors.append(ladder.reason)
-        elif ending.stop is Stop.UNMAPPABLE and not self._refusal:  # The target took the job, and ignored scale_mem.
-            ladder.errors.append(ending.detail)
+        elif ending.stop is Stop.UNMAPPABLE and (not self._refusal or isinstance(self._refusal, FaultyRules)):
+            ladder.errors.append(str(self._refusal.failure_message) if self._refusal else ending.detail)
         elif ending.stop is Stop.NO_RULE and record.rules:
             ladder.reason += " No rule's condition holds for this failure."
         elif ending.stop is Stop.NO_RULE and destination.resubmit and has_side_effects(self._router.tool):
@@ -208,35 +200,37 @@ class _Climb:
         elif ending.stop is Stop.NO_RULE:
             owner = f"Its last environment, {destination.id}," if len(ladder.attempts) > 1 else "The job"
             ladder.reason += f" {owner} has no resubmit rules."
-        self._check_the_host()
+        rules = self._router.rules
+        if rules and rules.job and self._steps and not isinstance(self._refusal, FaultyRules):
+            there = [each for each in self._steps if each.given.destination == destination.id]
+            ladder.findings += Limits(rules).no_ceiling(there[0], there[-1], self._site.runner_loads)
         is_at_a_limit = ending.stop in (Stop.CEILING, Stop.NO_MORE_MEMORY) or record.failures[-1].given.is_at_ceiling
         if self._steps and is_at_a_limit:
-            self._explain_the_limit(self._steps[-1])
+            self._explain_the_limit(self._steps[-1], was_tried)
         elif self._steps and ending.stop is Stop.NO_RULE:
             conditions = (rule["condition"] for each in self._steps[-1].holders[::-1] for rule in each["resubmit"])
             if entry := next((each for each in conditions if "memory" in str(each.value)), None):
                 ladder.notes.append(f"For more attempts, widen the condition at {entry}.")
 
-    def _check_the_host(self) -> None:
-        rules, job_config = self._router.rules, self._site.setup.job_config
-        local = [each for each in self._steps if each.is_local and each.destination == self._steps[-1].destination]
-        if rules and rules.job and local and local[-1] is self._steps[-1]:
-            loads = job_config.runner_loads if job_config else {"local": "local"}
-            names = [name for name, load in loads.items() if is_local(load)]
-            self._ladder.findings += Limits(rules).stays_local(local[0], local[-1], names)
-
-    def _explain_the_limit(self, last: Step) -> None:
+    def _explain_the_limit(self, last: Step, was_tried: bool) -> None:
         ladder, rules, limit = self._ladder, self._router.rules, None
         refused = self._step(self._on_trial[0].destination, self._on_trial[1]) if self._on_trial else None
         if rules and isinstance(self._refusal, IgnoresMem):
-            tried = (each for each in rules.contexts.values() if "dest_name" in each)
-            refused = self._step_of(rules, max(tried, key=lambda each: as_number(each.get("mem")) or 0))
-        self._check_settings(refused)
-        if refused and refused.request_gb:
+            refused = self._largest_refused(rules)
+        self._check_settings(refused if was_tried else None)
+        if refused and refused.given.requested_gb:
             limit = Limit(last.size_gb, refused.written(refused.request_setting)[1])
         elif rules and rules.job and not refused:
             limits = Limits(rules)
-            if limit := limits.lowest(last, self._plan.max_mem):
+            limit = limits.lowest(last, self._plan.max_mem)
+            if (
+                limit
+                and not last.is_enforced
+                and exceeds(limit.mem_gb, (last.given.base_gb or 0) * self._plan.min_step)
+            ):
+                ladder.notes.append(f"No mem up to {format_gb(limit.mem_gb)} sends the job to another partition.")
+                return
+            if limit:
                 ladder.notes += limits.behind_tags(limit)
                 is_cut_short = exceeds(self._plan.mem_gb or 0, limit.mem_gb)
                 ladder.findings += limits.destination_cap(limit, last) if is_cut_short else ()
@@ -245,34 +239,25 @@ class _Climb:
             ladder.notes.insert(len(self._site.notes), limit.explained())
 
     def _check_settings(self, refused: Step | None = None) -> None:
-        self._ladder.findings += about_settings(self._steps, refused)
+        self._ladder.findings += ladder_findings.about_settings(self._steps, refused)
         self._steps = []
 
     def _step(self, destination: JobDestination, sizes: Attempt) -> Step:
         """Return the step that the router has just mapped."""
         rules, job_config = self._router.rules, self._site.setup.job_config
-        static = [job_config.environment_entry(destination.id)] if job_config and not rules else []
-        runner_loads = job_config.runner_loads if job_config else {}
-        return Step(
-            str(destination.id),
-            runner_loads.get(str(destination.runner), str(destination.runner)),
-            sizes.tpv_mem_gb,
-            sizes.requested_gb,
-            sizes.cores,
-            destination.params,
-            destination.env or (),
-            holders=rules.holders_of(rules.context) if rules else static,
-            files=rules.files if rules else (),
-        )
+        static = [job_config.environment_entry(destination.id)] if job_config else []
+        holders, files = (rules.holders_of(rules.context), rules.files) if rules else (static, ())
+        runner = self._site.runner_loads.get(str(destination.runner), str(destination.runner))
+        return Step(sizes, runner, destination.params, destination.env or (), holders, files)
 
-    def _step_of(self, rules: TracedRules, context: Mapping[str, Any]) -> Step:
-        """Return a step that TPV has evaluated with these variables, and that was not taken."""
-        holders, params, env = rules.holders_of(context), context.get("params") or {}, context.get("env") or []
-        runner = getattr(last_with(holders, "runner"), "value", None)
-        destination = JobDestination(id=context["dest_name"], runner=runner, params=params, env=env)
-        sizes = Attempt(destination.id, as_number(context.get("mem")), as_number(context.get("cores")))
-        step = self._step(destination, with_its_request(sizes, destination, self._site.app.job_config))
-        return replace(step, holders=holders)
+    def _largest_refused(self, rules: TracedRules) -> Step:
+        """Return the step with the most `mem` that TPV has evaluated for a retry that was not taken."""
+        tried = (each for each in rules.contexts.values() if "dest_name" in each)
+        rules.context = context = max(tried, key=lambda each: as_number(each.get("mem")) or 0)
+        runner = getattr(last_with(rules.holders_of(context), "runner"), "value", None)
+        destination = JobDestination(runner=runner, params=context.get("params") or {}, env=context.get("env") or [])
+        sizes = Attempt(context["dest_name"], as_number(context.get("mem")), as_number(context.get("cores")))
+        return self._step(destination, with_its_request(sizes, destination, self._site.app.job_config))
 
     def _flags(self) -> Iterator[str]:
         ladder, ignores_mem = self._ladder, isinstance(self._refusal, IgnoresMem)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from itertools import combinations, pairwise
 from typing import Any
 
 from tpv_oom.config_files.entries import Entry
+from tpv_oom.core.record import Attempt
 from tpv_oom.core.request import read_request
 from tpv_oom.core.sizes import BYTES_PER_GB, exceeds, format_gb
 from tpv_oom.preflight.checks.findings import Finding, error, own_file, warning
@@ -72,27 +74,26 @@ Setting = tuple[str, str]
 class Step:
     """What one attempt is given, and the entries that give it."""
 
-    destination: str
+    given: Attempt
     runner: str
     """Its `load`, or without a job config its name."""
-    mem_gb: float | None
-    """TPV's `mem`."""
-    request_gb: float | None
-    """What a scheduler or Docker is asked for."""
-    cores: float | None
     params: Mapping[str, Any]
     env: Sequence[Mapping[str, Any]]
     holders: Sequence[Entry]
-    files: Sequence[Entry] = ()
+    files: Sequence[Entry]
     """The TPV files. A static environment has none."""
 
     @property
+    def is_enforced(self) -> bool:
+        return bool(self.given.request) and not self.given.is_only_told
+
+    @property
     def is_local(self) -> bool:
-        return is_local(self.runner) and not self.request_gb
+        return is_local(self.runner) and not self.is_enforced
 
     @property
     def size_gb(self) -> float:
-        return self.request_gb or self.mem_gb or 0
+        return self.given.mem_gb or 0
 
     @cached_property
     def texts(self) -> dict[Setting, str]:
@@ -131,7 +132,7 @@ class Step:
     @property
     def entry(self) -> Entry:
         """The destination's or environment's own entry."""
-        return next((each for each in reversed(self.holders) if not is_a_rules_item(each)), Entry(self.destination))
+        return next((each for each in reversed(self.holders) if not is_a_rules_item(each)), Entry(""))
 
     @property
     def request_setting(self) -> Setting:
@@ -158,22 +159,27 @@ def about_settings(steps: Sequence[Step], refused: Step | None) -> Iterator[Find
     for before, after in combinations(steps, 2):
         if before.size_gb and exceeds(after.size_gb, before.size_gb * SMALLEST_STEP):
             yield from _heaps_that_do_not_grow(before, after)
-            yield from _fixed_limits(before, after)
+            yield from _fixed_limits(before, after) if after.is_enforced or after.is_local else ()
     for before, after in pairwise(steps):
         yield from _no_request(before, after)
         yield from _whole_heaps(before, after)
+    if len(steps) > 1 and steps[0].given.base_gb == 1 and exceeds(steps[1].given.base_gb or 0, 2):
+        entry = last_with(steps[0].holders, "mem")
+        if entry and "destination_params" in (code := str(entry.value)) and re.search(r"else\s+1\s*$|^1 if ", code):
+            message = "The first attempt gets 1 GB: the `else 1` stands for the whole size, not for the factor."
+            yield warning("first-size", entry, message, "Write the first size after `else`, as in `else 4`.")
     if refused:
         yield from _fixed_request(steps[-1], refused)
 
 
 def same_memory(rule: Entry, before: Step, after: Step) -> Iterator[Finding]:
     """Check the first retry by a rule that is for memory failures, and has no scale_mem."""
-    sizes = [(each.destination, each.mem_gb, each.request_gb, each.cores) for each in (before, after)]
+    sizes = [(each.destination, each.base_gb, each.mem_gb, each.cores) for each in (before.given, after.given)]
     # A `mem` that reads the earlier attempts has only met a limit.
     if sizes[0] != sizes[1] or _may_ask_for_more(before, after) or _mem_reads(READS_EARLIER_ATTEMPTS, after.holders):
         return
     if not after.files:
-        message = f"This rule would retry every tool on {after.destination} with the same memory."
+        message = f"This rule would retry every tool on {after.given.destination} with the same memory."
         yield error("same-memory", rule, message, "Send the job to an environment with more.")
         return
     cause, fix = "", "Add scale_mem: 2 to the rule"
@@ -190,13 +196,12 @@ def scales_twice(scale_mem: Entry, before: Step, after: Step) -> Iterator[Findin
         message += "as the recipe also acts on each retry that is not for memory, and max_mem does not hold it."
         fix = "Remove the recipe: write mem as its first size, and delete the parameter or rule that raises it."
         yield error("scales-twice", scale_mem, message, fix)
-    if before.request_gb and after.request_gb and before.mem_gb and after.mem_gb:
-        grows_faster = exceeds(after.request_gb / before.request_gb, after.mem_gb / before.mem_gb * 1.1)
-        if grows_faster and before.destination == after.destination:
-            entry = after.written(after.request_setting)[1]
-            message = f"This request has its own factor on top of scale_mem, so {_growth(before, after)} in a step."
-            if re.search(READS_EARLIER_ATTEMPTS, str(entry.value)):
-                yield error("scales-twice", entry, message, "Remove the factor, and write it with {mem} alone.")
+    growth = [each.size_gb / (each.given.base_gb or 1) for each in (before, after)]
+    if exceeds(growth[1], growth[0] * 1.1) and before.given.destination == after.given.destination:
+        entry = after.written(after.request_setting)[1]
+        message = f"This request has its own factor on top of scale_mem, so {_growth(before, after)} in a step."
+        if re.search(READS_EARLIER_ATTEMPTS, str(entry.value)):
+            yield error("scales-twice", entry, message, "Remove the factor, and write it with {mem} alone.")
 
 
 def _mem_reads(pattern: str, holders: Sequence[Entry]) -> bool:
@@ -212,7 +217,7 @@ def _mem_reads(pattern: str, holders: Sequence[Entry]) -> bool:
 def _heaps_that_do_not_grow(before: Step, after: Step) -> Iterator[Finding]:
     for (setting, prefix), size in before.heaps.items():
         runtime, better = _HEAPS[prefix]
-        later = after.heaps.get((setting, prefix))
+        later, place = after.heaps.get((setting, prefix)), after.given.destination
         # The handler raises a Java heap that was full.
         if later and later[1] == size[1] and prefix != _JAVA_HEAP:
             message = f"{runtime}'s heap stays at {size[0]} while {_growth(before, after)}, so it fills again."
@@ -220,17 +225,17 @@ def _heaps_that_do_not_grow(before: Step, after: Step) -> Iterator[Finding]:
                 "fixed-heap", after.written(setting, prefix)[1], message, _fix(after, setting, prefix, better)
             )
         elif not any(re.search(prefix, text) for text in after.texts.values()):
-            message = f"{before.destination} gives {runtime} {size[0]}, but a retry on {after.destination} has no such "
+            message = f"{before.given.destination} gives {runtime} {size[0]}, but a retry on {place} has no such "
             message += "setting, so a tool that was killed falls back to its default heap, which may be far smaller."
             heap = size[0].removesuffix(size[1]) + _filled(better, after)
-            fix = f"Give this job's retry on {after.destination} the setting {setting[1]} too, with `{heap}` in it."
+            fix = f"Give this job's retry on {place} the setting {setting[1]} too, with `{heap}` in it."
             yield warning("lost-heap", after.entry, message, fix)
 
 
 def _fixed_limits(before: Step, after: Step) -> Iterator[Finding]:
     for (setting, prefix), size in after.limits.items():
         bare_bytes, is_per_core, better = _LIMITS[prefix]
-        limit_gb = _gb(size, bare_bytes) * ((after.cores or 1) if is_per_core else 1)
+        limit_gb = _gb(size, bare_bytes) * ((after.given.cores or 1) if is_per_core else 1)
         is_fixed = (setting, prefix) in before.limits and before.limits[setting, prefix][1] == size[1]
         # Where Docker's limit applies, it is read as the request.
         if is_fixed and exceeds(after.size_gb, limit_gb * 1.1) and not setting[1].startswith("docker_"):
@@ -249,11 +254,10 @@ def _whole_heaps(before: Step, after: Step) -> Iterator[Finding]:
 
 
 def _no_request(before: Step, after: Step) -> Iterator[Finding]:
-    has_grown = after.files and exceeds(after.mem_gb or 0, before.mem_gb or float("inf"))
-    if has_grown and not (after.request_gb or after.is_local or _may_ask_for_more(before, after)):
-        message = (
-            f"{after.destination} hands mem to no scheduler, so a retry gets no more than the attempt that failed."
-        )
+    has_grown = after.files and exceeds(after.given.base_gb or 0, before.given.base_gb or math.inf)
+    if has_grown and not (after.given.request or after.is_local or _may_ask_for_more(before, after)):
+        message = f"{after.given.destination} hands mem to no scheduler, so nothing enforces the size, "
+        message += "and a retry is sent just where the attempt failed."
         fix = _how_to_request(after) or "{mem} in the params that its runner reads"
         yield warning("no-request", after.entry, message, f"Write {fix}. First attempts then ask for their mem too.")
 
@@ -277,17 +281,18 @@ def _may_ask_for_more(before: Step, after: Step) -> bool:
 
 
 def _fixed_request(last: Step, refused: Step) -> Iterator[Finding]:
-    if not refused.request_gb:
+    if not (refused.is_enforced or (refused.is_local and refused.given.request)):
         return
-    entry = refused.written(refused.request_setting)[1]
     # At a huge `mem`, a fixed LSF request is read in a larger unit.
-    request_gb = min(refused.request_gb, last.size_gb) if refused.files else refused.request_gb
-    asks = f"{refused.destination} asks for {format_gb(request_gb)}"
-    if not refused.files and refused.destination != last.destination:
-        message = f"{asks}, which is no more than an earlier attempt had, so no job is retried there."
+    request_gb = min(refused.size_gb, last.size_gb) if refused.files else refused.size_gb
+    entry, name = refused.written(refused.request_setting)[1], refused.given.destination
+    if not refused.files and name != last.given.destination:
+        message = (
+            f"{name} asks for {format_gb(request_gb)}, no more than an earlier attempt, so no job is retried there."
+        )
         yield warning("fixed-request", entry, message, "Ask for more here, or send the retry to a larger environment.")
-    elif exceeds(refused.mem_gb or 0, max(request_gb * 1.1, last.mem_gb or 0)):
-        message = f"{asks} however much more mem is, so ladders end there."
+    elif exceeds(refused.given.tpv_mem_gb or 0, max(request_gb * 1.1, last.given.tpv_mem_gb or 0)):
+        message = f"{name} asks for {format_gb(request_gb)} however much more mem is, so ladders end there."
         yield warning("fixed-request", entry, message, f"Write the request with {{mem}}. {ACCEPT_NO_MORE}")
 
 
@@ -295,8 +300,8 @@ def _fix(step: Step, setting: Setting, prefix: str, better: str) -> str:
     """Return how to give the size after `prefix` a `better` one, and leave the rest of the setting as it is."""
     (section, name), (holder, entry) = setting, step.written(setting, prefix)
     text, better = f"{name}={entry.value}", _filled(better, step)
-    if step.files and not (step.mem_gb and (step.is_local or exceeds(step.request_gb or 0, step.mem_gb * 0.95))):
-        return f"Work the size out from what a job really gets on {step.destination}, which is not TPV's mem."
+    if step.files and not exceeds(step.size_gb, (step.given.tpv_mem_gb or math.inf) * 0.95):
+        return f"Work the size out from what a job really gets on {step.given.destination}, which is not TPV's mem."
     if least := prefix == _JAVA_HEAP and re.search(r"-Xms" + _SIZE, text):  # Java refuses a heap below its -Xms.
         better = better.replace(_MOST_MB, f"{{max({_gb(least, 1) * 1024:.0f}, {_MOST_MB[1:-1]})}}")
     sizes = list(re.finditer(f"(?:{prefix}){_WRITTEN_SIZE}", text))
@@ -309,7 +314,9 @@ def _fix(step: Step, setting: Setting, prefix: str, better: str) -> str:
     place = step.files and own_file(entry.file, step.files)
     # The override is the last rule of every tool. A destination's settings, and a user's rules, come later still.
     comes_later = "destinations" in holder.keys or ("rules" in holder.keys and "tools" not in holder.keys)
-    if not place or section != "env" or name == "execute" or comes_later or _has_an_entry_for_all(step.files):
+    # If an earlier file has the entry `.*`, TPV would move it to the end, where it overrides every other one.
+    is_taken = any(file["tools"][".*"].is_mapping for file in step.files[:-1])
+    if not place or section != "env" or name == "execute" or comes_later or is_taken:
         return f"Write `{value.strip()}`."
     variable = {"name": name, "value": str(entry.value)}
     rule = {"if": f"{variable} in (entity.env or ())", "env": {name: value}}
@@ -317,14 +324,9 @@ def _fix(step: Step, setting: Setting, prefix: str, better: str) -> str:
     return f"Write `{value.strip()}` or, if this file is not yours, add to {place}: `tools: {override}`."
 
 
-def _has_an_entry_for_all(files: Sequence[Entry]) -> bool:
-    """Return whether `.*` is a tool already. TPV would move it to the end, where it overrides every other entry."""
-    return any(file["tools"][".*"].is_mapping for file in files[:-1])
-
-
 def _filled(size: str, step: Step) -> str:
     """Return one of our own sizes as it is for TPV, or with its number for a static environment."""
-    return size if step.files else str(eval(f"f{size!r}", {"mem": step.size_gb, "cores": step.cores or 1}))
+    return size if step.files else str(eval(f"f{size!r}", {"mem": step.size_gb, "cores": step.given.cores or 1}))
 
 
 def _gb(size: re.Match[str], bare_bytes: int) -> float:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import signal
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tpv_oom.core.causes import Cause
 from tpv_oom.core.conditions import Facts
+from tpv_oom.core.record import Attempt, FailedAttempt
 from tpv_oom.core.sizes import exceeds
 from tpv_oom.preflight.checks.findings import Finding
 
@@ -68,6 +70,13 @@ class Scenario:
             seconds_since_queued=self.seconds,
         )
         return Cause.OTHER if failure == UNKNOWN else Cause(failure), facts
+
+    def failed(self, given: Attempt, cause: Cause) -> FailedAttempt:
+        failed = FailedAttempt(given, cause, seconds=self.seconds, exit_code=self.exit_code)
+        was_killed = self.exit_code in (None, 128 + signal.SIGKILL)
+        return (
+            replace(failed, needed_gb=self.reported_gb, killed_at_limit=was_killed) if cause is Cause.MEMORY else failed
+        )
 
     def _lacks_memory(self, mem_gb: float | None) -> bool:
         if self.need_gb is None:
