@@ -8,6 +8,7 @@ to hold for five seconds. A mapped file may count in full. The last columns comp
 one: the emulator's CPU time, and the share of the job's time that it recorded as lost.
 """
 
+import os
 import shlex
 import sys
 import time
@@ -23,7 +24,7 @@ from support.measured_job import MeasuredJob
 
 MB = 1 << 20
 LOOSE_MB = 850
-SEARCH_STEPS = 4
+SEARCH_STEPS = int(os.environ.get("TPV_OOM_SEARCH_STEPS", 4))
 
 MAKE_DATA = """
 import random, sqlite3

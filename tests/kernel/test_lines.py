@@ -37,6 +37,12 @@ with open("/scratch/database", "rb") as file:
     while file.read(1 << 18): pass
 time.sleep(3)
 """
+FULL_PIPES = "import os, time; [os.write(os.pipe()[1], bytes(64 << 10)) for _ in range(450)]; time.sleep(5)"
+THREADS = """
+import os, threading, time
+for _ in range(1000): threading.Thread(target=threading.Event().wait).start()
+time.sleep(5); os._exit(0)
+"""
 SUBREAPER = "import ctypes, subprocess, sys; ctypes.CDLL(None).prctl(36, 1); subprocess.run(sys.argv[1:])"
 SERVER = "import subprocess, sys, threading; threading.Thread(target=subprocess.run, args=[sys.argv[1:]]).start()"
 ORPHAN = "setsid --fork sleep 8; sleep 2"
@@ -113,6 +119,12 @@ def test_memory_counts_once(guest, measure, program):
     uncache(guest)
     found = measure(python(program), "in-cgroup 256 {}", request_mb=256)
     assert 40 * MB <= found.need_bytes <= 60 * MB
+
+
+@pytest.mark.parametrize("program", [FULL_PIPES, THREADS], ids=["pipes", "threads"])
+def test_the_kernels_own_memory_counts(measure, program):
+    found = measure(python(program), "in-cgroup 256 {}", request_mb=256)
+    assert 0.9 * found.peak_bytes <= found.need_bytes <= found.peak_bytes + 16 * MB
 
 
 def test_a_mapped_database_counts_although_another_job_read_it_first(guest, measure):

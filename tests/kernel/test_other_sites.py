@@ -69,7 +69,9 @@ def test_a_kill_inside_apptainer_is_counted_in_the_jobs_cgroup(job):
     assert_rescued(job, [128, 256], lines(150))
 
 
-@runs({"hog": f"{hog(150, seconds=5)} > $OUTPUT", "pipe": LARGE_PIPE, "child": LARGE_CHILD}, on=["docker"], tool="large")
+@runs(
+    {"hog": f"{hog(150, seconds=5)} > $OUTPUT", "pipe": LARGE_PIPE, "child": LARGE_CHILD}, on=["docker"], tool="large"
+)
 def test_a_kill_inside_docker_is_counted_in_the_containers_cgroup(job):
     assert_rescued(job, [128, 256], lines(150))
     assert 150 * MB <= job.metrics["need_bytes"] <= 200 * MB
