@@ -102,6 +102,14 @@ def test_it_is_not_ratcheted_once_the_first_jobs_are_forgotten(share, at_once):
     assert mean(sizes[-100:]) >= 0.85 * share * CONFIGURED_GB
 
 
+@seeds
+@pytest.mark.parametrize("share", [0.25, 0.75])
+def test_nor_if_the_share_that_it_takes_varies(share, seed):
+    chance = random.Random(seed)
+    runs = run(lambda _, size_gb: Run(0.5 + share * size_gb * chance.uniform(0.85, 1.15)), 700, seed)
+    assert mean(each.first_gb for each in runs[-100:]) >= 0.85 * share * CONFIGURED_GB
+
+
 def test_a_need_that_has_really_fallen_is_followed():
     run(lambda *_: Run(16), 20, learner=(learner := Learner()))
     assert mean(each.first_gb < 5 for each in run(lambda *_: Run(4), 100, learner=learner)[-50:]) > 0.85

@@ -17,8 +17,11 @@ _MAX_LOST_SHARE = 1 - 1 / _MAX_SLOWDOWN
 _LIKELY, _PROVEN = 1.5, 2.5
 # Jobs that agree by chance still count as differing by this share.
 _LEAST_NOISE = 0.05
-# A need follows the size if lowered jobs use less than this share of what the others use.
+# A need follows the size if lowered jobs use less than this share of what the others use,
 _SHRUNK = 0.9
+# and if the share of its size that each uses varies by less than this.
+_STEADY = 0.15
+_MOST_STEPS = 3
 # While lowering is in doubt, this share of similar jobs gets the configured memory, for comparison.
 _COMPARED_SHARE = 0.1
 
@@ -39,7 +42,12 @@ def judge_lowering(facts: NDArray[Any], likeness: Array, preferred: Array) -> tu
     needs = facts["need_bytes"] * (facts["is_measured"] & (facts["raise_bytes"] == 0))
     compared = preferred[~is_lowered].sum()
     shrink, certainty = _effect(needs, facts, likeness * (preferred > 0) if compared else likeness)
-    follows_size = shrink < _SHRUNK and certainty > _PROVEN
+    if follows_size := shrink < _SHRUNK and certainty > _PROVEN:
+        # It may only be the small jobs that were lowered. An elastic tool uses a steady share of its size, and each
+        # step down shrinks its need by that share.
+        shares, weights = np.log(facts["used_share"]), np.sqrt(likeness) * is_lowered * (needs > 0)
+        is_steady = np.cov(shares, aweights=weights, ddof=0) < _STEADY**2
+        follows_size = is_steady and shrink > math.exp(_MOST_STEPS * np.average(shares, weights=weights))
     if (follows_size or is_slower) and compared < _COMPARED_SHARE * preferred.sum():
         return False, True
     return True, ~(is_lowered & (needs > 0) & follows_size)

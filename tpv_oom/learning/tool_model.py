@@ -41,8 +41,8 @@ _DOUBT = 0.3
 _FIXED_FAILURE_RATE = 0.02
 _FIXED_MARGIN = 0.1
 
-_FIELDS = ("input_bytes", "number", "runtime_s", "is_lowered", *Evidence._fields)
-_TYPES = dict.fromkeys(("runtime_s", "weight", "lost_share"), "f4")
+_FIELDS = ("input_bytes", "number", "runtime_s", "used_share", "is_lowered", *Evidence._fields)
+_TYPES = dict.fromkeys(("runtime_s", "used_share", "weight", "lost_share"), "f4")
 _FACTS = np.dtype([(name, "?" if name.startswith("is_") else _TYPES.get(name, "f8")) for name in _FIELDS])
 """A remembered job: a few facts about it, and its `Evidence`."""
 
@@ -155,7 +155,8 @@ class ToolModel:
         # Galaxy counts whole seconds, and 0 stands for a time that cannot be compared.
         runtime_s = 0 if job.failed_bytes or job.runtime_s is None else job.runtime_s + 1
         is_lowered = 0 < (job.learned_bytes or 0) < (job.configured_bytes or 0)
-        self._facts[place] = (input_bytes, self._jobs, runtime_s, is_lowered, *evidence)
+        used_share = evidence.need_bytes / max(job.learned_bytes or job.configured_bytes or 0, 1)
+        self._facts[place] = (input_bytes, self._jobs, runtime_s, used_share, is_lowered, *evidence)
         self._jobs += 1
         self._can_lower = self._may_lower and bool(np.count_nonzero(self._facts["is_measured"]) >= _MIN_MEASURED)
         self._can_raise = bool(self._facts["raise_bytes"].any())
