@@ -10,10 +10,9 @@ from tpv_oom.core.advice import Advice
 from tpv_oom.core.causes import Cause
 from tpv_oom.core.record import Attempt, FailedAttempt, Plan, Record
 from tpv_oom.mapping.mapper import map_job, sizes_of
-from tpv_oom.preflight.configs.offline_app import OfflineApp
 from tpv_oom.preflight.configs.tpv_loading import load_mapper
 from tpv_oom.preflight.simulation.scenario import Scenario
-from tpv_oom.preflight.simulation.stand_ins import rule_arguments
+from tpv_oom.preflight.simulation.stand_ins import OfflineApp, rule_arguments
 
 
 @dataclass

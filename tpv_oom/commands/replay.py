@@ -72,28 +72,14 @@ def run(args: argparse.Namespace) -> int:
             f"{args.trace}: peak_bytes, runtime_s or requested_bytes is empty in {incomplete_jobs:,} "
             f"of {replay.scores[SITE].jobs:,} rows. It is scored as 0; delete those rows for a fair comparison."
         )
-    if args.json:
-        print_json(_as_json(replay, incomplete_jobs))
-    else:
+    if not args.json:
         _print_scores(replay)
+        return 0
+    figures = ("wasted_gb_hours", "first_attempt_failures", "first_attempt_failure_rate")
+    policies = {policy: {name: getattr(score, name) for name in figures} for policy, score in replay.scores.items()}
+    summary = {"best_baseline": replay.best_baseline, "waste_ratio": replay.waste_ratio}
+    print_json({"jobs": len(requests), "incomplete_jobs": incomplete_jobs, "policies": policies, **summary})
     return 0
-
-
-def _as_json(replay: Replay, incomplete_jobs: int) -> dict[str, object]:
-    return {
-        "jobs": replay.scores[SITE].jobs,
-        "incomplete_jobs": incomplete_jobs,
-        "policies": {
-            policy: {
-                "wasted_gb_hours": score.wasted_gb_hours,
-                "first_attempt_failures": score.first_attempt_failures,
-                "first_attempt_failure_rate": score.first_attempt_failure_rate,
-            }
-            for policy, score in replay.scores.items()
-        },
-        "best_baseline": replay.best_baseline,
-        "waste_ratio": replay.waste_ratio,
-    }
 
 
 def _print_scores(replay: Replay) -> None:
@@ -102,9 +88,6 @@ def _print_scores(replay: Replay) -> None:
         for policy, score in replay.scores.items()
     ]
     print_table(("policy", "GB-hours wasted", "fail first", ""), rows, right=(1, 2))
-    if replay.waste_ratio is not None:
-        jobs = counted(replay.scores[SITE].jobs, "job")
-        print(
-            f"\nOn {jobs}, the learner wastes {replay.waste_ratio:.2f} times as much as "
-            f"the best baseline ({replay.best_baseline})."
-        )
+    if (ratio := replay.waste_ratio) is not None:
+        jobs, best = counted(replay.scores[SITE].jobs, "job"), replay.best_baseline
+        print(f"\nOn {jobs}, the learner wastes {ratio:.2f} times as much as the best baseline ({best}).")

@@ -136,9 +136,9 @@ class HistoryAdvisor:
                 log.exception("tpv-oom could not size a job from history, so the rules alone size it")
 
     def _follow(self) -> None:
-        self.refresh()
-        while not self._stopping.wait(self._settings.learn_refresh_seconds):
+        while not self._stopping.is_set():
             self.refresh()
+            self._stopping.wait(self._settings.learn_refresh_seconds)
 
     def _learn(self) -> int:
         jobs, rested_at = 0, time.thread_time()

@@ -39,7 +39,6 @@ PAGE_JOBS = 500
 
 _PEAK_V2, _PEAK_V1 = "memory.peak", "memory.max_usage_in_bytes"
 _RUNTIME, _ALLOCATED_MB = "runtime_seconds", "galaxy_memory_mb"
-_NO_RECORD = Record()
 # No machine has 64 TB, and no job runs for a year. A job can write its own metrics, so they may hold anything.
 _MOST_BYTES, _MOST_SECONDS = 2**46, 365 * 86400
 _MOST = {_RUNTIME: _MOST_SECONDS, "stalled_seconds": _MOST_SECONDS, _ALLOCATED_MB: _MOST_BYTES / 2**20}
@@ -97,8 +96,6 @@ def rows_by_job(engine: Engine, query: Executable, ids: Sequence[int]) -> _RowsB
 
 def read_jobs(engine: Engine, ids: Sequence[int]) -> list[StoredJob]:
     """Return the jobs that exist, in the order of `ids`. Ask for at most PAGE_JOBS."""
-    if not ids:
-        return []
     jobs = {row.id: row for row in read_rows(engine, _JOBS, ids=list(ids))}
     metrics, inputs = (rows_by_job(engine, query, ids) for query in (_METRICS, _INPUTS))
     parameters = _if_granted(engine, _PARAMETERS, ids, parameter.name) or {}
@@ -145,9 +142,9 @@ def _stored_job(
 ) -> StoredJob:
     try:
         params = read_params(row.destination_params)
-        record, damage = read_record(params) or _NO_RECORD, None
+        record, damage = read_record(params) or Record(), None
     except InputError as error:
-        params, record, damage = {}, _NO_RECORD, str(error)
+        params, record, damage = {}, Record(), str(error)
 
     record = replace(record, failures=tuple(map(_with_possible_sizes, record.failures)))
     # Galaxy stores a runner's name, which is the site's choice, and not its class.

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from tpv_oom.core.sizes import BYTES_PER_GB, exceeds
+from tpv_oom.core.sizes import BYTES_PER_GB
 from tpv_oom.history.stored_job import StoredJob, gb_hours
-from tpv_oom.learning.jobs import THRASHING_SHARE, Observation, to_bytes, weigh
+from tpv_oom.learning.jobs import THRASHING_SHARE, Evidence, Observation, weigh
 from tpv_oom.learning.learner import Learner
 from tpv_oom.learning.scoring import LEARNER, RAISED_ONLY, SITE, Replay, Score
 
@@ -37,16 +37,14 @@ class Savings:
         evidence = weigh(observation)
         is_known = (evidence.is_measured or observation.failed_bytes) and observation.runtime_s is not None
         self.replay.add(observation, evidence.need_bytes if is_known and observation.configured_bytes else None)
-        first = job.first_attempt
-        if first.base_gb and first.configured_mem_gb:
-            self._add_sized(job, observation, first.base_gb, first.configured_mem_gb)
+        if observation.learned_bytes:
+            self._add_sized(job, observation, evidence)
 
-    def _add_sized(self, job: StoredJob, seen: Observation, given_gb: float, configured_gb: float) -> None:
-        was_raised, was_lowered = exceeds(given_gb, configured_gb), exceeds(configured_gb, given_gb)
+    def _add_sized(self, job: StoredJob, seen: Observation, evidence: Evidence) -> None:
+        given_bytes, configured_bytes = seen.learned_bytes or 0, seen.configured_bytes or 0
+        was_raised, was_lowered = given_bytes > configured_bytes, given_bytes < configured_bytes
         self.sized.raised += was_raised
         self.sized.lowered += was_lowered
-        configured_bytes = to_bytes(configured_gb) or 0
-        evidence = weigh(seen)
         # Without a measurement, nothing shows whether a raised job needed the raise.
         if not seen.enough_bytes or (was_raised and not evidence.is_measured and not seen.failed_bytes):
             return

@@ -64,19 +64,16 @@ def write_trace(rows: Iterable[Observation], file: TextIO) -> int:
     for row in rows:
         names = (safe_cell(row.workflow or ""), safe_cell(row.tool))
         numbers = (row.input_bytes, row.peak_bytes, row.runtime_s, row.configured_bytes)
-        further = (*_submission_cells(row.submission), row.need_bytes)
+        asked = row.submission
+        time = asked.submitted_at and datetime.fromtimestamp(asked.submitted_at, timezone.utc).replace(tzinfo=None)
+        inputs = {name: each._asdict() for name, each in asked.inputs.items()}
+        objects = (json.dumps(each, separators=(",", ":")) for each in (inputs, asked.parameters))
+        further = (time and time.isoformat(), *objects, asked.input_count, asked.cores, row.need_bytes)
         # A spreadsheet that splits on semicolons or tabs must not find a formula in the middle of a name either.
         risky = any(character in name for name in names for character in ";\t\r")
         (quoting_writer if risky else writer).writerow((*names, *numbers, *further))
         jobs += 1
     return jobs
-
-
-def _submission_cells(submission: Submission) -> tuple[object, ...]:
-    time = submission.submitted_at and datetime.fromtimestamp(submission.submitted_at, timezone.utc)
-    inputs = {name: each._asdict() for name, each in submission.inputs.items()}
-    objects = (json.dumps(each, separators=(",", ":")) for each in (inputs, submission.parameters))
-    return time and time.replace(tzinfo=None).isoformat(), *objects, submission.input_count, submission.cores
 
 
 def read_trace(path: str | os.PathLike[str]) -> Iterator[Observation]:

@@ -8,9 +8,9 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass, replace
 
-from tpv_oom.learning.control import SMALLEST_REQUEST_BYTES, wasted_bytes
 from tpv_oom.learning.jobs import Observation, to_bytes
 from tpv_oom.learning.learner import Learner
+from tpv_oom.learning.tool_model import SMALLEST_REQUEST_BYTES, wasted_bytes
 
 SITE, LEARNER, RAISED_ONLY = "site", "learner", "raised_only"
 BASELINES = ("percentile", "maximum", "regression")
@@ -79,7 +79,7 @@ class Replay:
         self.scores = {policy: Score() for policy in policies}
         self._learner = learner
         self._baselines: dict[str, Baselines] = defaultdict(Baselines)
-        self._has_baselines = not self.scores.keys().isdisjoint(BASELINES)
+        self._has_baselines = BASELINES[0] in policies
         self._running: list[tuple[float, int, Observation, int | None]] = []
         self._jobs = 0
 

@@ -10,10 +10,8 @@ import numpy as np
 
 from tpv_oom.core.advice import Advice
 from tpv_oom.core.sizes import BYTES_PER_GB, format_gb
-from tpv_oom.learning.control import Control
-from tpv_oom.learning.jobs import KERNEL_SLACK, Evidence, Observation, weigh
+from tpv_oom.learning.jobs import KERNEL_SLACK, THRASHING_SHARE, Evidence, Observation, weigh
 from tpv_oom.learning.likeness import MAX_COLUMNS, Array, Likeness, Mask, Traits, traits_of
-from tpv_oom.learning.lowering import judge_lowering
 
 RECENT_JOBS = 512
 MIN_SHORTAGES = 3
@@ -41,10 +39,81 @@ _DOUBT = 0.3
 _FIXED_FAILURE_RATE = 0.02
 _FIXED_MARGIN = 0.1
 
+_MAX_SLOWDOWN = 1.2
+_MAX_LOST_SHARE = 1 - 1 / _MAX_SLOWDOWN
+# An effect is likely, or proven, at this many times its standard error.
+_LIKELY, _PROVEN = 1.5, 2.5
+# Jobs that agree by chance still count as differing by this share.
+_LEAST_NOISE = 0.05
+# A need follows the size if lowered jobs use less than this share of what the others use,
+_SHRUNK = 0.9
+# and if the share of its size that each uses varies by less than this.
+_STEADY = 0.15
+_MOST_STEPS = 3
+# While lowering is in doubt, this share of similar jobs gets the configured memory, for comparison.
+_COMPARED_SHARE = 0.1
+
+SMALLEST_REQUEST_BYTES = 2**20
+# A controller that aimed at the share itself would be above it half of the time.
+_AIM = 0.8
+# These two are for the usual share. Rarer failures must each count for more.
+_USUAL_RATE = 0.05
+_STEP = 0.15
+_CAUTION_RANGE = (4, 100)
+_MEMORY_OF_WASTE = 0.98
+_WASTE_TOLERANCE = 1.02
+# The most headroom, and the number of jobs under way at which half of it is added.
+_HEADROOM = 0.2
+_CROWD = 50
+
 _FIELDS = ("input_bytes", "number", "runtime_s", "used_share", "is_lowered", *Evidence._fields)
 _TYPES = dict.fromkeys(("runtime_s", "used_share", "weight", "lost_share"), "f4")
 _FACTS = np.dtype([(name, "?" if name.startswith("is_") else _TYPES.get(name, "f8")) for name in _FIELDS])
 """A remembered job: a few facts about it, and its `Evidence`."""
+
+
+def wasted_bytes(request_bytes: float, peak_bytes: float) -> float:
+    """Return the memory of all attempts, each twice as large as the one before, less the peak."""
+    first = last = max(request_bytes, SMALLEST_REQUEST_BYTES)
+    while last < peak_bytes:
+        last *= 2
+    return 2 * last - first - peak_bytes
+
+
+class Control:
+    """Keeps failures within the admin's share by adaptive conformal inference (Gibbs and Candès, 2021)."""
+
+    def __init__(self, failure_rate: float) -> None:
+        self._failure_rate = failure_rate
+        strictness = min(_USUAL_RATE / failure_rate, 100)
+        self._step = _STEP * math.sqrt(strictness)
+        self._least, self._most = (bound * strictness**1.5 for bound in _CAUTION_RANGE)
+        self.caution = 2 * self._least
+        """What a failure costs beyond its retries, in multiples of a like job's need."""
+        self._extra_waste_bytes = 0.0
+        self._under_way = 0.0
+
+    @property
+    def headroom(self) -> float:
+        """A factor for requests. Jobs that are under way together fail together, before any correction can act."""
+        return 1 + _HEADROOM * self._under_way / (self._under_way + _CROWD)
+
+    @property
+    def site_does_better(self) -> bool:
+        return self._extra_waste_bytes > 0
+
+    def count_start(self) -> None:
+        self._under_way += 1
+
+    def count_end(self, has_failed: bool) -> None:
+        # The decay forgets jobs whose end is never seen, such as cancelled ones.
+        self._under_way = 0.995 * max(self._under_way - 1, 0)
+        caution = self.caution * math.exp(self._step * (has_failed - _AIM * self._failure_rate))
+        self.caution = min(max(caution, self._least), self._most)
+
+    def compare(self, learned_bytes: float, configured_bytes: float, need_bytes: float) -> None:
+        ours, sites = wasted_bytes(learned_bytes, need_bytes), wasted_bytes(configured_bytes, need_bytes)
+        self._extra_waste_bytes = _MEMORY_OF_WASTE * self._extra_waste_bytes + ours - _WASTE_TOLERANCE * sites
 
 
 class _Shortage(NamedTuple):
@@ -78,7 +147,7 @@ class ToolModel:
         if self._lost_at_bytes and (lost_bytes := self._lost_at_bytes.get(_identity(traits))):
             advice = Advice(lost_bytes / BYTES_PER_GB, "the same job ran out of memory and was lost", is_too_small=True)
             return advice if lost_bytes >= (job.configured_bytes or 0) else None
-        if not (self._can_lower or self._can_raise) or self._control.site_does_better:
+        if not self.can_resize or self._control.site_does_better:
             return None
         likeness, _ = self._compare(traits)
         request_bytes = self._request_bytes(job, traits, likeness)
@@ -229,9 +298,45 @@ class ToolModel:
         return round(float(max(request, least)))
 
     def _judge_lowering(self, traits: Traits, preferred: Array) -> tuple[bool, Mask | bool]:
-        if not self._facts["is_lowered"].any():
+        """Return whether a job may be lowered, and whose needs to believe, from what lowering did to similar jobs."""
+        facts, is_lowered, lost = self._facts, self._facts["is_lowered"], self._facts["lost_share"]
+        if not is_lowered.any():
             return True, True
-        return judge_lowering(self._facts, self._likeness.compare(traits, self._rows, 0)[0], preferred)
+        likeness, _ = self._likeness.compare(traits, self._rows, 0)  # The jobs to compare with may be old.
+        lost_share, short_share = np.average([lost, lost > THRASHING_SHARE], axis=1, weights=likeness * is_lowered)
+        slowdown, certainty = self._effect(facts["runtime_s"], likeness)
+        is_slower = slowdown > _MAX_SLOWDOWN and certainty > _LIKELY
+        # The kernel overstates a small loss of time, so the run times must agree with it.
+        is_confirmed = certainty > _PROVEN or lost_share > _MAX_LOST_SHARE
+        if short_share > _MAX_LOST_SHARE or (slowdown > _MAX_SLOWDOWN and is_confirmed):
+            return False, True
+        needs = facts["need_bytes"] * (facts["is_measured"] & (facts["raise_bytes"] == 0))
+        compared = preferred[~is_lowered].sum()
+        shrink, certainty = self._effect(needs, likeness * (preferred > 0) if compared else likeness)
+        if follows_size := shrink < _SHRUNK and certainty > _PROVEN:
+            # Perhaps only small jobs were lowered. An elastic tool uses a steady share of its size, and each
+            # step down shrinks its need by that share.
+            shares, weights = np.log(facts["used_share"]), np.sqrt(likeness) * is_lowered * (needs > 0)
+            is_steady = np.cov(shares, aweights=weights, ddof=0) < _STEADY**2
+            follows_size = is_steady and shrink > math.exp(_MOST_STEPS * np.average(shares, weights=weights))
+        if (follows_size or is_slower) and compared < _COMPARED_SHARE * preferred.sum():
+            return False, True
+        return True, ~(is_lowered & (needs > 0) & follows_size)
+
+    def _effect(self, values: Array, likeness: Array) -> tuple[float, float]:
+        """Return lowered jobs' values over the others' at the same input size, and the effect in standard errors."""
+        # The root admits jobs of other input sizes, for which the regression corrects. A value of 0 is unknown.
+        weights, is_lowered = np.sqrt(likeness * (values > 0)), self._facts["is_lowered"]
+        if not (weights[is_lowered].any() and weights[~is_lowered].any()):
+            return math.inf, 0  # Nothing rules out any effect.
+        weights /= weights.max()
+        x = np.stack([np.ones(len(values)), np.log(self._facts["input_bytes"].clip(1)), is_lowered])
+        y = np.log(values.clip(1))
+        # The diagonal keeps the slope near 0, give or take 1, where the inputs' sizes do not tell it.
+        inverse = np.linalg.inv(x * weights @ x.T + np.diag([1e-9, _LEAST_NOISE**2, 1e-9]))
+        line = inverse @ (x * weights @ y)
+        variance = weights @ (y - line @ x) ** 2 / max(weights.sum() - 3, 1) + _LEAST_NOISE**2
+        return math.exp(min(line[2], 99)), abs(line[2]) / math.sqrt(variance * inverse[2, 2])
 
     def _justified_bytes(self, traits: Traits, likeness: Array) -> float:
         """Return the largest raise that similar jobs justify: one of the user's own, or three of at least two users."""

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterable
 from typing import Any
 
 from tpv.core.entities import Destination, Entity
@@ -43,8 +41,12 @@ def size_from_history(
         if advice.is_too_small:
             rules = scaling_rules([entity]) or scaling_rules(search.candidates)
             size_gb = denoised(size_gb * min((as_number(rule["scale_mem"]) or 1 for rule in rules), default=1))
-        holders = [entity, *mapper.destinations.values()]
-        search.most_gb = min(search.most_gb, _rules_ceiling_gb(mapper, request, holders, context))
+        # No failure has picked a rule, so the lowest `max_mem` of any applies.
+        known = {**context, "mem": request.mem, "cores": request.cores, "gpus": request.gpus}
+        all_rules = scaling_rules([entity, *mapper.destinations.values()])
+        for text in {str(rule["max_mem"]) for rule in all_rules if rule.get("max_mem")}:
+            max_mem = parse_ceiling(mapper.loader.eval_code_block(text, known, as_f_string=True))
+            search.most_gb = min(search.most_gb, ceiling_gb(max_mem, search.candidates))
         if size_gb > configured_gb and (fit := search.best_fit(size_gb)):
             entity.mem, ranked = fit.mem_gb, [offer.destination for offer in fit.offers]
             bare(entity).evaluate_resources(context)
@@ -53,17 +55,3 @@ def size_from_history(
     else:
         entity.mem = configured
     return ranked
-
-
-def _rules_ceiling_gb(
-    mapper: OneJobMapper, request: Entity, holders: Iterable[Entity], context: dict[str, Any]
-) -> float:
-    """Return the lowest `max_mem` of any rule that could apply, as no failure has picked one."""
-    lowest_gb, resources = math.inf, {"mem": request.mem, "cores": request.cores, "gpus": request.gpus}
-    for text in {str(rule["max_mem"]) for rule in scaling_rules(holders) if rule.get("max_mem")}:
-        if "{" in text:
-            text = mapper.loader.eval_code_block(text, {**context, **resources}, as_f_string=True)
-        max_mem = parse_ceiling(text)
-        candidates = mapper.candidates(request, context) if max_mem.is_percentage else []
-        lowest_gb = min(lowest_gb, ceiling_gb(max_mem, candidates))
-    return lowest_gb
