@@ -163,7 +163,8 @@ def test_a_container_in_which_something_else_runs_is_not(guest, measure, start):
 )
 def test_an_orphan_of_the_tools_is_not_taken_for_a_neighbour(measure, launch):
     found = measure(f"{ORPHAN}; {KILLED}; true", launch)
-    assert found.oom_kills and found.reached_limit
+    assert found.oom_kills
+    assert found.reached_limit
 
 
 @pytest.mark.parametrize("request_mb", [16, 64])

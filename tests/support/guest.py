@@ -73,7 +73,8 @@ class Guest:
         return result
 
     def _command(self):
-        kernel_options = "console=ttyS0 loglevel=1 panic=-1 mitigations=off norandmaps"
+        # On a busy host, the check of the timer fails and stops the boot.
+        kernel_options = "console=ttyS0 loglevel=1 panic=-1 mitigations=off norandmaps no_timer_check"
         variables = f"cgroups={self.cgroups} share={self.share} spool={self._spool}"
         return [
             *("setpriv", "--pdeathsig=KILL", "qemu-system-x86_64", "-accel", "tcg", "-cpu", "qemu64,+rdrand"),
