@@ -27,6 +27,7 @@ CHANCE_TEXT = [
     (r"/[0-9a-f]/[0-9a-f]/[0-9a-f]/", "/"),
     (r"\d\d/\d\d/\d{4} \d\d:\d\d:\d\d", "<time>"),
     (r"(Date=|Started: )\w{3} \w{3} [ \d]\d \d\d:\d\d:\d\d \d{4}", "<time>"),
+    (r"\S+: line \d+: +\d+ Killed +redis-server.*\n?", ""),  # Bash says this only if it is still there to see it.
     (r"CPU time [\d.]+", "<time>"),
 ]
 

@@ -307,14 +307,14 @@ COMMANDS = {
     ),
     "a server that flushes on SIGTERM": (
         "(seq 3 | sort > conf && "
-        """perl -e '$SIG{TERM} = sub { print "flushed"; exit }; open F, ">up"; sleep 20' > $OUT) & """
+        """perl -e '$SIG{TERM} = sub { print "flushed"; exit }; open F, ">up"; sleep 20') > $OUT & """
         "until [ -e up ]; do sleep .1; done; kill $!; wait $!"
     ),
     "a process substitution": "for f in <(seq 2); do cat $f; done > $OUT",
     "a RETURN trap": "log(){ :; }; f(){ trap 'rm -f a' RETURN; seq 3 >a; log; seq 4 6 >>a; cat a; }; f > $OUT",
     "no room to write": "seq 2 > $OUT; ulimit -f 0; false | true",
     "a read-only variable": "readonly child=x; false | echo $child > $OUT",
-    "a trace in a file": "exec 5> $OUT; BASH_XTRACEFD=5; set -x; x=1; false; :",
+    "a trace in a file": "exec 5> $OUT; BASH_XTRACEFD=5; set -x; x=1; false || :",
 }
 
 
