@@ -54,7 +54,7 @@ def release(wrapper: JobWrapper) -> None:
 
 def _fingerprint(wrapper: JobWrapper) -> bytes | None:
     """Return a digest that changes when any file of the input is written, replaced or moved. None if there is none."""
-    states = []
+    states: list[object] = []
     for source in _sources(wrapper):
         if isinstance(source, Path):
             states += map(_state, (source, *sorted(source.rglob("*"))))
