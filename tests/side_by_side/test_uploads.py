@@ -111,7 +111,7 @@ def payloads(places):
     return sorted(found)
 
 
-def do_the_work(with_us):
+def do_the_work(with_us, cases=USED_UP):
     # Galaxy copies a file, where it would move it, only between file systems.
     with tempfile.TemporaryDirectory(dir="/dev/shm") as store, tempfile.TemporaryDirectory() as ftp:
         settings = {
@@ -124,7 +124,7 @@ def do_the_work(with_us):
             data, found = site.galaxy.folder / "data", {}
             places = {"uploads": Path(store), "ftp": Path(ftp), "the site": site.folder}
             places |= {name: data / name for name in ("objects", "jobs_directory")}
-            for case in (*USED_UP, *(UNTOUCHED if with_us else ())):
+            for case in cases:
                 before = payloads(places)
                 site.new_history(case.__name__)
                 case(site)
@@ -151,6 +151,11 @@ def ours(alone):
     return do_the_work(with_us=True)
 
 
+@pytest.fixture(scope="module")
+def retried():
+    return do_the_work(with_us=True, cases=UNTOUCHED)
+
+
 def test_on_galaxy_alone_each_kill_comes_at_the_step_that_is_meant(alone):
     whole = len(rows("six0"))
     assert [each.rpartition(" in ")[2] for each in alone["folder_of_six"]["bytes"]] == (
@@ -170,8 +175,8 @@ def test_a_job_that_changed_its_input_fails_with_its_bytes_where_galaxy_alone_le
 
 
 @pytest.mark.parametrize(("case", "name"), [(case.__name__, name) for case, name in UNTOUCHED.items()])
-def test_a_job_whose_input_is_untouched_is_retried_and_has_all_of_it(ours, case, name):
-    assert (ours[case]["end"], ours[case]["output"]) == (["ok", 2], rows(name).decode())
+def test_a_job_whose_input_is_untouched_is_retried_and_has_all_of_it(retried, case, name):
+    assert (retried[case]["end"], retried[case]["output"]) == (["ok", 2], rows(name).decode())
 
 
 def test_uploads_that_are_in_flight_at_an_upgrade_keep_their_bytes_and_lose_their_links(tmp_path):
