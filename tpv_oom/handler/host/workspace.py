@@ -10,7 +10,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from uuid import UUID
@@ -47,7 +47,7 @@ def clear_attempt(wrapper: JobWrapper, record: Record) -> None:
     """Leave the job with empty outputs and a new working directory. Any error of storage is raised as OSError."""
     job, store = wrapper.get_job(), wrapper.app.object_store
     sources.require_unchanged(wrapper)  # Or what the tool wrote may be the only copy of an upload.
-    with _as_os_error():
+    try:
         _delete_unowned_files(wrapper)
         for dataset in _own_datasets(job):
             _delete_dataset(store, dataset)
@@ -56,6 +56,10 @@ def clear_attempt(wrapper: JobWrapper, record: Record) -> None:
         _renew_working_directory(wrapper, f"attempt-{len(record.failures)}-")
         if job.get_destination_configuration({}, wrapper.app.config, "cleanup_job") == "always":
             delete_archives(store, job, record)
+    except Exception as error:  # Each store raises its own library's errors, and Galaxy a bare Exception.
+        if isinstance(error, OSError) or may_pass(error):
+            raise
+        raise OSError(str(error)) from error
 
 
 def begin_preparing(wrapper: JobWrapper) -> bool:
@@ -223,14 +227,3 @@ def _listed_files(wrapper: JobWrapper) -> Iterator[tuple[type[Dataset | Metadata
             for value in entry["metadata"].values():
                 if isinstance(value, dict) and value.get("model_class") == MetadataFile.__name__:
                     yield MetadataFile, UUID(value["uuid"]), store_id
-
-
-@contextmanager
-def _as_os_error() -> Iterator[None]:
-    """Raise any error of storage as OSError. Each store raises its own library's, and Galaxy a bare Exception."""
-    try:
-        yield
-    except Exception as error:
-        if isinstance(error, OSError) or may_pass(error):
-            raise
-        raise OSError(str(error)) from error
