@@ -11,7 +11,7 @@ from pathlib import Path
 
 import yaml
 
-from tpv_oom.config_files.reader import read_nodes
+from tpv_oom.config_files.config_file import read_nodes
 from tpv_oom.core.errors import InputError
 from tpv_oom.diagnosis.literals import required_literals
 from tpv_oom.diagnosis.memory_regex import MemoryPattern, compile_site_pattern
