@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from tpv_oom.commands.output import counted, quiet_galaxy, warn
-from tpv_oom.config_files.reader import read_config_file
+from tpv_oom.config_files.config_file import read_config_file
 from tpv_oom.core.causes import Cause
 from tpv_oom.core.errors import InputError
 from tpv_oom.core.record import FailedAttempt
@@ -23,8 +23,8 @@ class SimulatedRules:
         """Load the files as `simulate` does. Raises InputError if they cannot be used."""
         files = [read_config_file(source) for source in sources]
         with quiet_galaxy():
-            from tpv_oom.preflight.configs.dispatchers import read_setup
             from tpv_oom.preflight.simulation.ladder import Simulator
+            from tpv_oom.preflight.simulation.offline_site import read_setup
 
             self._simulator = Simulator(read_setup(files))
             self._simulator.load_all()

@@ -9,8 +9,8 @@ from xml.etree import ElementTree
 
 from sqlalchemy import URL
 
+from tpv_oom.config_files.config_file import FileKind, read_config_file
 from tpv_oom.config_files.galaxy_yml import job_config_of, setting
-from tpv_oom.config_files.reader import FileKind, read_config_file
 from tpv_oom.core.errors import InputError
 from tpv_oom.history.connection import parse_url, sqlite_path
 from tpv_oom.history.handler_status import status_folder
@@ -32,7 +32,7 @@ class GalaxyConfig:
         # Galaxy takes relative paths from the folder in which it was started, which is usually one of these.
         self._roots = (self._folder.parent, self._folder, Path.cwd())
         self._section = read_config_file(str(file), FileKind.GALAXY_YAML).top["galaxy"]
-        if self._section.keys not in self._section.lines:
+        if self._section.keys not in self._section.positions:
             raise InputError(f"{file}: it has no galaxy: section. Name Galaxy's galaxy.yml, or give --database URL.")
 
     def database(self) -> tuple[URL, str]:
