@@ -11,6 +11,7 @@ Keys = tuple[str, ...]
 """The way from a file's top to a value. List indexes are text too."""
 Position = tuple[int, int]
 """A line and a column, each from 1."""
+_PLAIN = (str, bool, int, float)
 BLOCK = "|"
 """Under a value's keys, the position of its `|`, if it is written as a block of lines."""
 
@@ -78,11 +79,13 @@ class Entry:
 
 def plain_copy(value: Any) -> Any:
     """Return a deep copy of Python's own types, in which nothing is shared and no value keeps its YAML style."""
+    if type(value) in _PLAIN:
+        return value
     if isinstance(value, Mapping):
         return {plain_copy(key): plain_copy(item) for key, item in value.items()}
     if isinstance(value, list):
         return [plain_copy(item) for item in value]
-    return next((kind(value) for kind in (str, bool, int, float) if isinstance(value, kind)), value)
+    return next((kind(value) for kind in _PLAIN if isinstance(value, kind)), value)
 
 
 def nearest(word: str, words: Iterable[str], cutoff: float = 0.6) -> str | None:

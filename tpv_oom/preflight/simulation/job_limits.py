@@ -120,7 +120,7 @@ class Limits:
         notes, tags = [], self._request.tpv_tags
         untagged = self._request.model_copy(update={"tpv_tags": SchedulingTags(), "mem": None})
         for each in sorted(self._rules.destinations.values(), key=lambda each: -_most_gb(each)):
-            fits = each.model_copy(update={"tpv_dest_tags": SchedulingTags()}).matches(untagged, self._context)
+            fits = self._rules.untagged[each.id].matches(untagged, self._context)
             if fits and exceeds(_most_gb(each), limit.mem_gb) and not tags.match(each.tpv_dest_tags):
                 takes = format_gb(_most_gb(each)) if destination_limit_gb(each) else "any size"
                 notes.append(f"{each.id} accepts {takes}, but {_tags_in_the_way(tags, each.tpv_dest_tags)}")

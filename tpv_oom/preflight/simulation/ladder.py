@@ -31,14 +31,15 @@ from tpv_oom.preflight.simulation.job_limits import Limit, Limits
 from tpv_oom.preflight.simulation.ladder_findings import THIS_TOOL, Step
 from tpv_oom.preflight.simulation.offline_site import FaultyRules, OfflineSite, Router
 from tpv_oom.preflight.simulation.scenario import FLAGS, NEEDS, OK, SMALLEST_STEP, Ladder, Scenario, SimulatedAttempt
-from tpv_oom.preflight.simulation.traced_rules import TracedRules, last_with
+from tpv_oom.preflight.simulation.traced_rules import TracedRules, last_with, quick_entities
 
 
 class Simulator(OfflineSite):
     """Climbs any number of ladders on one site."""
 
     def climb(self, scenario: Scenario) -> Ladder:
-        return _Climb(self, scenario).run()
+        with quick_entities():
+            return _Climb(self, scenario).run()
 
 
 def _evaluate(expression: str, variables: dict[str, Any]) -> object:

@@ -3,27 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
+from unittest.mock import patch
 
-from tpv.core.entities import Destination, Entity, Rule
+from tpv.core.entities import Destination, Entity, Rule, SchedulingTags
 from tpv.core.mapper import EntityToDestinationMapper
 
 from tpv_oom.config_files.entries import Entry, plain_copy
-from tpv_oom.preflight.configs.tpv_loading import ENTITY_SECTIONS, Evaluate, entities, load_mapper, open_destinations
+from tpv_oom.preflight.configs.tpv_loading import Evaluate, entities, load_mapper, open_destinations
 
 MARK = "tpv_oom_entry_"
 """Each entity and `rules` item has a variable of this name in its `context`, which TPV merges as it does the rest."""
-
-
-class _SharedRule(Rule):
-    """TPV copies and prints every rule many times in a mapping, and changes none. This one spares it that work."""
-
-    def __deepcopy__(self, memo: Any = None) -> _SharedRule:
-        return self
-
-    def __repr__(self) -> str:
-        return self.id
 
 
 class _ForAnyJob(Destination):
@@ -41,8 +33,8 @@ class TracedRules:
         self.forget()
         self.mapper = mapper = load_mapper(list(map(self._marked, files)), around=self._evaluate)
         self._all_destinations, self.destinations = mapper.destinations, open_destinations(mapper)
-        for entity in (each for section in ENTITY_SECTIONS for each in getattr(mapper.config, section).values()):
-            entity.rules = {name: _SharedRule.model_construct(**vars(rule)) for name, rule in entity.rules.items()}
+        no_tags = {"tpv_dest_tags": SchedulingTags()}
+        self.untagged = {name: each.model_copy(update=no_tags) for name, each in self.destinations.items()}
         vars(mapper)["inherit_entities"] = partial(_inherit_once, mapper, {})
 
     def send_all_jobs_to(self, name: str | None) -> None:
@@ -93,6 +85,20 @@ class TracedRules:
         self.contexts[id(context)] = context
         self._job = self.job
         return code == self._assumed_if or as_tpv(code, context, **options)
+
+
+def quick_entities() -> AbstractContextManager[object]:
+    """Within this, TPV's entities are quick to copy and to log. That is half of the time of a mapping."""
+    return patch.multiple(Entity, __deepcopy__=_quick_copy, __repr__=lambda entity: entity.id)
+
+
+def _quick_copy(entity: Entity, memo: object = None) -> Entity:
+    """Copy the fields that a site's code can change. Nothing changes a rule."""
+    if isinstance(entity, Rule):
+        return entity
+    changeable = {name: plain_copy(vars(entity)[name]) for name in ("env", "params", "resubmit", "context")}
+    tags = entity.tpv_tags.model_copy(update=plain_copy(vars(entity.tpv_tags)))
+    return entity.model_copy(update={**changeable, "tpv_tags": tags})
 
 
 def _inherit_once(mapper: EntityToDestinationMapper, known: dict[Any, Entity], layers: list[Entity]) -> Entity:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import random
 import re
 from collections import defaultdict
@@ -11,7 +12,7 @@ from dataclasses import dataclass, replace
 from textwrap import shorten
 from typing import Any
 
-from tpv.core.entities import Entity, Rule
+from tpv.core.entities import Entity, Rule, Tool
 
 from tpv_oom.config_files.entries import did_you_mean
 from tpv_oom.core.errors import InputError
@@ -91,7 +92,9 @@ def _cases_of(rules: TracedRules, any_job: Scenario) -> Iterator[_Case]:
     """Yield a case for each way in which tools, roles and users are sized, for their rules and for each destination."""
     config, default = rules.mapper.config, rules.mapper.default_inherits
     for section in (config.tools, config.roles, config.users):
-        sizings = {name: _sizing_of(each) for name, each in section.items() if not each.abstract or name == default}
+        sizings = {
+            name: _sizing_of(each, rules) for name, each in section.items() if not each.abstract or name == default
+        }
         index = PatternIndex(name for name in sizings if name != default)
         alike: dict[object, _Case] = {}
         for name in sizings:
@@ -131,12 +134,17 @@ def _with_each_rule(scenario: Scenario, name: str, rules: Iterable[Rule]) -> Ite
             yield _Case(replace(scenario, assumed_if=condition), [f"{name}, if {shorten(condition, 60)}"])
 
 
-def _sizing_of(entity: Entity) -> str:
+def _sizing_of(entity: Entity, rules: TracedRules) -> str:
     """Return a text that is the same for entities with the same ladders, and with no size of their own to mend."""
     settings = _settings_of(entity)
     own = {name: value for name, value in vars(entity).items() if name not in ("id", "inherits", "evaluator")}
     own.update(context=_own_context(entity), params=None, env=[each for each in settings if "{" in each])
-    own.update(rules=list(map(_sizing_of, getattr(entity, "rules", {}).values())))
+    own.update(rules=[_sizing_of(each, rules) for each in getattr(entity, "rules", {}).values()])
+    if isinstance(entity.mem, (int, float)) and entity.mem > 0 and not isinstance(entity.cores, str):
+        # Fixed sizes are alike if they are within a doubling, and the same destinations take them.
+        sizes = Tool.model_construct(mem=entity.mem, cores=entity.cores)
+        takers = [each.matches(sizes, {}) for each in rules.untagged.values()]
+        own.update(mem=math.floor(math.log2(entity.mem)), cores=takers)
     return repr((own, any(map(mentions_a_size, settings)) and entity.id))
 
 
