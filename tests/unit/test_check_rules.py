@@ -12,7 +12,7 @@ from support.tpv_site import RECIPE, climb, rule, run_json, sizes, tpv_config, w
 from tpv_oom.cli import main
 from tpv_oom.core.causes import Cause
 from tpv_oom.core.conditions import Facts, variables
-from tpv_oom.preflight.checks.situations import Situations
+from tpv_oom.preflight.checks.resubmit_rules import Situations
 
 HEAD = "global:\n  default_inherits: default\ntools:\n  default:\n    mem: 5\n"
 SAMPLES = sorted((Path(__file__).parents[2] / "sample_configs").glob("*.yml"))
@@ -318,6 +318,8 @@ def test_a_rule_that_refines_another_is_judged_as_merged(check):
     [finding] = check(tpv_config(tools={"a": {"resubmit": {"more": {"scale_mem": 1}}}}))
     assert (finding["code"], finding["key"]) == ("bad-value", "tools.a.resubmit.more.scale_mem")
     assert kinds(check(tpv_config({"resubmit": {}}, {"b": tools["b"]}))) == ["warning unbounded"]
+    unrelated = {"a": {"resubmit": {"more": rule()}}, "b": tools["b"]}
+    assert kinds(check(tpv_config({"resubmit": {}}, unrelated, {"any": {}}))) == ["warning unbounded"]
 
 
 def test_a_rule_under_default_is_sent_to_the_sites_own_default(check):
@@ -349,8 +351,9 @@ def test_a_recipe_that_starts_at_one_gigabyte_is_a_risk(check):
 
 
 def test_mistakes_with_the_retry_object_are_errors(check):
-    [finding] = check(tpv_config({"params": {"try": "{retry.atempt} retry.nonsense"}}))
-    assert finding["fix"] == "Did you mean attempt?"
+    for field in ("{retry.atempt} retry.nonsense", '{retry["atempt"]}'):
+        [finding] = check(tpv_config({"params": {"try": field}}))
+        assert finding["fix"] == "Did you mean attempt?"
     assert kinds(check(tpv_config({"context": {"retry": {"attempt": 1}}}))) == ["error retry-object"]
     assert check(tpv_config({"params": {"try": "{retry.real}"}}, context={"retry": 3})) == []
 

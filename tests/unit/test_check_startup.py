@@ -2,9 +2,11 @@
 
 import gc
 import logging
+import re
 import subprocess
 import sys
 import threading
+from types import SimpleNamespace
 
 import pytest
 from galaxy.jobs import JobConfiguration
@@ -97,7 +99,7 @@ def test_a_reload_logs_only_what_is_new(server, warnings, tmp_path):
 
 def test_jobs_are_mapped_while_the_check_runs_and_it_runs_once(server, warnings, monkeypatch):
     may_end, runs = threading.Event(), []
-    monkeypatch.setattr(review, "review", lambda *_: runs.append(may_end.wait(60)) or [])
+    monkeypatch.setattr(review, "Review", lambda _: SimpleNamespace(findings=runs.append(may_end.wait(60)) or []))
     app = server(UNBOUNDED)
     log_findings(app)
     assert [map_a_job(app).id for _ in range(3)] == ["small"] * 3
@@ -140,8 +142,7 @@ def test_a_server_runs_none_of_the_sites_code(server, warnings, tmp_path):
 def test_a_server_imports_nothing_of_the_simulator():
     script = "import sys, tpv_oom.handler.startup_check, tpv_oom.preflight.checks.review; print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
-    assert "preflight.configs" in modules
-    assert "preflight.simulation" not in modules
+    assert set(re.findall(r"preflight\.(\w+)", modules)) == {"checks"}
 
 
 def test_the_plugin_uses_the_one_copy_of_the_rules_that_tpv_holds(server, warnings):

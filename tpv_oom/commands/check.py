@@ -31,7 +31,7 @@ from tpv_oom.preflight.checks.findings import CODES, ERROR, Finding, error, warn
 from tpv_oom.preflight.simulation.scenario import SiteCheck
 
 if TYPE_CHECKING:
-    from tpv_oom.preflight.configs.job_config import JobConfig
+    from tpv_oom.preflight.checks.job_config import JobConfig
 
 _UPGRADE = "Install a Galaxy and a TPV that this tpv-oom supports, or upgrade tpv-oom."
 _MOST_NAMES = 20

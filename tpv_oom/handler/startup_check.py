@@ -46,13 +46,13 @@ class _Checks:
     def _check(self, app: MinimalManagerApp) -> None:
         # Imported here, so that it is this thread that waits.
         from tpv_oom.preflight.checks.environments import settings_of
-        from tpv_oom.preflight.checks.review import review
-        from tpv_oom.preflight.configs.job_config import local_paths, running_job_config, setup_of
+        from tpv_oom.preflight.checks.job_config import local_paths, running_job_config, setup_of
+        from tpv_oom.preflight.checks.review import Review
 
         job_config = running_job_config(app)
         self._stamps = _stamps(local_paths(job_config))
         ignored = settings_of(job_config).ignore_findings
-        for each in review(setup_of(job_config, folders=())):
+        for each in Review(setup_of(job_config, folders=())).findings:
             words = each.message.translate(_NO_DIGITS)  # Line numbers move with any edit above them.
             if each.code not in ignored and self._is_new(each.file, each.key, each.code, words):
                 log.warning(

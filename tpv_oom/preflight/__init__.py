@@ -1,1 +1,1 @@
-"""Check a site's configs. A server uses `configs` and `checks`; only the commands use `simulation`."""
+"""Check a site's configs. A server imports only `checks`; the simulator is for the commands."""

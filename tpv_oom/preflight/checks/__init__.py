@@ -1,1 +1,1 @@
-"""Find mistakes in resubmit rules, without running any of a site's own code. `review` runs all the checks."""
+"""Find mistakes in a site's configs, without running any of its code. `review` runs all the checks."""

@@ -12,9 +12,7 @@ from tpv_oom.core.rules import galaxy_understands
 from tpv_oom.core.settings import Settings, parse_settings
 from tpv_oom.diagnosis import load_signs
 from tpv_oom.preflight.checks.findings import CODES, Finding, error, finding, refused, warning
-from tpv_oom.preflight.checks.one_rule import RULE_KEYS, WrittenRule, read_rule, unknown_key
-from tpv_oom.preflight.checks.rule_sets import check_order
-from tpv_oom.preflight.configs.job_config import (
+from tpv_oom.preflight.checks.job_config import (
     HANDLER_LOAD,
     OUR_RULES,
     STOCK_RULES,
@@ -22,6 +20,7 @@ from tpv_oom.preflight.configs.job_config import (
     JobConfig,
     why_tpv_is_not_reached,
 )
+from tpv_oom.preflight.checks.resubmit_rules import RULE_KEYS, WrittenRule, check_order, read_rule, unknown_key
 
 _FUNCTION = "map_tool_to_destination"
 _RUNNERS = "galaxy.jobs.runners."

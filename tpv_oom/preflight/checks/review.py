@@ -5,27 +5,13 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 
 from tpv_oom.config_files.config_file import is_url
 from tpv_oom.preflight.checks.environments import Environments, check_handler_setup, settings_of
-from tpv_oom.preflight.checks.findings import ERROR, Finding, error, finding, is_published, own_file, refused, warning
-from tpv_oom.preflight.checks.one_rule import WrittenRule, read_rule
-from tpv_oom.preflight.checks.rule_sets import RuleSets, check_order
-from tpv_oom.preflight.checks.tpv_files import Layout, check_retry_object, check_tpv_names
-from tpv_oom.preflight.configs.job_config import Dispatcher, Setup
-from tpv_oom.preflight.configs.tpv_loading import TpvRefuses
-
-_TPV_VARIABLES = ("app", "tool", "user", "job", "entity", "helpers", "input_size", "mem", "cores", "gpus", "retry")
-
-
-def review(setup: Setup) -> list[Finding]:
-    """Return the findings that need none of the site's code to be run, in the order of the files and their lines."""
-    checks = _Review(setup)
-    findings = list(checks.run())
-    # A mistake in an inherited key is reported where that key is written.
-    inherited = {(rule.entry.file, rule.entry[key].dotted_keys) for rule in checks.rules for key in rule.inherited_keys}
-    return for_the_admin([each for each in findings if (each.file, each.key) not in inherited], setup)
+from tpv_oom.preflight.checks.findings import Finding, finding, is_published, own_file, refused, warning
+from tpv_oom.preflight.checks.job_config import Dispatcher, Setup
+from tpv_oom.preflight.checks.resubmit_rules import WrittenRule
+from tpv_oom.preflight.checks.tpv_files import Layout
 
 
 def for_the_admin(findings: Sequence[Finding], setup: Setup) -> list[Finding]:
@@ -35,14 +21,22 @@ def for_the_admin(findings: Sequence[Finding], setup: Setup) -> list[Finding]:
     return sorted(once.values(), key=lambda each: (files.index(each.file), each.line or 0, each.column or 0, each.code))
 
 
-class _Review:
+class Review:
+    """The findings that need neither TPV's loader nor any of the site's code to be run."""
+
     def __init__(self, setup: Setup) -> None:
         self._job_config, self._dispatchers = setup.job_config, setup.dispatchers
         self._environments = Environments(setup.job_config, setup.dispatchers) if setup.job_config else None
         self._rules_by_runner: dict[str, list[WrittenRule]] = defaultdict(list)
         self.rules: list[WrittenRule] = []
+        findings = list(self._run())
+        # A mistake in an inherited key is reported where that key is written.
+        inherited = {
+            (each.entry.file, each.entry[key].dotted_keys) for each in self.rules for key in each.inherited_keys
+        }
+        self.findings = for_the_admin([each for each in findings if (each.file, each.key) not in inherited], setup)
 
-    def run(self) -> Iterator[Finding]:
+    def _run(self) -> Iterator[Finding]:
         for dispatcher in self._dispatchers.values():
             yield from self._check_dispatcher(dispatcher)
         if self._job_config and self._environments:
@@ -64,25 +58,18 @@ class _Review:
                 yield refused("unreadable", entry, refusal, "The checks that need all files are skipped.", False)
             else:
                 yield refused("unreadable", entry, refusal, f"Every job sent to {dispatcher.name} fails.")
-        layout = Layout(dispatcher.files)
-        read = partial(read_rule, is_in_tpv=True, variables={*_TPV_VARIABLES, *layout.context})
-        rules = list(map(read, layout.rules))
-        is_whole = self._job_config is not None and not dispatcher.unreadable
+        layout = Layout(dispatcher, is_whole=self._job_config is not None and not dispatcher.unreadable)
+        rules, destinations = (
+            list(layout.read_rules()),
+            [each for file in layout.files for each in file["destinations"]],
+        )
         yield from layout.findings
-        yield from check_tpv_names(layout.holders)
-        try:
-            if not dispatcher.unreadable:
-                sets = RuleSets(layout, rules, read)
-                rules = list(sets.rules)
-                yield from (*check_order(sets.lists), *sets.check_inheritance(is_whole))
-                general = [rule for rule, (section, _) in sets.rules.items() if section != "destinations"]
-                for each in sets.destinations:
-                    self._rules_by_runner[str(each.runner)] += (*general, *sets.rules_of(each))
-        except TpvRefuses as refuses:
-            yield from _unexplained(refuses, layout.findings + [each for rule in rules for each in rule.findings])
-        destinations = [each.key for file in layout.files for each in file["destinations"]]
-        yield from self._check_rules(rules, dispatcher.name, destinations)
-        yield from check_retry_object(dispatcher, layout.holders, rules, is_whole)
+        yield from self._check_rules(rules, dispatcher.name, [each.key for each in destinations])
+        for destination in destinations:
+            own = (
+                rule for rule in rules if "destinations" not in rule.entry.keys or destination.key in rule.entry.keys
+            )
+            self._rules_by_runner[str(destination["runner"].value)] += own
 
     def _check_rules(self, rules: list[WrittenRule], home: str, destinations: Sequence[str] = ()) -> Iterator[Finding]:
         self.rules += rules
@@ -109,12 +96,3 @@ def _with_an_override(found: Finding, setup: Setup) -> Finding:
         if is_in_anothers and (place := own_file(found.file, files)) and place not in found.fix:
             return replace(found, fix=f"{found.fix} To override it, write {found.key} anew in {place}.")
     return found
-
-
-def _unexplained(refuses: TpvRefuses, found: Sequence[Finding]) -> Iterator[Finding]:
-    """Yield what TPV refuses, but for what another check has already put in better words."""
-    explained = [(each.file, f"{each.key}.") for each in found if each.severity == ERROR]
-    for entry, reason, fix in refuses.values:
-        if not any(file == entry.file and f"{entry.dotted_keys}.".startswith(above) for file, above in explained):
-            message = f"TPV cannot load this file, so every job that it maps fails: {reason}."
-            yield error("tpv-refuses", entry, message, fix)

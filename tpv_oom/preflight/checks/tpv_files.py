@@ -1,47 +1,76 @@
-"""Check TPV files as they are written: where their resubmit rules stand, and their Python, without running it."""
+"""Check TPV files as they are written: where their resubmit rules stand, and how they use the `retry` object."""
 
 from __future__ import annotations
 
-import ast
-import inspect
-import pkgutil
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterator
 from functools import cache
-from importlib.metadata import version
+from typing import Any
 
+from galaxy.util import asbool
 from pydantic import BaseModel
 from tpv.core.entities import Destination, GlobalConfig, Rule, Tool, TPVConfig
 
-from tpv_oom.config_files.entries import Entry, Keys, Position, did_you_mean, nearest
+from tpv_oom.config_files.entries import Entry, Keys, Position, nearest
 from tpv_oom.core.retry import FIRST_ATTEMPT
-from tpv_oom.core.rules import OUR_KEYS
+from tpv_oom.core.rules import OUR_KEYS, merge_rules
 from tpv_oom.mapping.one_job import stands_in_for_retry
 from tpv_oom.preflight.checks.findings import Finding, error, finding, warning
-from tpv_oom.preflight.checks.one_rule import RULE_KEYS, WrittenRule, read_f_string
-from tpv_oom.preflight.configs.job_config import OUR_RULES, STOCK_RULES, Dispatcher
-from tpv_oom.preflight.configs.tpv_loading import ENTITY_SECTIONS, entities
+from tpv_oom.preflight.checks.job_config import OUR_RULES, STOCK_RULES, Dispatcher
+from tpv_oom.preflight.checks.resubmit_rules import RULE_KEYS, WrittenRule, read_rule
 
 # TPV has a `max_mem` of its own, and the other words are too common to tell.
 _KEYS_OF_RULES_ONLY = {"condition", *OUR_KEYS} - {"max_mem", "message"}
-_CODE_KEYS = re.compile(r"(min_|max_)?(mem|cores|gpus)|if|execute|rank")
-_TEXT_KEYS = ("env", "params", "resubmit", "tags", "fail", "destination_name_override")
+_READS_RETRY = re.compile(rf"\bretry\b\W{{1,3}}({'|'.join(vars(FIRST_ATTEMPT))})\b")
+_TPV_VARIABLES = ("app", "tool", "user", "job", "entity", "helpers", "input_size", "mem", "cores", "gpus", "retry")
+ENTITY_SECTIONS = ("tools", "users", "roles", "destinations")
 
 
 class Layout:
     """What stands where in one dispatcher's TPV files, as they are written."""
 
-    def __init__(self, files: Sequence[Entry]) -> None:
-        self.files = files
+    def __init__(self, dispatcher: Dispatcher, is_whole: bool) -> None:
+        """`is_whole` says that no other file can add to these."""
+        self.files = files = dispatcher.files
+        defaults = (file["global"]["default_inherits"].value for file in reversed(files))
+        self.default: str | None = next(filter(None, defaults), None)
         self.holders: list[Entry] = []
         """All that can have a `resubmit`: the entities, and the items of their `rules`."""
         self.rules: dict[Entry, Keys] = {}
         """Each resubmit rule, with the section and the name of its entity."""
         self.findings = [each for file in files for each in self._read(file)]
-        with_context = (*(file["global"] for file in files), *self.holders)
-        self.context = {item.key: item.value for each in with_context for item in each["context"]}
-        """The variables of all the `context`s together."""
+        self.findings += _check_retry_object(dispatcher, self, is_whole)
+        self.findings += () if dispatcher.unreadable else self._check_inheritance(is_whole)
+
+    def read_rules(self) -> Iterator[WrittenRule]:
+        """Yield each rule. One with no condition refines another of its name, and is read with that one's keys."""
+        with_context = (*(file["global"] for file in self.files), *self.holders)
+        variables = {*_TPV_VARIABLES, *(item.key for each in with_context for item in each["context"])}
+        inherited: dict[str, Any] = {}
+        for entry in sorted(self.rules, key=lambda each: "condition" not in each.value):
+            merged = merge_rules({entry.key: inherited.get(entry.key, {})}, {entry.key: entry.value})[entry.key]
+            inherited[entry.key] = {**inherited.get(entry.key, {}), **merged}
+            rule = read_rule(entry.with_value(merged), is_in_tpv=True, variables=variables)
+            rule.inherited_keys = merged.keys() - entry.value.keys()
+            yield rule
+
+    def _check_inheritance(self, is_whole: bool) -> Iterator[Finding]:
+        """Find the rules under an entity that no job ever gets."""
+        every = [each for file in self.files for each in entities(file)]
+        is_abstract = {each.keys[-2:]: asbool(each["abstract"].value) for each in every}
+        parents = {(each.keys[-2], str(each["inherits"].value)) for each in every}
+        for rule, (section, name) in self.rules.items():
+            if name == self.default or (section, name) in parents:
+                continue
+            if name == "default" and section != "destinations":
+                cause = f"this site's default is `{self.default}`" if self.default else "default_inherits is not set"
+                fix = "Add `global: {default_inherits: default}`, here or in an earlier file."
+                fix = f"Put the rule under `{self.default}`." if self.default else fix
+                message = f"No job inherits from `default`, as {cause}, so none is retried."
+                yield finding("not-inherited", rule, message, fix, is_error=is_whole or bool(self.default))
+            elif is_abstract[section, name]:
+                message = f"`{name}` is abstract and nothing inherits from it, so this rule applies to no job."
+                yield warning("not-inherited", rule, message, f"Add `inherits: {name}` where it should apply.")
 
     def _read(self, file: Entry) -> Iterator[Finding]:
         # A tool could be called resubmit, but would not have rules for keys.
@@ -73,11 +102,14 @@ class Layout:
             kind = keys[0].removesuffix("s")
             message = f"resubmit is indented too little: TPV takes it for a {kind}, and retries no job by it."
             return error("wrong-level", block, message, f"Indent the block one level more, under the {kind} it is for.")
-        defaults = filter(None, (file["global"]["default_inherits"].value for file in reversed(self.files)))
         where = f"under {keys[-2]}" if len(keys) > 1 else "at the top of the file"
         message = f"TPV does not look for resubmit {where}, so no job is retried by these rules."
-        fix = f"Put it directly under a tool, such as tools: {next(defaults, 'default')}:, level with mem."
+        fix = f"Put it directly under a tool, such as tools: {self.default or 'default'}:, level with mem."
         return error("wrong-level", block, message, fix)
+
+
+def entities(file: Entry) -> Iterator[Entry]:
+    return (entity for section in ENTITY_SECTIONS if file[section].is_mapping for entity in file[section])
 
 
 def _why_misshapen(resubmit: Entry) -> str | None:
@@ -120,109 +152,22 @@ def _keys_of(model: type[BaseModel]) -> set[str]:
     return {field.alias or name for name, field in model.model_fields.items()}
 
 
-def check_retry_object(
-    dispatcher: Dispatcher, holders: Sequence[Entry], rules: Sequence[WrittenRule], is_whole: bool
-) -> Iterator[Finding]:
+def _check_retry_object(dispatcher: Dispatcher, layout: Layout, is_whole: bool) -> Iterator[Finding]:
     defined = [value for file in dispatcher.files if (value := file["global"]["context"]["retry"].value) is not None]
     if defined and not stands_in_for_retry(defined[-1]):
         return  # The site's own variable of that name, which we leave alone.
-    uses = [use for holder in holders for use in _uses_of_retry(holder)]
-    shadows = [entry for holder in holders if (entry := holder["context"]["retry"]).value is not None]
-    for entry in (each for each in shadows if stands_in_for_retry(each.value)):
-        message = "This `retry` hides the one that tpv-oom provides, so every attempt looks like the first."
-        yield error("retry-object", entry, message, "Move it to global.context.")
-    for entry, name in uses:
-        if name and name not in vars(FIRST_ATTEMPT) and not shadows:
-            message = f"`retry` has no `{name}`, so the jobs that get here fail."
-            yield error("retry-object", entry, message, did_you_mean(name, vars(FIRST_ATTEMPT)))
-    if uses and not shadows and dispatcher.rules_module == STOCK_RULES:
+    for entry in (holder["context"]["retry"] for holder in layout.holders):
+        if stands_in_for_retry(entry.value):
+            message = "This `retry` hides the one that tpv-oom provides, so every attempt looks like the first."
+            yield error("retry-object", entry, message, "Move it to global.context.")
+    texts = (each for file in dispatcher.files for each in file.descendants() if isinstance(each.value, str))
+    uses = [each for each in texts if _READS_RETRY.search(each.value)]
+    if uses and dispatcher.rules_module == STOCK_RULES:
         effect = "every attempt looks like the first" if defined else "the jobs that get here fail"
-        message = f"{STOCK_RULES} provides no `retry` object, so {effect}."
         fix = f"Set rules_module: {OUR_RULES} on {dispatcher.name}."
-        yield finding("stock-rules", uses[0][0], message, fix, is_error=not defined)
-    if not any(name in ("time_factor", None) for _, name in uses):
-        for rule in (rule for rule in rules if rule.has("scale_time")):
+        yield finding("stock-rules", uses[0], f"{STOCK_RULES} has no `retry` object, so {effect}.", fix, not defined)
+    if not any("time_factor" in each.value for each in uses):
+        for rule in (rule for rule in layout.rules if rule["scale_time"].value):
             message = "Nothing reads retry.time_factor, so scale_time gives the job no more time."
             fix = "Use it in the time limit under params, as in --time=0:{int(60 * retry.time_factor)}:00."
-            yield finding("no-effect", rule.entry["scale_time"], message, fix, is_error=is_whole)
-
-
-def check_tpv_names(holders: Sequence[Entry]) -> Iterator[Finding]:
-    """Find the code that was written for another TPV. TPV loads it, and fails each job that reaches it."""
-    for entry, tree in (each for holder in holders for each in _code_in(holder, "tpv")):
-        for node, problem in _uses_that_fail(tree):
-            installed = version("total-perspective-vortex")
-            message = f"{problem} in TPV {installed}, which is installed, so each job that gets here fails."
-            fix = "Rewrite it for this TPV before you restart."
-            if "Tag" in problem:
-                fix += (
-                    " Write tags under `scheduling:`, or call entity.tpv_tags.add_tag_override(TagType.REQUIRE, tag)."
-                )
-            yield error("tpv-refuses", entry.at_line_of_text(node.lineno), message, fix)
-
-
-def _uses_that_fail(tree: ast.AST) -> Iterator[tuple[ast.alias | ast.expr, str]]:
-    """Yield the imports, attributes and calls of TPV that would raise, but for those that a `try` guards."""
-    tries = [node for node in ast.walk(tree) if isinstance(node, ast.Try) and node.handlers]
-    guarded = {each for node in tries for part in (*node.body, *node.handlers) for each in ast.walk(part)}
-    nodes = [node for node in ast.walk(tree) if node not in guarded]
-    paths = {"tpv": "tpv"}
-    for node in nodes:
-        for alias in node.names if isinstance(node, (ast.Import, ast.ImportFrom)) else ():
-            path = f"{node.module}.{alias.name}" if isinstance(node, ast.ImportFrom) else alias.name
-            paths[alias.asname or alias.name] = path
-            if path.startswith("tpv.") and _resolved(path.removesuffix(".*")) is None:
-                yield alias, f"There is no {path}"
-    for node in nodes:
-        if isinstance(node, (ast.Attribute, ast.Call)):
-            first, dot, rest = ast.unparse(node.func if isinstance(node, ast.Call) else node).partition(".")
-            path = paths.get(first, "") + dot + rest
-            if not re.fullmatch(r"tpv(\.\w+)+", path):
-                continue
-            if isinstance(node, ast.Call) and not _takes_the_arguments(_resolved(path), node):
-                yield node, f"{path} takes other arguments"
-            elif rest and _resolved(path) is None and inspect.ismodule(_resolved(path.rpartition(".")[0])):
-                yield node, f"There is no {path}"
-
-
-def _resolved(path: str) -> object:
-    with suppress(ImportError, AttributeError):
-        return pkgutil.resolve_name(path)
-    return None
-
-
-def _takes_the_arguments(function: object, call: ast.Call) -> bool:
-    names = [each.arg for each in call.keywords]
-    if not callable(function) or None in names or any(isinstance(each, ast.Starred) for each in call.args):
-        return True
-    try:
-        inspect.signature(function).bind(*call.args, **{str(name): None for name in names})
-    except (TypeError, ValueError) as problem:
-        return isinstance(problem, ValueError)  # It has no signature to go by.
-    return True
-
-
-def _uses_of_retry(holder: Entry) -> Iterator[tuple[Entry, str | None]]:
-    """Yield each place that reads `retry`, with the field that it reads, if that can be told."""
-    for entry, tree in _code_in(holder, "retry"):
-        nodes = list(ast.walk(tree))
-        names = [node for node in nodes if isinstance(node, ast.Name) and node.id == "retry"]
-        if not all(isinstance(name.ctx, ast.Load) for name in names):
-            continue
-        fields = {node.value: node.attr for node in nodes if isinstance(node, ast.Attribute)}
-        for node in nodes:
-            if isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Constant):
-                fields[node.value] = str(node.slice.value)
-        yield from ((entry, fields.get(name)) for name in names)
-
-
-def _code_in(holder: Entry, *words: str) -> Iterator[tuple[Entry, ast.AST]]:
-    """Yield the code and the {fields} of each value that has one of the words."""
-    for item in holder:
-        for entry in (item, *item.descendants()) if item.key in _TEXT_KEYS else (item,):
-            if isinstance(entry.value, str) and any(word in entry.value for word in words):
-                with suppress(SyntaxError, ValueError):
-                    if item.key in _TEXT_KEYS:
-                        yield from ((entry, field) for field in read_f_string(entry.value)[1])
-                    elif _CODE_KEYS.fullmatch(item.key):
-                        yield entry, ast.parse(entry.value)
+            yield finding("no-effect", rule["scale_time"], message, fix, is_error=is_whole)

@@ -1,1 +1,1 @@
-"""Read job configs and TPV files as Galaxy and TPV read them, and remember the line of every value."""
+"""Load TPV files for the simulator, with TPV's own loader."""

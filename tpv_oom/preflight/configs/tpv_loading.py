@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-import itertools
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 from pydantic import ValidationError
-from tpv.core.entities import Destination
 from tpv.core.loader import InvalidParentException, TPVConfigLoader
 from tpv.core.mapper import EntityToDestinationMapper
 from tpv.core.resource_pool import InMemoryAllocationStore
 
 from tpv_oom.config_files.entries import Entry, did_you_mean, plain_copy
 from tpv_oom.core.errors import InputError
+from tpv_oom.preflight.checks.tpv_files import ENTITY_SECTIONS, entities
 
-ENTITY_SECTIONS = ("tools", "users", "roles", "destinations")
 Evaluate = Callable[..., Any]
 
 
@@ -47,23 +44,15 @@ class _Loader(TPVConfigLoader):
 
 
 def load_mapper(
-    files: Sequence[Entry],
-    cleanup: ExitStack | None = None,
-    around: Evaluate = lambda as_tpv, *arguments, **options: as_tpv(*arguments, **options),
+    files: Sequence[Entry], around: Evaluate = lambda as_tpv, *arguments, **options: as_tpv(*arguments, **options)
 ) -> EntityToDestinationMapper:
-    """Return a mapper that shares nothing with a server's, not even its resource pools, or raise TpvRefuses.
-
-    Closing `cleanup` frees the rules, which would otherwise last until Python's next full collection.
-    TPV evaluates the site's code through `around`.
-    """
+    """Return a mapper with empty resource pools, or raise TpvRefuses. TPV evaluates code through `around`."""
     loader: TPVConfigLoader | None = None
-    numbers, cleanup = itertools.count(1), cleanup or ExitStack()
     for file in files:
         if not file.is_mapping:
             raise TpvRefuses(RefusedValue(file, "it has no keys", "Write {} in it, or leave it out."))
         try:
-            loader = _Loader(_for_tpv(file.value, numbers), loader, around)
-            cleanup.callback(vars(loader).clear)
+            loader = _Loader(plain_copy(file.value), loader, around)
         except InvalidParentException as error:
             raise TpvRefuses(_bad_parent(file, error, loader)) from error
         except Exception as error:
@@ -72,31 +61,10 @@ def load_mapper(
         raise TpvRefuses(*patterns)
     assert loader, "a dispatcher has at least one file"
     try:
-        mapper = EntityToDestinationMapper(loader, resource_pool_store=InMemoryAllocationStore())
+        return EntityToDestinationMapper(loader, resource_pool_store=InMemoryAllocationStore())
     except ValueError as error:
         pools = next((file["pools"] for file in files if file["pools"].value), files[-1])
         raise TpvRefuses(RefusedValue(pools, "pools have no store", "Set global.resource_pool_store.")) from error
-    cleanup.callback(vars(mapper).clear)
-    return mapper
-
-
-def entities(file: Entry) -> Iterator[Entry]:
-    return (entity for section in ENTITY_SECTIONS if file[section].is_mapping for entity in file[section])
-
-
-def open_destinations(mapper: EntityToDestinationMapper) -> dict[str, Destination]:
-    """Return the destinations that can take jobs, with what they inherit from the default one."""
-    default = mapper.destinations.get(mapper.default_inherits or "")
-    every = (each.inherit(default) if default else each for each in mapper.destinations.values())
-    return {each.id: each for each in every if not each.abstract}
-
-
-def _for_tpv(config: Any, numbers: Iterator[int]) -> Any:
-    """Return a copy for TPV to change, with an id for each rule: TPV's counter for those is also a server's."""
-    copy = Entry("", plain_copy(config))
-    for rule in (rule for entity in (*entities(copy), *copy["pools"]) for rule in entity["rules"] if rule.is_mapping):
-        rule.value.setdefault("id", f"tpv_rule_{next(numbers)}")
-    return copy.value
 
 
 def _faults_within(entry: Entry, as_file: Callable[[Any], Any]) -> Iterator[RefusedValue]:
@@ -118,7 +86,7 @@ def _least_value(entry: Entry) -> Any:
 
 def _error_of(config: Any) -> Exception | None:
     try:
-        TPVConfigLoader(_for_tpv(config, itertools.count(1)))
+        TPVConfigLoader(plain_copy(config))
     except Exception as error:
         return None if isinstance(error, InvalidParentException) else error
     return None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import itertools
 from collections.abc import Iterator
 from typing import Any
@@ -24,8 +23,8 @@ from tpv_oom.mapping.one_job import with_its_request
 from tpv_oom.mapping.retry_size import IgnoresMem
 from tpv_oom.mapping.side_effects import has_side_effects
 from tpv_oom.preflight.checks.findings import Finding, distinct, error, warning
-from tpv_oom.preflight.checks.one_rule import is_costly
-from tpv_oom.preflight.configs.job_config import USUAL_NAME
+from tpv_oom.preflight.checks.job_config import USUAL_NAME
+from tpv_oom.preflight.checks.resubmit_rules import COSTLY
 from tpv_oom.preflight.simulation import ladder_findings
 from tpv_oom.preflight.simulation.job_limits import Limit, Limits
 from tpv_oom.preflight.simulation.ladder_findings import THIS_TOOL, Step
@@ -43,7 +42,7 @@ class Simulator(OfflineSite):
 
 
 def _evaluate(expression: str, variables: dict[str, Any]) -> object:
-    if is_costly(ast.parse(expression)):
+    if COSTLY.search(expression):
         raise ValueError("it could take very long to calculate")
     return safe_eval(expression, variables)
 
@@ -133,18 +132,19 @@ class _Climb:
         """Return the entries of each rule of the attempt just mapped, by its condition. Later entries refine it."""
         holders, traced = self._steps[-1].holders if self._steps else (), self._router.rules
         rules = (traced.context.get("resubmit") or {}) if traced else dict(enumerate(destination.resubmit or ()))
-        return {
-            str(rule.get("condition") or "").strip() or None: [
-                each["resubmit"][name] for each in holders if each["resubmit"][name].is_mapping
-            ]
-            for name, rule in reversed(rules.items())
-        }
+        written = {name: [each["resubmit"][name] for each in holders if each["resubmit"][name].value] for name in rules}
+        if traced:
+            self._site.rule_lists[tuple((each[-1].file, each[-1].keys) for each in written.values() if each)] = None
+        return {str(rules[name].get("condition") or "").strip() or None: written[name] for name in reversed(rules)}
 
     def _check_rule(self, rule: list[Entry], target: str | None, record: Record) -> Iterator[Finding]:
         """Check the retry that this rule has just tried, after a memory failure."""
         before, scale_mem = self._steps[-1], last_with(rule, "scale_mem")
         after = self._on_trial and self._step(self._on_trial[0].destination, self._on_trial[1])
         is_tpvs = before.files and (self._site.setup.job_config or target in (None, USUAL_NAME))
+        if record.ending and record.ending.stop is Stop.MAX_ATTEMPTS and not last_with(rule, "condition"):
+            message = f"For {THIS_TOOL}, this rule has no condition and refines none, so it retries every failure."
+            yield warning("unbounded", rule[-1], message, "Give it a condition, such as attempt <= 3.")
         if scale_mem and is_tpvs and not before.size_gb:
             if last_with(before.holders, "mem") and before.given.base_gb == 0 and not self._scenario.input_gb:
                 self._ladder.needs = "--input-size"

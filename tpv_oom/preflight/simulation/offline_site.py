@@ -15,15 +15,17 @@ from galaxy.jobs import JobDestination
 from galaxy.jobs.mapper import JobMappingException, JobNotReadyException
 
 from tpv_oom.config_files.config_file import ConfigFile, FileKind
-from tpv_oom.config_files.entries import Entry, did_you_mean, plain_copy
+from tpv_oom.config_files.entries import Entry, Keys, did_you_mean, plain_copy
 from tpv_oom.config_files.galaxy_yml import job_config_of
 from tpv_oom.core.errors import InputError
 from tpv_oom.core.record import Attempt, Record
+from tpv_oom.core.retry import FIRST_ATTEMPT
 from tpv_oom.core.settings import parse_settings
 from tpv_oom.mapping.mapper import Mapped, map_job, sizes_of
 from tpv_oom.mapping.resubmitted import as_resubmitted
 from tpv_oom.mapping.tpv_internals import refine_rules_in_tpv
-from tpv_oom.preflight.configs.job_config import (
+from tpv_oom.preflight.checks import findings
+from tpv_oom.preflight.checks.job_config import (
     OUR_RULES,
     STOCK_RULES,
     USUAL_NAME,
@@ -129,7 +131,15 @@ class Router:
             return f"TPV raised {error!r} with the values of the entries that match. Check their sizes and tags."
         code = rules.code.split("\n")[lines[-1] - 1] if rules.code.count("\n") > 1 else rules.code
         place = rules.entry_of_code().at_line_of_text(lines[-1])
-        return f"{place}: this raised {error!r}. {self._fix_for(error, code, rules.code)}"
+        text, message = str(error), f"This raises {error!r}, so each job that gets here fails."
+        if re.search(r"\btpv\b", rules.code) and re.search(r"'tpv\b|(positional|keyword) argument", text):
+            finding, fix = "tpv-refuses", "The installed TPV differs, so rewrite the rule for it before you restart."
+        elif "'Retry' object" in text or (isinstance(error, KeyError) and f"retry[{text}" in code.replace('"', "'")):
+            finding, fix = "retry-object", did_you_mean(text.split("'")[-2], vars(FIRST_ATTEMPT))
+        else:
+            finding, fix = "", self._fix_for(error, code, rules.code)
+        self._ladder.findings += [findings.error(finding, place, message, fix)] if finding else []
+        return f"{place}: this raised {error!r}. {fix}"
 
     def _fix_for(self, error: Exception, line: str, code: str) -> str:
         name = str(getattr(error, "name", None))
@@ -137,8 +147,6 @@ class Router:
             return f"A rule runs before TPV works out {name}, so write entity.{name}."
         if isinstance(error, NameError):
             return f"Correct the name, or define {name} under `context`."
-        if isinstance(error, ImportError) and "tpv" in name:
-            return "The installed TPV lacks that, so rewrite the rule for it."
         if isinstance(error, ImportError):
             return "Put that module on PYTHONPATH, as it must be on the server."
         lacks_a_value = isinstance(error, (LookupError, AttributeError, TypeError))
@@ -160,6 +168,8 @@ class OfflineSite:
         self.setup, job_config = setup, setup.job_config
         self.app = cast(OfflineApp, job_config.parsed.app) if job_config else OfflineApp()
         self.runner_loads = job_config.runner_loads if job_config else {}
+        self.rule_lists: dict[tuple[tuple[str, Keys], ...], None] = {}
+        """The file and keys of the resubmit rules of each attempt that TPV has mapped, in their order."""
         self.loaded: dict[str, TracedRules] = {}
         written = job_config.handler_settings() if job_config else Entry("", {})
         for item in written:

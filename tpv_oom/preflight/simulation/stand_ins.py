@@ -81,8 +81,7 @@ class _Config(CommonConfigurationMixin):
 
 
 class _EmptyDatabase:
-    def __init__(self) -> None:
-        self.engine = create_engine("sqlite://")
+    engine = create_engine("sqlite://")
 
     def __getattr__(self, name: str) -> Any:
         return getattr(_model(), name)

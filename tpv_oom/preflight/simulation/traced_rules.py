@@ -12,7 +12,8 @@ from tpv.core.entities import Destination, Entity, Rule, SchedulingTags
 from tpv.core.mapper import EntityToDestinationMapper
 
 from tpv_oom.config_files.entries import Entry, plain_copy
-from tpv_oom.preflight.configs.tpv_loading import Evaluate, entities, load_mapper, open_destinations
+from tpv_oom.preflight.checks.tpv_files import entities
+from tpv_oom.preflight.configs.tpv_loading import Evaluate, load_mapper
 
 MARK = "tpv_oom_entry_"
 """Each entity and `rules` item has a variable of this name in its `context`, which TPV merges as it does the rest."""
@@ -32,7 +33,9 @@ class TracedRules:
         """The entities, and the items of their `rules`."""
         self.forget()
         self.mapper = mapper = load_mapper(list(map(self._marked, files)), around=self._evaluate)
-        self._all_destinations, self.destinations = mapper.destinations, open_destinations(mapper)
+        self._all_destinations, default = mapper.destinations, mapper.destinations.get(mapper.default_inherits or "")
+        every = (each.inherit(default) if default else each for each in mapper.destinations.values())
+        self.destinations = {each.id: each for each in every if not each.abstract}
         no_tags = {"tpv_dest_tags": SchedulingTags()}
         self.untagged = {name: each.model_copy(update=no_tags) for name, each in self.destinations.items()}
         vars(mapper)["inherit_entities"] = partial(_inherit_once, mapper, {})

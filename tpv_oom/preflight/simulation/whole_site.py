@@ -6,23 +6,25 @@ import math
 import random
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from textwrap import shorten
 from typing import Any
 
-from tpv.core.entities import Entity, Rule, Tool
+from tpv.core.entities import Entity, EntityWithRules, Rule, Tool
 
 from tpv_oom.config_files.entries import did_you_mean
 from tpv_oom.core.errors import InputError
-from tpv_oom.preflight.checks.findings import ERROR, Finding, distinct
-from tpv_oom.preflight.checks.review import for_the_admin, review
-from tpv_oom.preflight.configs.job_config import Setup
-from tpv_oom.preflight.configs.tool_patterns import PatternIndex, example_id
+from tpv_oom.preflight.checks.findings import ERROR, Finding, distinct, error
+from tpv_oom.preflight.checks.job_config import Setup
+from tpv_oom.preflight.checks.resubmit_rules import check_order
+from tpv_oom.preflight.checks.review import Review, for_the_admin
+from tpv_oom.preflight.configs.tpv_loading import TpvRefuses
 from tpv_oom.preflight.simulation.ladder import Simulator
 from tpv_oom.preflight.simulation.ladder_findings import READS_EARLIER_ATTEMPTS, THIS_TOOL, mentions_a_size
 from tpv_oom.preflight.simulation.scenario import Ladder, Scenario, SiteCheck
+from tpv_oom.preflight.simulation.tool_patterns import PatternIndex, example_id
 from tpv_oom.preflight.simulation.traced_rules import MARK, TracedRules
 
 _ANY_TOOL = Scenario("0-tool-with-no-entry", exit_code=137, input_gb=1)
@@ -41,28 +43,39 @@ class _Case:
 
 def check_site(setup: Setup, with_progress: Callable[[Sequence[Any]], Iterable[_Case]] = iter) -> SiteCheck:
     """Return the static findings and those of the ladders. This runs the site's Python."""
-    result = SiteCheck(review(setup))
+    static = Review(setup)
+    result = SiteCheck(static.findings)
     try:
         site = Simulator(setup)
-    except InputError as error:
-        return replace(result, not_simulated=[{"name": "every tool", "reason": str(error)}])
+    except InputError as refusal:
+        return replace(result, not_simulated=[{"name": "every tool", "reason": str(refusal)}])
     found: list[tuple[Finding, _Case]] = []
     reached: set[tuple[str | None, str | None]] = set()
-    for case in with_progress(list(_cases(site))):
-        if (case.scenario.environment, case.scenario.only_destination or "") in reached:
+    for case in with_progress(list(_cases(site, result))):
+        if (
+            case.scenario.environment,
+            case.scenario.only_destination or "",
+        ) in reached and not case.scenario.assumed_if:
             continue
         ladder = _climb(site, case.scenario)
         reached.update((case.scenario.environment, each.destination) for each in ladder.attempts)
         found += ((each, case) for each in ladder.findings)
         if ladder.errors or ladder.stop == "not_ready":
-            reason = next(iter(ladder.errors), ladder.reason)
-            result.not_simulated += ({"name": name, "reason": reason} for name in case.names)
+            result.not_simulated += (
+                {"name": name, "reason": [*ladder.errors, ladder.reason][0]} for name in case.names
+            )
         else:
             result.simulated += len(case.names)
+    rules = {(rule.entry.file, rule.entry.keys): rule for rule in static.rules}
+    order = check_order([rules[each] for each in keys if each in rules] for keys in site.rule_lists)
     # A rule with a mistake of its own does nothing that is worth telling.
-    mistakes = {(each.file, each.key.rpartition(".")[0]) for each in result.findings if each.severity == ERROR}
-    ladders = [each for each in _merged(found) if each.code != "same-memory" or (each.file, each.key) not in mistakes]
-    return replace(result, findings=for_the_admin([*result.findings, *ladders], setup))
+    mistakes = {(each.file, each.key.rpartition(".")[0]) for each in result.findings}
+    ladders = (
+        each
+        for each in _merged(found)
+        if each.code not in ("same-memory", "unbounded") or (each.file, each.key) not in mistakes
+    )
+    return replace(result, findings=for_the_admin([*result.findings, *order, *ladders], setup))
 
 
 def _climb(site: Simulator, scenario: Scenario) -> Ladder:
@@ -74,60 +87,71 @@ def _climb(site: Simulator, scenario: Scenario) -> Ladder:
     return _climb_or_explain(site, replace(scenario, user_email=scenario.user_email or _ANY_USER, input_gb=0.001))
 
 
-def _cases(site: Simulator) -> Iterator[_Case]:
-    job_config = site.setup.job_config
-    for name, environment in job_config.environments.items() if job_config else ():
-        if environment.resubmit and environment.runner != "dynamic":
-            yield _Case(replace(_ANY_TOOL, environment=name), [f"the environment {name}"])
+def _cases(site: Simulator, result: SiteCheck) -> Iterator[_Case]:
+    """Yield the cases of each environment, and add to `result` the files that TPV cannot load."""
+    for name, environment in site.app.job_config.destinations.items():
+        if environment[0].id == name and environment[0].resubmit and environment[0].runner != "dynamic":
+            yield _Case(replace(_ANY_TOOL, environment=name), [f"environment {name}"])
+    explained = [(each.file, f"{each.key}.") for each in result.findings if each.severity == ERROR]
     for name in site.setup.dispatchers:
-        scenario, rules = replace(_ANY_TOOL, environment=name), None
-        with suppress(InputError):  # The first case then says why.
-            rules = site.rules(name)
-        if not rules or any(each["resubmit"].value for each in rules.holders):
-            yield _Case(scenario, [_OTHER_TOOLS])
-            yield from _cases_of(rules, scenario) if rules else ()
+        try:
+            yield from _cases_of(site.rules(name), replace(_ANY_TOOL, environment=name))
+        except InputError as refusal:
+            result.not_simulated.append({"name": f"every tool of {name}", "reason": str(refusal)})
+            for entry, reason, fix in refusal.values if isinstance(refusal, TpvRefuses) else ():
+                if not any(file == entry.file and f"{entry.dotted_keys}.".startswith(key) for file, key in explained):
+                    message = f"TPV cannot load this file, so every job that it maps fails: {reason}."
+                    result.findings.append(error("tpv-refuses", entry, message, fix))
 
 
 def _cases_of(rules: TracedRules, any_job: Scenario) -> Iterator[_Case]:
     """Yield a case for each way in which tools, roles and users are sized, for their rules and for each destination."""
-    config, default = rules.mapper.config, rules.mapper.default_inherits
-    for section in (config.tools, config.roles, config.users):
-        sizings = {
-            name: _sizing_of(each, rules) for name, each in section.items() if not each.abstract or name == default
-        }
-        index = PatternIndex(name for name in sizings if name != default)
+    config, default = rules.mapper.config, rules.mapper.default_inherits or ""
+    yield _Case(any_job, [_OTHER_TOOLS])
+    if default in config.tools:
+        yield from _with_each_rule(any_job, _OTHER_TOOLS, config.tools[default].rules.values())
+    sections: dict[str, Mapping[str, EntityWithRules]] = {
+        "": config.tools,
+        "role ": config.roles,
+        "user ": config.users,
+    }
+    for kind, section in sections.items():
+        names = [name for name, each in section.items() if (kind if name == default else not each.abstract)]
+        sizings, index = {name: _sizing_of(section[name], rules) for name in names}, PatternIndex(names)
         alike: dict[object, _Case] = {}
-        for name in sizings:
+        for name in names:
             example = example_id(name) or name
-            if section is config.tools:
-                scenario, title = (
-                    (any_job, _OTHER_TOOLS) if name == default else (replace(any_job, tool_id=example), name)
-                )
-            elif section is config.roles:
-                scenario, title = replace(any_job, user_email=_ANY_USER, roles=(example,)), f"the role {name}"
-            else:
-                scenario, title = replace(any_job, user_email=example), f"the user {name}"
-            key = sizings[name], *map(sizings.get, index.matching(example))
-            is_new = key not in alike
-            alike.setdefault(key, _Case(scenario, [])).names.append(title)
-            if is_new:
-                yield from [alike[key]] if scenario is not any_job else ()
-                yield from _with_each_rule(scenario, title, section[name].rules.values())
+            user = replace(any_job, user_email=example if kind == "user " else _ANY_USER, roles=(example,))
+            case = _Case(user if kind else replace(any_job, tool_id=example), [])
+            first = alike.setdefault((sizings[name], *map(sizings.get, index.matching(example))), case)
+            first.names.append(kind + name)
+            if first is case:
+                yield from (case, *_with_each_rule(case.scenario, kind + name, section[name].rules.values()))
     # Only a rule's code, or a size that differs between jobs, leads a job where no other case has gone.
     code = [each[key].value for each in rules.holders for key in ("rank", "execute")]
     sizes = [each[key].value for each in rules.holders for key in ("mem", "cores")]
+    may_steer = any(code) or re.search(r"\b(input_size|user|job|tool|helpers|app|resource_params)\b", str(sizes))
     for name, destination in rules.destinations.items():
-        scenario, title = replace(any_job, only_destination=name), f"the destination {name}"
-        if any(code) or re.search(r"\b(input_size|user|job|tool|helpers|app|resource_params)\b", str(sizes)):
-            yield _Case(scenario, [title])
-        yield from _with_each_rule(scenario, title, (each for each in destination.rules.values() if each.env))
+        case = _Case(replace(any_job, only_destination=name), [f"destination {name}"])
+        yield from [case] if may_steer else ()
+        items = (each for each in destination.rules.values() if each.env or each.execute or each.resubmit)
+        yield from _with_each_rule(case.scenario, case.names[0], items)
 
 
 def _with_each_rule(scenario: Scenario, name: str, rules: Iterable[Rule]) -> Iterator[_Case]:
     """Yield the job with each `if` forced that gives some jobs other sizes or places."""
     for rule in rules:
         condition, context = str(rule.if_condition), _own_context(rule)
-        changes = (rule.mem, rule.max_mem, rule.cores, rule.gpus, rule.resubmit, context, *rule.tpv_tags.tags)
+        changes = (
+            rule.mem,
+            rule.max_mem,
+            rule.cores,
+            rule.gpus,
+            rule.resubmit,
+            rule.execute,
+            context,
+            *rule.tpv_tags.tags,
+        )
         # One that reads the earlier attempts or the size shows in every ladder.
         is_always_tried = re.search(rf"{READS_EARLIER_ATTEMPTS}|\bmem\b|^(True|False)$", condition)
         if (any(changes) or mentions_a_size(str(_settings_of(rule)))) and not (is_always_tried or rule.fail):
@@ -154,7 +178,9 @@ def _settings_of(entity: Entity) -> list[str]:
 
 
 def _own_context(entity: Entity) -> dict[str, Any]:
-    return {name: value for name, value in (entity.context or {}).items() if not name.startswith(MARK)}
+    """Return the site's variables that could bear on a size, which leaves out such texts as a time limit."""
+    own = ((name, value) for name, value in (entity.context or {}).items() if not name.startswith(MARK))
+    return {name: value for name, value in own if not isinstance(value, str) or mentions_a_size(f"{name}={value}")}
 
 
 def _merged(found: Sequence[tuple[Finding, _Case]]) -> Iterator[Finding]:
@@ -222,8 +248,8 @@ def _climb_or_explain(site: Simulator, scenario: Scenario) -> Ladder:
     """Return the ladder, or one that says why there is none. One tool must not cost a run its other results."""
     try:
         return site.climb(scenario)
-    except Exception as error:
-        reason = str(error) if isinstance(error, InputError) else f"It could not be simulated: {error!r}"
+    except Exception as fault:
+        reason = str(fault) if isinstance(fault, InputError) else f"It could not be simulated: {fault!r}"
         return Ladder(scenario.tool_id, stop="unmappable", reason=reason, errors=[reason])
 
 

@@ -1,32 +1,140 @@
-"""The checks that need nothing but one resubmit rule."""
+"""Check resubmit rules: each by itself, and in their order, by trying their conditions on every kind of failure."""
 
 from __future__ import annotations
 
 import ast
+import itertools
+import math
 import re
-from collections.abc import Collection, Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import lru_cache
+from types import CodeType
 
 from galaxy.jobs.runners.state_handlers._safe_eval import safe_eval
 
 from tpv_oom.config_files.entries import Entry, did_you_mean, nearest
-from tpv_oom.core.conditions import COUNT_NAMES, Variables, is_unbounded, names_in
+from tpv_oom.core.causes import Cause
+from tpv_oom.core.conditions import (
+    COUNT_NAMES,
+    HIGHEST_BOUND,
+    NEVER_MEMORY,
+    Facts,
+    Variables,
+    is_unbounded,
+    names_in,
+    variables,
+)
 from tpv_oom.core.errors import InputError
 from tpv_oom.core.rules import GALAXY_KEYS, OUR_KEYS, PARSERS
 from tpv_oom.core.sizes import as_number
 from tpv_oom.diagnosis import compile_memory_regex
 from tpv_oom.preflight.checks.findings import Finding, error, finding, refused, warning
-from tpv_oom.preflight.checks.situations import FIRST_MEMORY_FAILURE, holds, names_of, situations_for
 
+FIRST_MEMORY_FAILURE = variables(Facts(attempt=1, exit_code=137), [Cause.MEMORY])
+
+_MOST_SITUATIONS = 50_000
+_RUNNER_STATES = ("tool_detected_failure", "unknown_error", *NEVER_MEMORY)
+_DURATIONS = ("seconds_running", "seconds_since_queued")
 RULE_KEYS = (*GALAXY_KEYS, *OUR_KEYS)
 _OTHER_WORDS = {"if": "condition", "when": "condition", "target": "destination", "factor": "scale_mem"}
 _MOST_CHARACTERS = 2000
-_HIGHEST_EXPONENT = 100
-_POWERS = (ast.Pow, ast.LShift)
+COSTLY = re.compile(r"(\*\*|<<)[\s(]*(\d{3}|seconds|\w+[\s)]*(\*\*|<<))")
+"""A power or a shift that could take very long to calculate."""
 _EFFECTS_AND_EXAMPLES = {
     "condition": ("the rule is skipped", "memory_limit_reached and attempt <= 3"),
     "delay": ("the retry starts at once", "60 or attempt * 30, in seconds"),
 }
+
+
+class Situations:
+    """Failures that can really happen, with each number at and around the values that the conditions compare it to."""
+
+    def __init__(self, *conditions: str | None) -> None:
+        trees = [ast.parse(condition, mode="eval") for condition in conditions if condition]
+        names = {name for tree in trees for name in names_of(tree)}
+        self.all = list(itertools.islice(_failures(names, _compared_values(trees)), _MOST_SITUATIONS))
+        self.is_complete = len(self.all) < _MOST_SITUATIONS and not any(map(_calculates, trees))
+        """Whether a condition that holds in none of them can never hold."""
+        self._where: dict[str | None, list[Variables]] = {}
+
+    def where(self, condition: str | None) -> list[Variables]:
+        if condition not in self._where:
+            self._where[condition] = [situation for situation in self.all if holds(condition, situation)]
+        return self._where[condition]
+
+
+situations_for = lru_cache(maxsize=64)(Situations)
+
+
+def holds(condition: str | None, situation: Variables) -> bool:
+    """Evaluate a condition that Galaxy's `safe_eval` has accepted, which would check the syntax again each time."""
+    try:
+        return not condition or bool(eval(_compiled(condition), {}, situation))
+    except Exception:
+        return False  # The handler skips a rule that raises.
+
+
+def names_of(tree: ast.AST) -> set[str]:
+    return {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+
+
+@lru_cache(maxsize=256)
+def _compiled(condition: str) -> CodeType:
+    return compile(condition, "condition", "eval")
+
+
+def _failures(names: set[str], compared: dict[str, set[float]]) -> Iterator[Variables]:
+    def whole_numbers(name: str, always: Sequence[int]) -> list[int]:
+        near = {math.floor(value) + step for value in compared[name] for step in (-1, 0, 1)}
+        return sorted(each for each in near.union(always) if name == "exit_code" or always[0] <= each <= HIGHEST_BOUND)
+
+    def durations(name: str) -> list[float]:
+        near = {value + step for value in compared[name] for step in (-0.001, 0, 0.001)}
+        return sorted(seconds for seconds in {0, 1e9, *near} if seconds >= 0) if name in names else [0]
+
+    attempts = whole_numbers("attempt", (1, 2, 3, 4, HIGHEST_BOUND - 1))
+    exit_codes = [None, *(whole_numbers("exit_code", (0, 1)) if "exit_code" in names else ())]
+    states = [None, *(state for state in _RUNNER_STATES if state in names)]
+    counted = [name for name in COUNT_NAMES.values() if name in names]
+    all_counts = list(itertools.product(*(whole_numbers(name, (0, 1, 2, 3)) for name in counted)))
+    for attempt, cause, state in itertools.product(attempts, Cause, states):
+        if state in NEVER_MEMORY and cause is not Cause.OTHER:
+            continue
+        known = {**variables(Facts(attempt), [cause]), **({state: True} if state else {})}
+        for numbers in all_counts:
+            failure = {**known, **dict(zip(counted, numbers, strict=True))}
+            if failure[COUNT_NAMES[cause]] and sum(failure[name] or 0 for name in COUNT_NAMES.values()) <= attempt:
+                for exit_code, *seconds in itertools.product(exit_codes, *map(durations, _DURATIONS)):
+                    yield {**failure, "exit_code": exit_code, **dict(zip(_DURATIONS, seconds, strict=True))}
+
+
+def _compared_values(trees: Sequence[ast.AST]) -> dict[str, set[float]]:
+    values: dict[str, set[float]] = defaultdict(set)
+    for comparison in (node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Compare)):
+        for name in names_of(comparison):
+            values[name].update(_constants(comparison))
+    return values
+
+
+def _constants(tree: ast.AST) -> Iterator[float]:
+    """Yield the numbers in an expression, also those written as a sum or product, such as 2 * 3600."""
+    for node in ast.walk(tree):
+        if isinstance(node, (ast.Constant, ast.BinOp)) and not names_of(node):
+            with suppress(Exception):
+                if math.isfinite(value := eval(compile(ast.Expression(node), "condition", "eval"), {})):
+                    yield value
+
+
+def _calculates(tree: ast.AST) -> bool:
+    """Return whether it calculates with a variable or compares two, so that any value could matter."""
+    return any(
+        len(names_of(node)) > (1 if isinstance(node, ast.Compare) else 0)
+        for node in ast.walk(tree)
+        if isinstance(node, (ast.BinOp, ast.Call, ast.Subscript, ast.Compare))
+    )
 
 
 @dataclass(eq=False)
@@ -102,6 +210,42 @@ def read_rule(entry: Entry, is_in_tpv: bool, variables: Collection[str] = ()) ->
             message = f"{key} limits only the steps of scale_mem, which this rule lacks, so it has no effect."
             rule.findings.append(error("no-effect", entry[key], message, f"Add scale_mem: 2, or remove {key}."))
     return rule
+
+
+def check_order(rule_lists: Iterable[Sequence[WrittenRule]]) -> Iterator[Finding]:
+    """Find the rules that an earlier one hides, as the first rule whose condition holds wins."""
+    hidden: dict[WrittenRule, WrittenRule] = {}
+    reached: set[WrittenRule] = set()
+    for rules in dict.fromkeys(map(tuple, rule_lists)):
+        usable = [rule for rule in rules if rule.situations and not rule.findings]
+        situations = situations_for(*(rule.condition for rule in usable))
+        left = situations.all
+        for position, rule in enumerate(usable):
+            rest = [each for each in left if not holds(rule.condition, each)]
+            if len(rest) < len(left) or not situations.is_complete:
+                reached.add(rule)
+                yield from _check_first_step(rule, usable[:position])
+            else:
+                example = situations.where(rule.condition)[0]
+                hidden[rule] = next(each for each in usable if holds(each.condition, example))
+            left = rest
+    for rule, winner in hidden.items():
+        if rule not in reached:
+            message = f"{rule.name} never applies: the first matching rule wins, and the one at {winner.entry} does."
+            fix = "Put this one first, or narrow the other."
+            if rule.is_in_tpv:
+                fix += f" Inherited rules come first; to replace one, use its name, {winner.entry.key}."
+            yield error("hidden-rule", rule.entry, message, fix)
+
+
+def _check_first_step(rule: WrittenRule, earlier: Sequence[WrittenRule]) -> Iterator[Finding]:
+    if not rule.has("scale_mem") or not holds(rule.condition, FIRST_MEMORY_FAILURE):
+        return
+    winner = next((each for each in earlier if holds(each.condition, FIRST_MEMORY_FAILURE)), None)
+    if winner and not winner.has("scale_mem") and not winner.is_for_memory:
+        message = f"The rule at {winner.entry} takes the first memory failure, and retries it without this scale_mem."
+        fix = "Put this rule first, or add `not memory_limit_reached` there."
+        yield warning("hidden-rule", rule.entry, message, fix)
 
 
 def unknown_key(item: Entry) -> Finding:
@@ -186,7 +330,7 @@ def _check_expression(entry: Entry, text: str) -> Iterator[Finding]:
         yield error("unknown-name", entry, f"A {entry.key} has no name `{name}`, so {effect}.", fix)
     if unknown:
         return
-    if is_costly(tree):
+    if COSTLY.search(text):
         yield refusal("could take very long to calculate")
         return
     try:
@@ -196,15 +340,3 @@ def _check_expression(entry: Entry, text: str) -> Iterator[Finding]:
     except Exception as problem:
         is_syntax = type(problem) is Exception
         yield refusal("has syntax that Galaxy refuses, such as (1, 2) or -1" if is_syntax else f"raises {problem!r}")
-
-
-def is_costly(tree: ast.AST) -> bool:
-    """Return whether an expression has a power or a shift that could take very long to calculate."""
-    powers = (each for each in ast.walk(tree) if isinstance(each, ast.BinOp) and isinstance(each.op, _POWERS))
-    return any(
-        (isinstance(part, ast.Constant) and isinstance(part.value, int) and part.value > _HIGHEST_EXPONENT)
-        or isinstance(part, _POWERS)
-        or (isinstance(part, ast.Name) and part.id.startswith("seconds"))
-        for power in powers
-        for part in ast.walk(power.right)
-    )
