@@ -4,8 +4,8 @@ from tpv_oom.commands import progress
 
 
 def read_a_quarter(capsys):
-    with progress.ProgressLine() as line:
-        line.show(2500, 0.25)
+    with progress.progress_bar(total=10_000, bar_format="tpv-oom: read {n:,} jobs: {percentage:3.0f}%") as bar:
+        bar.update(2500)
     return capsys.readouterr()
 
 

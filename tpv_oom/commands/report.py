@@ -16,22 +16,28 @@ from __future__ import annotations
 
 import argparse
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
 
-from tpv_oom.commands import report_jobs, report_plot, report_tools
-from tpv_oom.commands.database_options import add_database_options, galaxy_config_file, open_database, selected_pages
-from tpv_oom.commands.output import print_any_text, print_json, printable, warn
-from tpv_oom.commands.report_rules import SimulatedRules
+from tpv_oom.commands import database_options, report_jobs, report_plot, report_tools
+from tpv_oom.commands.output import counted, print_any_text, print_json, printable, quiet_galaxy, warn
+from tpv_oom.config_files.config_file import read_config_file
+from tpv_oom.core.causes import Cause
 from tpv_oom.core.errors import InputError
-from tpv_oom.history.galaxy_config import GalaxyConfig
+from tpv_oom.core.record import FailedAttempt
+from tpv_oom.core.sizes import BYTES_PER_GB, exceeds
 from tpv_oom.history.post_mortem import PostMortem
 from tpv_oom.history.reader import read_jobs
 from tpv_oom.history.stored_job import StoredJob
 from tpv_oom.history.tally import KINDS, Tally, kinds_of
+from tpv_oom.preflight.simulation.scenario import Scenario
+
+# All that is known of a job's need is that it was more than the job had.
+_JUST_OVER = 1.001
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_database_options(parser)
+    database_options.add_database_options(parser)
     what = parser.add_mutually_exclusive_group()
     what.add_argument(
         "--job", metavar="ID", help="show each attempt of one job, by its number or the id that users see"
@@ -78,10 +84,10 @@ def _report_on_tools(args: argparse.Namespace) -> None:
 
 
 def _classified_jobs(args: argparse.Namespace) -> Iterator[tuple[StoredJob, dict[str, bool]]]:
-    with open_database(args) as engine:
-        rules = SimulatedRules(args.job_config) if args.job_config else None
+    with database_options.open_database(args) as engine:
+        rules = _SimulatedRules(args.job_config) if args.job_config else None
         post_mortem = PostMortem(engine)
-        for page in selected_pages(engine, args):
+        for page in database_options.selected_pages(engine, args):
             for job in post_mortem.examine(page):
                 yield job, kinds_of(job, rules_would_retry=rules is not None and rules.would_retry(job))
     if rules:
@@ -93,7 +99,7 @@ def _classified_jobs(args: argparse.Namespace) -> Iterator[tuple[StoredJob, dict
 def _report_on_job(args: argparse.Namespace) -> None:
     if others := [name for name in ("since", "tool", "csv", "job_config") if getattr(args, name)]:
         raise InputError(f"--job shows one job, so --{others[0].replace('_', '-')} does not apply. Leave it out.")
-    with open_database(args) as engine:
+    with database_options.open_database(args) as engine:
         number = _job_number(args)
         jobs = PostMortem(engine).examine(read_jobs(engine, [number]))
     if not jobs:
@@ -111,6 +117,61 @@ def _job_number(args: argparse.Namespace) -> int:
         return int(text)
     if not re.fullmatch(r"([0-9a-fA-F]{16}){1,2}", text):
         raise InputError("--job: this is not a job's number or id. Write one such as 4711 or f2db41e1fa331b3e.")
-    if not (config_file := galaxy_config_file(args)):
+    if not (config_file := database_options.galaxy_config_file(args)):
         raise InputError("--job: this is not a job's number, and decoding an id takes --galaxy-config FILE. Add that.")
-    return GalaxyConfig(config_file).decode_id(text)
+    return database_options.GalaxyConfig(config_file).decode_id(text)
+
+
+class _SimulatedRules:
+    """Asks a site's rules whether they would have retried a failed job. Of `report`, only this needs Galaxy."""
+
+    def __init__(self, sources: Sequence[str]) -> None:
+        """Load the files as `simulate` does. Raises InputError if they cannot be used."""
+        files = [read_config_file(source) for source in sources]
+        with quiet_galaxy():
+            from tpv_oom.preflight.simulation.ladder import Simulator
+            from tpv_oom.preflight.simulation.offline_site import read_setup
+
+            self._simulator = Simulator(read_setup(files))
+            self._simulator.load_all()
+        self._try = lru_cache(maxsize=10_000)(self._simulate)
+        self._undecided = 0
+        self._first_fault = ""
+
+    def would_retry(self, job: StoredJob) -> bool:
+        """Return whether the rules retry a job that met a limit: for memory, with more than the job had."""
+        failure = job.unrecorded
+        if not failure or not failure.is_retriable or failure.attempt.cause is Cause.OTHER:
+            return False
+        is_retried, fault = self._try(job.tool_id, job.input_bytes, failure.attempt)
+        if fault and not is_retried:
+            self._undecided += 1
+            self._first_fault = self._first_fault or f"Job {job.id}: {fault}"
+        return is_retried
+
+    def warn_of_faults(self) -> None:
+        if self._undecided:
+            jobs = counted(self._undecided, "job")
+            warn(f"'would retry' leaves out {jobs} for which `tpv-oom simulate` meets a fault. {self._first_fault}")
+
+    def _simulate(self, tool_id: str, input_bytes: int | None, failed: FailedAttempt) -> tuple[bool, str | None]:
+        too_small_gb = failed.given.mem_gb if failed.cause is Cause.MEMORY else None
+        scenario = Scenario(
+            tool_id,
+            failures=(failed.cause.value,),
+            need_gb=too_small_gb and too_small_gb * _JUST_OVER,
+            # The job may have had more than the rules give it here. Its ladder would have started from that.
+            reported_gb=too_small_gb,
+            seconds=failed.seconds,
+            exit_code=failed.exit_code,
+            input_gb=None if input_bytes is None else input_bytes / BYTES_PER_GB,
+            # Nearly all jobs have a user, and many sites' rules read one or refuse a job without.
+            user_email="user@example.org",
+        )
+        try:
+            with quiet_galaxy():
+                ladder = self._simulator.climb(scenario)
+        except InputError as error:
+            return False, str(error)
+        is_retried = any(not step.mem or exceeds(step.mem, too_small_gb or 0) for step in ladder.attempts[1:])
+        return is_retried, next(iter(ladder.errors), None)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, fields
 
 from tpv_oom.commands.output import counted, csv_line, print_table
@@ -10,28 +10,16 @@ from tpv_oom.history.savings import Sized
 from tpv_oom.history.tally import GREEN_AFTER_KILL, LOST, WOULD_RETRY, Counts, Tally
 from tpv_oom.learning.scoring import LEARNER, RAISED_ONLY, SITE, Replay
 
+_FAILURES = ("jobs", "memory_failures", "other_failures", "rescued", "lost_at_ceiling", "lost_below_ceiling")
+_FIRST_TABLE = (*_FAILURES, "would_retry", "green_after_kill", "failed_gb_hours")
+_LOSSES = ("jobs_lost", "lost_to_tool_limit", "users_hit", "memory_gb_hours", "reruns_by_hand")
+_WASTE = ("given_gb_hours", "needed_gb_hours", "unused_gb_hours", "unmeasured_gb_hours")
+# Any other column is headed by its name, in words and without the unit.
 _HEADINGS = {
-    "jobs": "jobs",
-    "memory_failures": "memory failures",
-    "other_failures": "other failures",
-    "rescued": "rescued",
-    "lost_at_ceiling": "lost at ceiling",
     "lost_below_ceiling": "lost below",
-    "would_retry": "would retry",
-    "green_after_kill": "green after kill",
-    "failed_gb_hours": "failed GB-hours",
-}
-_LOSS_HEADINGS = {
-    "jobs_lost": "jobs lost",
     "lost_to_tool_limit": "at tool's own limit",
-    "users_hit": "users hit",
+    "failed_gb_hours": "failed GB-hours",
     "memory_gb_hours": "GB-hours burnt",
-    "reruns_by_hand": "reruns by hand",
-}
-_WASTE_HEADINGS = {
-    "given_gb_hours": "given",
-    "needed_gb_hours": "needed",
-    "unused_gb_hours": "unused",
     "unmeasured_gb_hours": "not measured",
 }
 _ONLY_IF_ANY = ("other_failures", "lost_below_ceiling", "would_retry", "green_after_kill", "lost_to_tool_limit")
@@ -65,11 +53,11 @@ def print_text(tally: Tally, has_rules: bool) -> None:
         print("There are no jobs to report on.")
         return
     tools = tally.tools()
-    _print_counts(_HEADINGS, tools, total)
+    _print_counts(_FIRST_TABLE, tools, total)
     if total.jobs_lost:
         print("\nLost for lack of memory:")
         losing = sorted((each for each in tools if each[1].memory_failures), key=lambda each: -each[1].jobs_lost)
-        _print_counts(_LOSS_HEADINGS, losing, total)
+        _print_counts(_LOSSES, losing, total)
     if notes := list(_notes(total, has_rules)):
         print("", *notes, sep="\n")
     _print_savings(tally.savings.sized)
@@ -82,19 +70,20 @@ def _print_waste(tally: Tally, total: Counts) -> None:
         print("\nThe memory given and needed is unknown: no successful job has a size and a run time.")
         return
     print("\nMemory of the attempts that succeeded, in GB-hours:")
-    _print_counts(_WASTE_HEADINGS, tally.tools_by_waste(), total)
+    _print_counts(_WASTE, tally.tools_by_waste(), total)
     if total.jobs_with_peak_only:
         jobs = counted(total.jobs_with_peak_only, "job")
         print(f"For {jobs} with no recorded need, the peak stands in. It counts the page cache, so more may be unused.")
 
 
-def _print_counts(headings: Mapping[str, str], tools: Sequence[tuple[str, Counts]], total: Counts) -> None:
-    headings = {name: text for name, text in headings.items() if name not in _ONLY_IF_ANY or getattr(total, name)}
+def _print_counts(columns: Sequence[str], tools: Sequence[tuple[str, Counts]], total: Counts) -> None:
+    names = [name for name in columns if name not in _ONLY_IF_ANY or getattr(total, name)]
+    headings = [_HEADINGS.get(name, name.removesuffix("_gb_hours").replace("_", " ")) for name in names]
     rows = [
-        [*(_cell(counts.shown(name)) for name in headings), tool or "(no tool)"]
+        [*(_cell(counts.shown(name)) for name in names), tool or "(no tool)"]
         for tool, counts in [*tools, ("(all tools)", total)]
     ]
-    print_table([*headings.values(), "tool"], rows, right=range(len(headings)))
+    print_table([*headings, "tool"], rows, right=range(len(names)))
 
 
 def _notes(total: Counts, has_rules: bool) -> Iterator[str]:

@@ -20,11 +20,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from tpv_oom.commands.database_options import add_source_options, galaxy_config_file, open_database
+from tpv_oom.commands.database_options import GalaxyConfig, add_source_options, galaxy_config_file, open_database
 from tpv_oom.commands.output import print_any_text, print_json, print_table, printable, utc, warn
 from tpv_oom.core.errors import InputError
 from tpv_oom.core.sizes import format_gb
-from tpv_oom.history.galaxy_config import GalaxyConfig
 from tpv_oom.history.snapshot import STOPPED, Retry, Snapshot, take_snapshot
 
 _MODES = {
