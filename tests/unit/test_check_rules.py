@@ -370,6 +370,7 @@ def test_the_samples_have_no_finding(capsys, sample):
 
 def test_the_shared_database_is_sound_but_defeats_the_recipe(check, reference_data):
     database = (reference_data / "tpv-shared-database" / "tools.yml").read_text()
-    [finding] = check(database, {"tools": {"default": RECIPE}})
+    findings = check(database, {"tools": {"default": RECIPE}, "destinations": {"any": {"runner": "slurm"}}})
+    [finding] = [each for each in findings if each["severity"] == "error"]
     assert (finding["code"], Path(finding["file"]).name) == ("same-memory", "tpv1.yml")
     assert 850 < int(finding["message"].partition("retry ")[2].split()[0]) < 950

@@ -150,10 +150,16 @@ def test_a_ladder_that_cannot_be_simulated_is_counted_and_named(files, capsys):
     status, report = run_json(capsys, "check", path)
     reasons = {each["name"]: each["reason"] for each in report["not_simulated"]}
     assert (status, report["simulated"], list(reasons)) == (0, 2, ["a", "b", "huge", "c"])
-    assert "--param" in reasons["b"]
+    assert "--param" in reasons["a"]
+    assert reasons["b"] == "It is sized like a."
     assert "99 GB, and the limit is 64 GB" in reasons["huge"]
     main(["check", path])
     assert "4 of 6 ladders could not be simulated:" in capsys.readouterr().out
+
+
+def test_a_mem_that_comes_out_as_zero_is_named_and_is_no_finding(files, capsys):
+    _, report = run_json(capsys, "check", files(site(tool={"mem": "len(job.parameters) * 4"})))
+    assert (report["findings"], [each["name"] for each in report["not_simulated"]]) == ([], ["tool"])
 
 
 def test_a_limit_that_is_calculated_hides_no_finding(both):

@@ -59,7 +59,8 @@ def run(args: argparse.Namespace) -> int:
             from tpv_oom.preflight.simulation.whole_site import check_site
 
             setup = read_setup(files)
-            result = check_site(setup, lambda cases: progress_bar(terminal, iterable=cases, unit=" ladders"))
+            is_hidden = args.json and not terminal.isatty()
+            result = check_site(setup, lambda cases: progress_bar(terminal, iterable=cases, disable=is_hidden))
             job_config = setup.job_config
         result.findings += _about_the_installation(Entry(files[0].top.file), problems, job_config)
     findings = result.findings = [each for each in result.findings if each.code not in ignored]

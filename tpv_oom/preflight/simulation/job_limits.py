@@ -39,11 +39,9 @@ class Limit:
 
     def explained(self) -> str:
         owner = f" of {self.destination.id}" if self.destination else ""
-        fixes = {
-            "max_accepted_mem": "Raise it if the nodes have more, or add a larger destination.",
-            **dict.fromkeys(("mem", "max_mem", "max_concurrent_mem", "hard_max_mem"), "Raise it to allow more."),
-        }
-        fix = fixes.get(self.entry.key, "Change it to allow more.")
+        fix = "Raise it to allow more." if self.entry.key.endswith("mem") else "Change it to allow more."
+        if self.entry.key == "max_accepted_mem":
+            fix = "Raise it if the nodes have more, or add a larger destination."
         return f"{self.key}{owner}, at {self.entry}, stops the memory at {format_gb(self.mem_gb)}. {fix}"
 
 
@@ -95,9 +93,8 @@ class Limits:
             yield warning("no-ceiling", last.entry, message, f"{fix}Whatever inherits from it needs its own value.")
         elif re.match("(limits|requests)_memory", last.given.request or ""):
             message = f"{name} has no ceiling, and a pod that no Kubernetes node can hold waits for ever."
-            yield warning(
-                "no-ceiling", last.entry, message, "Set max_accepted_mem to what the largest node can give a pod."
-            )
+            fix = "Set max_accepted_mem to what the largest node can give a pod."
+            yield warning("no-ceiling", last.entry, message, fix)
 
     def destination_cap(self, limit: Limit, last: Step) -> Iterator[Finding]:
         """Find a destination that gives clearly less than it accepts.

@@ -146,8 +146,8 @@ class _Climb:
             message = f"For {THIS_TOOL}, this rule has no condition and refines none, so it retries every failure."
             yield warning("unbounded", rule[-1], message, "Give it a condition, such as attempt <= 3.")
         if scale_mem and is_tpvs and not before.size_gb:
-            if last_with(before.holders, "mem") and before.given.base_gb == 0 and not self._scenario.input_gb:
-                self._ladder.needs = "--input-size"
+            if last_with(before.holders, "mem"):  # It comes out as 0.
+                self._ladder.needs = "--param" if self._scenario.input_gb else "--input-size"
             elif self._site.setup.job_config:  # Otherwise another file may give it one.
                 message = f"There is no mem for scale_mem to multiply for {THIS_TOOL}, unless a tool declares ram_min."
                 yield warning("no-memory", scale_mem, message, "Give the default tool a mem.")
@@ -190,7 +190,7 @@ class _Climb:
         ladder = self._ladder
         ladder.stop, ladder.reason = ending.stop.value, messages.after_last_failure(record) or "Failed after 1 attempt."
         if ladder.needs and was_tried and not self._refusal:
-            ladder.reason = f"Its mem is 0 for a job with no input. {NEEDS[ladder.needs]}"
+            ladder.reason = f"Its mem is 0 for this job. {NEEDS[ladder.needs]}"
             ladder.errors.append(ladder.reason)
         elif ending.stop is Stop.UNMAPPABLE and (not self._refusal or isinstance(self._refusal, FaultyRules)):
             ladder.errors.append(str(self._refusal.failure_message) if self._refusal else ending.detail)

@@ -61,9 +61,9 @@ def check_site(setup: Setup, with_progress: Callable[[Sequence[Any]], Iterable[_
         reached.update((case.scenario.environment, each.destination) for each in ladder.attempts)
         found += ((each, case) for each in ladder.findings)
         if ladder.errors or ladder.stop == "not_ready":
-            result.not_simulated += (
-                {"name": name, "reason": [*ladder.errors, ladder.reason][0]} for name in case.names
-            )
+            first, *others = case.names
+            result.not_simulated.append({"name": first, "reason": [*ladder.errors, ladder.reason][0]})
+            result.not_simulated += ({"name": name, "reason": f"It is sized like {first}."} for name in others)
         else:
             result.simulated += len(case.names)
     rules = {(rule.entry.file, rule.entry.keys): rule for rule in static.rules}
@@ -168,7 +168,7 @@ def _sizing_of(entity: Entity, rules: TracedRules) -> str:
         # Fixed sizes are alike if they are within a doubling, and the same destinations take them.
         sizes = Tool.model_construct(mem=entity.mem, cores=entity.cores)
         takers = [each.matches(sizes, {}) for each in rules.untagged.values()]
-        own.update(mem=math.floor(math.log2(entity.mem)), cores=takers)
+        own.update({"mem": math.floor(math.log2(entity.mem)), "cores": takers} if any(takers) else {})
     return repr((own, any(map(mentions_a_size, settings)) and entity.id))
 
 
