@@ -70,10 +70,8 @@ def test_only_the_databases_heaps_are_found_and_their_fixes_change_nothing_else(
     mended = (*RECIPES, write(tmp_path / "heaps.yml", {"tools": {".*": {"rules": overrides}}}))
     assert run("check", recipes=mended)["findings"] == []
     attempts = run("simulate", "--tool", "picard_SortSam", "--need", 20, recipes=mended)["attempts"]
-    assert [each["value"] for attempt in attempts for each in attempt["env"]] == [
-        "-Xmx9216M -Xms1G",
-        "-Xmx18432M -Xms1G",
-    ]
+    heaps = [each["value"] for attempt in attempts for each in attempt["env"] if each["name"] == "_JAVA_OPTIONS"]
+    assert heaps == ["-Xmx9216M -Xms1G", "-Xmx18432M -Xms1G"]
     assert settings(run("simulate", "--tool", "canu", recipes=mended)) == settings(run("simulate", "--tool", "canu"))
 
 
