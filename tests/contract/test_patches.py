@@ -177,7 +177,9 @@ def test_a_further_parameter_passes_through_a_patch(server, monkeypatch):
     seen, runner = [], server.runners[LOADS[-1]]
     monkeypatch.setattr(type(runner), "queue_job", lambda self, job_wrapper, a=0, b=0: seen.append((job_wrapper, a, b)))
     server.start()
-    ours = unstarted(RetryingWrapper, takes_part=lambda: True, submit=lambda queue_job: queue_job())
+    ours = unstarted(
+        RetryingWrapper, hosted=SimpleNamespace(takes_part=lambda: True), submit=lambda queue_job: queue_job()
+    )
     runner.queue_job(ours, 1, b=2)
     runner.queue_job(job_wrapper="another", b=2)
     assert seen == [(ours, 1, 2), ("another", 0, 2)]

@@ -35,7 +35,8 @@ def seen_by_the_tool(config=CONFIG, record=None):
     arguments = rule_arguments(OfflineApp(), Scenario("tool"))
     if record:
         wrapper = arguments["job_wrapper"] = object.__new__(AttemptWrapper)
-        wrapper.hosted = hosting.GalaxyJob(SimpleNamespace(advisor=None), wrapper, arguments["job"], record)
+        wrapper.hosted = hosting.GalaxyJob(SimpleNamespace(advisor=None), wrapper, arguments["job"])
+        wrapper.hosted.record = record
     return gateway.map_tool_to_destination(tpv_configs=[config], **arguments).env[0]["value"]
 
 

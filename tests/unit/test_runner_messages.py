@@ -6,7 +6,8 @@ from galaxy.jobs.runners import slurm
 
 from tpv_oom.core.causes import Cause
 from tpv_oom.diagnosis import AttemptFacts, Kill, judge, load_signs
-from tpv_oom.handler.host.evidence import STATES, reported_kill
+from tpv_oom.handler.host.failure_report import STATES
+from tpv_oom.handler.host.failure_report import reported_kill
 
 WARNED_AND_CANCELLED = (
     "slurmstepd: error: Exceeded step memory limit at some point.\n"

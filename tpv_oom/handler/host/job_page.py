@@ -13,7 +13,7 @@ from tpv_oom.core.causes import Cause
 from tpv_oom.core.record import Record
 from tpv_oom.diagnosis.judge import NO_EXIT_CODE
 from tpv_oom.handler.host import workspace
-from tpv_oom.handler.host.evidence import Result
+from tpv_oom.handler.host.job_files import Result
 from tpv_oom.measure.lines import BEFORE_TOOL
 
 log = logging.getLogger(__name__)

@@ -131,7 +131,7 @@ class StoppedJobs(Patches[JobHandlerStopQueue]):
                 job = session.get_one(Job, job_id)
                 record = read_record(job.destination_params) or Record()
                 if record.is_waiting:
-                    cast(AttemptWrapper, self._new_jobs.job_wrapper(job)).clean_up_after_cancel()
+                    cast(AttemptWrapper, self._new_jobs.job_wrapper(job)).hosted.clean_up_after_cancel()
                 elif record.failures and job.get_destination_configuration({}, app.config, "cleanup_job") != "never":
                     workspace.delete_archives(app.object_store, job, record)
         except Exception:

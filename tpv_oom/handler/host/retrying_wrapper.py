@@ -23,7 +23,7 @@ from tpv_oom.core import tool_limits
 from tpv_oom.core.record import Attempt
 from tpv_oom.handler.failure import handle_failure
 from tpv_oom.handler.host import claims, workspace
-from tpv_oom.handler.host.evidence import log_errors, report_of
+from tpv_oom.handler.host.failure_report import report_of
 from tpv_oom.handler.host.wrapper import AttemptWrapper
 from tpv_oom.handler.outages import GaveUp, may_pass
 from tpv_oom.handler.phases import Phase
@@ -62,7 +62,7 @@ class RetryingWrapper(AttemptWrapper):
     _old_store_ids: dict[Job | Dataset, str | None] | None = None
 
     def patiently(self, step: Callable[[], _Value]) -> _Value:
-        if _is_within_a_step.get() or not self.attempt_record:
+        if _is_within_a_step.get() or not self.hosted.attempt_record:
             return step()
         with one_step():
             return self.site.patiently(step)
@@ -87,11 +87,11 @@ class RetryingWrapper(AttemptWrapper):
             self.is_being_submitted = False
 
     def needs_pickup(self) -> bool:
-        return self.attempt_record is not None
+        return self.hosted.attempt_record is not None
 
     def on_failure(self, runner: BaseJobRunner, job_state: JobState, is_shown_to_galaxy: bool = True) -> None:
         may_be_retried, self._may_be_retried = self._may_be_retried, False
-        report = report_of(self, job_state)
+        report = report_of(self.hosted, job_state)
         # Galaxy itself ends a job whose outputs are deleted, and purges what the tool wrote to them since.
         if not (may_be_retried and report and self.patiently(self.hosted.is_wanted)):
             return
@@ -100,7 +100,7 @@ class RetryingWrapper(AttemptWrapper):
         if job_state.runner_state_handled:
             self.queue.sleeper.wake()  # Or the retry would wait for Galaxy's next look at new jobs.
             if self.patiently(self.hosted.read).phase is Phase.CANCELLED:  # Clearing has made its files anew.
-                log_errors(self, self.clean_up_after_cancel)
+                self.hosted.log_errors(self.hosted.clean_up_after_cancel)
 
     @override
     def enqueue(self, *args: Any, **options: Any) -> bool:
@@ -145,7 +145,7 @@ class RetryingWrapper(AttemptWrapper):
     @_patient
     def prepare(self, *args: Any, **options: Any) -> object:
         """Prepare the job in a clean directory. Galaxy cannot write a tool's named config files a second time."""
-        if self.attempt_record and workspace.begin_preparing(self):
+        if self.hosted.attempt_record and workspace.begin_preparing(self):
             self._job_io = None
         prepared = super().prepare(*args, **options)
         if statement := tool_limits.memory_statement(self.hosted.record):
@@ -190,7 +190,7 @@ class RetryingWrapper(AttemptWrapper):
     def get_env_setup_clause(self, *args: Any, **options: Any) -> str:
         clause: str = super().get_env_setup_clause(*args, **options)
         runner = self.queue.dispatcher.job_runners.get(self.job_destination.runner)
-        if self.attempt_record and claims.applies_to(runner):
+        if self.hosted.attempt_record and claims.applies_to(runner):
             return f"{claims.claim_command(self.working_directory)}\n{clause or ''}"
         return clause
 
@@ -210,7 +210,7 @@ class RetryingWrapper(AttemptWrapper):
         self, external_id: object, job: Job | None = None, flush: bool = True, *args: Any, **options: Any
     ) -> None:
         self._note_submission(external_id)
-        super().set_external_id(external_id, job, flush or bool(self.attempt_record), *args, **options)
+        super().set_external_id(external_id, job, flush or bool(self.hosted.attempt_record), *args, **options)
 
     @override
     @_patient
@@ -231,7 +231,7 @@ class RetryingWrapper(AttemptWrapper):
         """Finish the job once. A second run would store and charge its discovered outputs again."""
         self._may_be_retried = self.is_being_submitted = False
         self._has_reached_scheduler = True
-        if self.attempt_record:
+        if self.hosted.attempt_record:
             self.patiently(self.hosted.read)
         with one_step():
             super().finish(*args, **options)
@@ -242,7 +242,7 @@ class RetryingWrapper(AttemptWrapper):
         final_states = [Job.states.OK]
 
         def once() -> None:
-            if not self.attempt_record or self.hosted.read().state not in final_states:
+            if not self.hosted.attempt_record or self.hosted.read().state not in final_states:
                 final_states.append(Job.states.ERROR)
                 AttemptWrapper.fail(self, *args, **options)
 
@@ -254,5 +254,5 @@ class RetryingWrapper(AttemptWrapper):
 
     def _note_submission(self, external_id: object) -> None:
         self._has_reached_scheduler = True
-        if self.attempt_record:
+        if self.hosted.attempt_record:
             claims.name_the_job(self.working_directory, external_id)

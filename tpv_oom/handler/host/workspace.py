@@ -26,7 +26,7 @@ from sqlalchemy import select
 from tpv_oom.core.record import Record
 from tpv_oom.handler.host import sources
 from tpv_oom.handler.host.claims import copy_voids, has_voids
-from tpv_oom.handler.host.evidence import own_base_directory, read_text
+from tpv_oom.handler.host.job_files import own_base_directory, read_text
 from tpv_oom.handler.outages import may_pass
 from tpv_oom.mapping.resubmitted import showing
 

@@ -1,4 +1,4 @@
-"""Galaxy's JobWrapper, which also carries the attempt record. A job with no record passes straight through.
+"""Galaxy's JobWrapper, which passes Galaxy's calls on to a `GalaxyJob`. A job with no record goes straight through.
 
 This class is all that a site gets while it only observes, and it can finish a ladder that began before that.
 """
@@ -15,24 +15,19 @@ from galaxy.jobs.runners import BaseJobRunner, JobState
 from galaxy.jobs.runners.state_handlers import resubmit as galaxy_resubmit
 from galaxy.model import Job
 from galaxy.tool_util.output_checker import DETECTED_JOB_STATE
-from galaxy.tool_util.parser.stdio import StdioErrorLevel, ToolStdioExitCode
-from galaxy.util import string_as_bool
 from typing_extensions import override
 
 from tpv_oom.core import messages
-from tpv_oom.core.errors import InputError
-from tpv_oom.core.record import PARAMETER, Record, Stop, read_record, with_record, without_record
+from tpv_oom.core.record import PARAMETER, Record, with_record, without_record
 from tpv_oom.core.rules import galaxy_understands
 from tpv_oom.diagnosis.kills import Kill
 from tpv_oom.handler import phases
 from tpv_oom.handler.failure import observe_failure
-from tpv_oom.handler.host import job_page, measuring, sources, workspace
-from tpv_oom.handler.host.evidence import Output, Result, log_errors, report_of
+from tpv_oom.handler.host import job_files, job_page, sources, workspace
+from tpv_oom.handler.host.failure_report import report_of
 from tpv_oom.handler.host.job import GalaxyJob
 from tpv_oom.handler.phases import Phase, Row
 from tpv_oom.handler.site import Site
-from tpv_oom.mapping.attempts import begin_attempt
-from tpv_oom.mapping.tpv_internals import active_mappers
 
 log = logging.getLogger(__name__)
 
@@ -43,42 +38,19 @@ _DELETED = (Job.states.DELETING, Job.states.DELETED)
 class AttemptWrapper(JobWrapper):
     """Serves one attempt. Once its retry is recorded, whatever Galaxy still reports through it is ignored."""
 
-    result: Result | None = None
-    """Set once the attempt has ended."""
     kill: Kill | None = None
     """What a runner's patch learned of a kill before the job was reported."""
     full_status: dict[str, Any] | None = None
     """Pulsar's message about the attempt's end."""
     is_being_submitted = False
     _is_destination_stored = False
-    _has_looked_for_rules = False
     _outdated_info: str | None = None
 
     def __init__(
         self, site: Site, runners_left_to_galaxy: frozenset[str], job: Job, *args: Any, **options: Any
     ) -> None:
-        try:
-            record = read_record(job.destination_params)
-        except InputError as error:
-            record = None
-            log.error("(%s) tpv-oom cannot read this job's earlier attempts: %s", job.id, error)
-        self.site = site
-        self.hosted = GalaxyJob(site, self, job, record or Record())
-        self._runners_left_to_galaxy = runners_left_to_galaxy
+        self.site, self.hosted = site, GalaxyJob(site, self, job, runners_left_to_galaxy)
         super().__init__(job, *args, **options)
-
-    @property
-    def attempt_record(self) -> Record | None:
-        """The job's record, or None for a job in which we have no part."""
-        return self.hosted.record if self.hosted.record.attempts else None
-
-    def takes_part(self) -> bool:
-        """Tell whether a dispatched job is ours. One that started before we were installed may have rules too."""
-        if not (self.attempt_record or self._has_looked_for_rules):
-            self._has_looked_for_rules = True
-            if self.hosted.is_mapped() and self.job_destination.resubmit:
-                self.hosted.record = self._begun_at(self.job_destination)
-        return self.attempt_record is not None
 
     def needs_pickup(self) -> bool:
         return self.hosted.record.plan is not None
@@ -92,7 +64,7 @@ class AttemptWrapper(JobWrapper):
 
     def is_late(self) -> bool:
         """Tell whether this wrapper's attempt has been dealt with."""
-        return self.attempt_record is not None and self.row_unless_late() is None
+        return self.hosted.attempt_record is not None and self.row_unless_late() is None
 
     def row_unless_late(self) -> Row | None:
         """Read the job's row. If this attempt's failure was the last, take on the ending."""
@@ -100,26 +72,6 @@ class AttemptWrapper(JobWrapper):
         if row.record and row.phase is Phase.ENDING:
             self.hosted.record = row.record
         return None if row.is_past(self.hosted.record) else row
-
-    @property
-    def is_measured(self) -> bool:
-        is_on = self.site.settings.measure and self.job_destination.runner not in self._runners_left_to_galaxy
-        return is_on and self.attempt_record is not None and not self._is_exempt()
-
-    @property
-    def survives_kills(self) -> bool:
-        """Whether the tool may lose processes: the site says so, it declares 137 harmless, or it is interactive."""
-        if self._is_exempt() or (self.tool and self.tool.produces_entry_points):
-            return True
-        ranges = self.tool.stdio_exit_codes if self.tool else ()
-
-        def covering(code: int) -> list[ToolStdioExitCode]:
-            return [each for each in ranges if each.range_start <= code <= each.range_end]
-
-        # An open range, such as Select's `2:`, says nothing of kills. A gap between other codes does.
-        is_named = any(each.range_start > 127 or each.range_end < 255 for each in covering(137))
-        is_left_out = bool(covering(136) and covering(138) and not covering(137))
-        return is_left_out or (is_named and all(each.error_level < StdioErrorLevel.FATAL for each in covering(137)))
 
     def on_failure(self, runner: BaseJobRunner, job_state: JobState, is_shown_to_galaxy: bool = True) -> None:
         """Observe the failure. The rules that worked without us go on working."""
@@ -131,22 +83,10 @@ class AttemptWrapper(JobWrapper):
                 galaxy_resubmit.failure(runner.app, runner, job_state)
             return job_state.runner_state_handled
 
-        if (report := report_of(self, job_state)) and self.hosted.is_wanted():
+        if (report := report_of(self.hosted, job_state)) and self.hosted.is_wanted():
             observe_failure(self.site, self.hosted, report, galaxy_resubmits)
         else:
             galaxy_resubmits()
-
-    def clean_up_after_cancel(self) -> None:
-        """Delete the files of a cancelled job that no runner has, as Galaxy does for one that it stops on a runner."""
-        with self.hosted.locked() as row:  # This waits for the cancel's own transaction.
-            if row.phase not in (Phase.CANCELLED, Phase.ENDED):
-                return
-        self._keep_from_being_mapped()
-        workspace.purge_outputs(self)
-        self.sa_session.commit()
-        if self.cleanup_job != "never":
-            super().cleanup()
-            workspace.delete_archives(self.object_store, self.get_job(), row.record or Record())
 
     @property
     @override
@@ -160,7 +100,7 @@ class AttemptWrapper(JobWrapper):
     @override
     def queue_with_limit(self, job: Job, job_destination: JobDestination, *args: Any, **options: Any) -> bool:
         """Store the record in the same UPDATE that queues the job, so that no restart can part them."""
-        record = self.hosted.record if self._is_destination_stored else self._begun_at(job_destination)
+        record = self.hosted.record if self._is_destination_stored else self.hosted.begun_at(job_destination)
         if record.plan:
             phases.cancel_if_unwanted(self.hosted)
             # Galaxy 25.1 queues a job even if it was cancelled a moment ago. The lock lasts until Galaxy's commit.
@@ -169,7 +109,7 @@ class AttemptWrapper(JobWrapper):
                 return False
         is_queued: bool = super().queue_with_limit(job, _carrying(record, job_destination), *args, **options)
         if is_queued:
-            self.hosted.record, self._has_looked_for_rules = record, True
+            self.hosted.record, self.hosted.has_looked_for_rules = record, True
             if record.plan:
                 job.info, job.tool_stdout, job.job_stdout = messages.while_running(record), None, None
         return is_queued
@@ -189,7 +129,7 @@ class AttemptWrapper(JobWrapper):
     @override
     def get_command_line(self, *args: Any, **options: Any) -> str | None:
         command: str | None = super().get_command_line(*args, **options)
-        return measuring.tool_command(self, command) if self.is_measured else command
+        return job_files.tool_command(self, command) if self.hosted.is_measured else command
 
     @override
     def change_state(self, state: str, *args: Any, **options: Any) -> None:
@@ -212,7 +152,7 @@ class AttemptWrapper(JobWrapper):
             return
         streams = (tool_stdout, tool_stderr, tool_exit_code, job_stdout, job_stderr)
         state, record, job = check_output_detected_state, self.hosted.record, self.get_job()
-        if self._has_failures_to_report() and job.state not in _DELETED:
+        if self.hosted.has_failures_to_report() and job.state not in _DELETED:
             self._outdated_info, job.info = job.info, None
             job_page.set_infos(job, messages.dataset_info(record), self._outdated_info)
             if record.ending:
@@ -240,17 +180,17 @@ class AttemptWrapper(JobWrapper):
     ) -> None:
         if self.is_late():
             return
-        if self._has_failures_to_report():
-            self._keep_from_being_mapped()
+        if self.hosted.has_failures_to_report():
+            self.hosted.keep_from_being_mapped()
             job, record = self.get_job(), self.hosted.record
-            output = self.result.output if self.result else self._stored_output(job)
+            output = self.hosted.last_output()
             tool_stdout, tool_stderr = tool_stdout or output.tool_stdout, tool_stderr or output.tool_stderr
             job_stdout, job_stderr = job_stdout or output.job_stdout, job_stderr or output.job_stderr
             exit_code = exit_code or output.exit_code
             message = job_page.failure_message(record, str(message))
             self.command_line = self.command_line or job.command_line
             self._outdated_info = self._outdated_info or job.info
-            log_errors(self, lambda: workspace.abandon_discovery(self, str(message)))
+            self.hosted.log_errors(lambda: workspace.abandon_discovery(self, str(message)))
         super().fail(message, exception, tool_stdout, tool_stderr, exit_code, job_stdout, job_stderr, *args, **options)
 
     @override
@@ -258,52 +198,20 @@ class AttemptWrapper(JobWrapper):
         if self.is_late():
             return
         super().cleanup(delete_files, *args, **options)
-        record = self.attempt_record
+        record = self.hosted.attempt_record
         if record:
-            log_errors(self, lambda: sources.release(self))
+            self.hosted.log_errors(lambda: sources.release(self))
         if delete_files and record and (record.failures or not self.site.settings.observe_only):
-            log_errors(self, lambda: workspace.delete_archives(self.object_store, self.get_job(), record))
+            self.hosted.log_errors(lambda: workspace.delete_archives(self.object_store, self.get_job(), record))
 
     @override
     def _collect_metrics(self, has_metrics: Any, *args: Any, **options: Any) -> None:
         """Add our metrics and messages to the commit that makes the job final."""
         super()._collect_metrics(has_metrics, *args, **options)
-        if self.attempt_record and has_metrics.state not in _DELETED:
-            log_errors(self, lambda: job_page.add_measurement(has_metrics, self.result))
-        if self._has_failures_to_report() and has_metrics.state not in _DELETED:
-            log_errors(self, lambda: job_page.add_attempts(has_metrics, self.hosted.record, self._outdated_info))
-
-    def _begun_at(self, destination: JobDestination) -> Record:
-        """Return the record with an attempt at `destination` begun, or an empty one if we have no part in the job."""
-        if not self.attempt_record and destination.runner in self._runners_left_to_galaxy:
-            return Record()
-        try:
-            mapped = self.hosted.mapped_to(destination)
-            begun = begin_attempt(self.attempt_record, mapped, self.app.job_config, self.tool, active_mappers())
-        except Exception:
-            log.exception("(%s) tpv-oom could not record this attempt; the job runs all the same", self.job_id)
-            return self.hosted.record
-        return begun if self.attempt_record or begun.rules or begun.attempts[-1].sized_by else Record()
-
-    def _is_exempt(self) -> bool:
-        return not string_as_bool(self.job_destination.params.get("tpv_oom_measure", True))
-
-    def _has_failures_to_report(self) -> bool:
-        record = self.hosted.record
-        return bool(record.failures) and not (record.ending and record.ending.stop is Stop.OBSERVE_ONLY)
-
-    def _keep_from_being_mapped(self) -> None:
-        """Give the job a stand-in destination, or Galaxy would map the retry just to end it."""
-        if not self.hosted.is_mapped():
-            self.job_runner_mapper.cached_job_destination = JobDestination(id="__fail__")
-
-    def _stored_output(self, job: Job) -> Output:
-        """Return what is left of the last attempt's output, for a retry that ends before it runs."""
-        record = self.hosted.record
-        if record.current:
-            return Output()
-        last = record.failures[-1]
-        return Output(job.tool_stdout or "", last.stderr_tail, job.job_stdout, exit_code=last.exit_code)
+        if self.hosted.attempt_record and has_metrics.state not in _DELETED:
+            self.hosted.log_errors(lambda: job_page.add_measurement(has_metrics, self.hosted.result))
+        if self.hosted.has_failures_to_report() and has_metrics.state not in _DELETED:
+            self.hosted.log_errors(lambda: job_page.add_attempts(has_metrics, self.hosted.record, self._outdated_info))
 
 
 def _carrying(record: Record, destination: JobDestination) -> JobDestination:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from galaxy.jobs.runners import AsynchronousJobState
 
 from tpv_oom.diagnosis.kills import Kill
-from tpv_oom.handler.host.evidence import VERDICTS, Output
+from tpv_oom.handler.host.failure_report import VERDICTS
+from tpv_oom.handler.host.job_files import Output
 from tpv_oom.handler.host.runners.every_runner import Runner
 from tpv_oom.handler.host.wrapper import AttemptWrapper
 from tpv_oom.measure.reading import Measurement

@@ -20,7 +20,7 @@ from weakref import WeakKeyDictionary
 from tpv_oom.core.causes import Cause
 from tpv_oom.diagnosis.kills import Kill
 from tpv_oom.handler.host.condor_log import OUT_OF_RESOURCES, POOL_POLICY, CondorJob, is_ours_to_remove, read_job
-from tpv_oom.handler.host.evidence import Output, log_errors
+from tpv_oom.handler.host.job_files import Output
 from tpv_oom.handler.host.patches import Call, replaces
 from tpv_oom.handler.host.runners.every_runner import Runner, wrapper_of
 from tpv_oom.handler.host.wrapper import AttemptWrapper
@@ -95,8 +95,8 @@ class Condor(_EitherRunner):
         call()
         for job_state in self.target.watched:
             wrapper = job_state.job_wrapper
-            if isinstance(wrapper, AttemptWrapper) and wrapper.takes_part():
-                log_errors(wrapper, partial(self._look_for_hold, wrapper, job_state))
+            if isinstance(wrapper, AttemptWrapper) and wrapper.hosted.takes_part():
+                wrapper.hosted.log_errors(partial(self._look_for_hold, wrapper, job_state))
 
     def _look_for_hold(self, wrapper: AttemptWrapper, job_state: CondorJobState) -> None:
         watch = self._watches.setdefault(job_state, _Watch())
@@ -119,7 +119,7 @@ class HTCondor(_EitherRunner):
         """Hide a hold from Galaxy while we remove the job. The summary tells only of the events since the last one."""
         summary, wrapper, watch = call(), wrapper_of(cjs), self._watches.setdefault(cjs, _Watch())
         if summary.job_held or summary.job_released or summary.failure_event is not None:
-            job = log_errors(wrapper, lambda: self._read_log(cjs))
+            job = wrapper.hosted.log_errors(lambda: self._read_log(cjs))
             # A job that Galaxy alone would end still ends, but for its true reason.
             galaxy_ends_it = job and job.is_held and job.hold_code in (POOL_POLICY, OUT_OF_RESOURCES)
             is_ours = job and is_ours_to_remove(job, wrapper.hosted.record)

@@ -21,18 +21,9 @@ from galaxy.util import in_directory
 
 from tpv_oom.diagnosis.judge import NO_EXIT_CODE
 from tpv_oom.diagnosis.kills import Kill
-from tpv_oom.handler.host import measuring
-from tpv_oom.handler.host.evidence import (
-    STATES,
-    VERDICTS,
-    Output,
-    Result,
-    log_errors,
-    read_exit_code,
-    read_text,
-    reported_kill,
-    result_of,
-)
+from tpv_oom.handler.host import job_files
+from tpv_oom.handler.host.failure_report import STATES, VERDICTS, reported_kill, result_of
+from tpv_oom.handler.host.job_files import Output, Result, read_exit_code, read_text
 from tpv_oom.handler.host.patches import Call, Part, Patches, replace, replaces
 from tpv_oom.handler.host.retrying_wrapper import RetryingWrapper
 from tpv_oom.handler.host.wrapper import AttemptWrapper
@@ -56,12 +47,12 @@ class JobScripts(Patches[ModuleType]):
     @replaces(while_observing=True)
     def build_command(self, call: Call, runner: BaseJobRunner, job_wrapper: object) -> str:
         command: str = call()
-        if not (isinstance(job_wrapper, AttemptWrapper) and job_wrapper.is_measured):
+        if not (isinstance(job_wrapper, AttemptWrapper) and job_wrapper.hosted.is_measured):
             return command
-        may_end_job = not (self.site.settings.observe_only or job_wrapper.survives_kills)
+        may_end_job = not (self.site.settings.observe_only or job_wrapper.hosted.may_lose_processes)
         request_gb = job_wrapper.hosted.record.attempts[-1].mem_gb
-        measured = partial(measuring.job_command, job_wrapper, command, call.options, may_end_job, request_gb)
-        return log_errors(job_wrapper, measured) or command
+        measured = partial(job_files.job_command, job_wrapper, command, call.options, may_end_job, request_gb)
+        return job_wrapper.hosted.log_errors(measured) or command
 
 
 class Runner(Patches[Any]):
@@ -110,7 +101,7 @@ class Runner(Patches[Any]):
     def is_ours(self, call: Call) -> bool:
         arguments = (*call.args, *call.options.values())
         wrappers = (getattr(each, "job_wrapper", each) for each in arguments)
-        return not arguments or any(isinstance(each, AttemptWrapper) and each.takes_part() for each in wrappers)
+        return not arguments or any(isinstance(each, AttemptWrapper) and each.hosted.takes_part() for each in wrappers)
 
     @replaces(while_observing=True)
     def _finish_or_resubmit_job(self, call: Call, job_state: JobState, job_stdout: str, job_stderr: str) -> None:
@@ -122,7 +113,8 @@ class Runner(Patches[Any]):
         wrapper = wrapper_of(job_state)
         wrapper.pass_on_database_error()
         with self._report(wrapper) as phase:
-            is_overruled = wrapper.result and wrapper.result.facts.looks_successful and wrapper.result.outcome.damage
+            result = wrapper.hosted.result
+            is_overruled = result and result.facts.looks_successful and result.outcome.is_damaged
             if phase in (Phase.RUNNING, Phase.ENDING) and not is_overruled:
                 self._examine(wrapper, job_state)
             if phase:
@@ -183,7 +175,7 @@ class Runner(Patches[Any]):
     def _examine(
         self, wrapper: AttemptWrapper, job_state: JobState, streams: dict[str, Any] | None = None
     ) -> Result | None:
-        """Judge the attempt, keep that in `wrapper.result`, and give the job state the true verdict.
+        """Judge the attempt, keep that in `wrapper.hosted.result`, and give the job state the true verdict.
 
         `streams` are the job's, from a runner that is finishing it. Without them, the runner is failing it.
         """
@@ -194,12 +186,12 @@ class Runner(Patches[Any]):
             if not (output := self.read_output(wrapper, job_state)):
                 return None
             output = dataclasses.replace(output, **streams or {})
-            record = log_errors(wrapper, lambda: measuring.read(wrapper)) or measuring.JobRecord()
-            ask_runner = partial(self.why_killed, wrapper, job_state, output, record.measurement)
-            kill, reported = wrapper.kill or log_errors(wrapper, ask_runner), None
+            seen, pipes = wrapper.hosted.log_errors(lambda: job_files.read_job_record(wrapper)) or (Measurement(), ())
+            ask_runner = partial(self.why_killed, wrapper, job_state, output, seen)
+            kill, reported = wrapper.kill or wrapper.hosted.log_errors(ask_runner), None
             if streams is None and (reported := reported_kill(job_state)) and reported.cause:
                 kill = kill if kill and kill.cause else reported
-            result = result_of(wrapper, output, kill or reported, record, is_finishing=streams is not None)
+            result = result_of(wrapper.hosted, output, kill or reported, seen, pipes, is_finishing=streams is not None)
             is_failure = result.outcome.is_damaged or not result.facts.looks_successful
             may_replace = job_state.runner_state in _REPLACEABLE_STATES and not self.site.settings.observe_only
             if kill and is_failure and may_replace:
@@ -207,8 +199,8 @@ class Runner(Patches[Any]):
                 vars(job_state).update(runner_state=next(states, STATES.UNKNOWN_ERROR), fail_message=kill.message)
             return result
 
-        wrapper.result = wrapper.patiently(lambda: log_errors(wrapper, examine))
-        return wrapper.result
+        wrapper.hosted.result = wrapper.patiently(lambda: wrapper.hosted.log_errors(examine))
+        return wrapper.hosted.result
 
     @contextmanager
     def _report(self, wrapper: AttemptWrapper) -> Iterator[Phase | None]:
@@ -231,7 +223,7 @@ class Runner(Patches[Any]):
         if not isinstance(wrapper, AttemptWrapper):  # One task of a job that Galaxy has split.
             galaxy_resubmit.failure(app, runner, job_state)
             return
-        if not wrapper.result and wrapper.takes_part() and wrapper.hosted.read().phase is Phase.RUNNING:
+        if not wrapper.hosted.result and wrapper.hosted.takes_part() and wrapper.hosted.read().phase is Phase.RUNNING:
             self._examine(wrapper, job_state)
         wrapper.on_failure(runner, job_state)
 

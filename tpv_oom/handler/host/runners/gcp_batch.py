@@ -11,7 +11,7 @@ from galaxy.model import Job
 
 from tpv_oom.core.causes import Cause
 from tpv_oom.diagnosis.kills import Kill
-from tpv_oom.handler.host.evidence import Output
+from tpv_oom.handler.host.job_files import Output
 from tpv_oom.handler.host.patches import Call, replace, replaces
 from tpv_oom.handler.host.runners.every_runner import Runner, wrapper_of
 from tpv_oom.handler.host.wrapper import AttemptWrapper

@@ -11,7 +11,8 @@ from galaxy.jobs.runners import AsynchronousJobState, JobState
 
 from tpv_oom.core.causes import Cause
 from tpv_oom.diagnosis.kills import Kill
-from tpv_oom.handler.host.evidence import MAY_STILL_RUN, Output, log_errors, read_exit_code
+from tpv_oom.handler.host.failure_report import MAY_STILL_RUN
+from tpv_oom.handler.host.job_files import Output, read_exit_code
 from tpv_oom.handler.host.patches import Call, replaces
 from tpv_oom.handler.host.runners.every_runner import Runner, wrapper_of
 from tpv_oom.handler.host.wrapper import AttemptWrapper
@@ -56,20 +57,20 @@ class Kubernetes(Runner):
     def _handle_job_failure(self, call: Call, k8s_job: Any, job_state: AsynchronousJobState) -> object:
         """Tell whether Galaxy is to fail the job, which also deletes its Kubernetes Job, or to finish it."""
         wrapper, pod = wrapper_of(job_state), self._pod_of(job_state)
-        if log_errors(wrapper, lambda: may_still_run(pod)):
-            if not log_errors(wrapper, lambda: is_on_silent_node(pod, self.site.now())):
+        if wrapper.hosted.log_errors(lambda: may_still_run(pod)):
+            if not wrapper.hosted.log_errors(lambda: is_on_silent_node(pod, self.site.now())):
                 raise _PodIsStopping
             vars(job_state).update(runner_state=MAY_STILL_RUN, fail_message=_SILENT_NODE)
             return True
         exit_code = read_exit_code(job_state)
-        wrapper.kill = log_errors(wrapper, lambda: failure_of(k8s_job.obj, pod, exit_code, job_state.running))
+        wrapper.kill = wrapper.hosted.log_errors(lambda: failure_of(k8s_job.obj, pod, exit_code, job_state.running))
         return bool(wrapper.kill) or call()
 
     @replaces()
     def _handle_unschedulable_job(self, call: Call, k8s_job: Any, job_state: AsynchronousJobState) -> object:
         """Learn the scheduler's reason before Galaxy deletes the pod. Galaxy would blame the time limit."""
         wrapper = wrapper_of(job_state)
-        wrapper.kill = log_errors(wrapper, lambda: unschedulable(self._pod_of(job_state)))
+        wrapper.kill = wrapper.hosted.log_errors(lambda: unschedulable(self._pod_of(job_state)))
         return self.target.mark_as_failed(job_state) if wrapper.kill else call()
 
     @replaces(while_observing=True)

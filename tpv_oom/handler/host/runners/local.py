@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 from galaxy.jobs.runners import JobState
 
 from tpv_oom.diagnosis.kills import Kill
-from tpv_oom.handler.host.evidence import Output
+from tpv_oom.handler.host.job_files import Output
 from tpv_oom.handler.host.patches import replace
 from tpv_oom.handler.host.runners.every_runner import Runner
 from tpv_oom.handler.host.wrapper import AttemptWrapper

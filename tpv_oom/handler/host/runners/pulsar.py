@@ -22,7 +22,7 @@ from galaxy.util import unicodify
 from tpv_oom.core.causes import Cause
 from tpv_oom.core.sizes import as_number
 from tpv_oom.diagnosis.kills import Kill
-from tpv_oom.handler.host.evidence import FROM_PULSAR, Output, read_text
+from tpv_oom.handler.host.job_files import FROM_PULSAR, Output, read_text
 from tpv_oom.handler.host.patches import Call, Part, replace, replaces
 from tpv_oom.handler.host.runners import pulsar_condor
 from tpv_oom.handler.host.runners.every_runner import Runner, wrapper_of

@@ -15,7 +15,7 @@ from tpv_oom.core.causes import Cause
 from tpv_oom.core.record import Record
 from tpv_oom.diagnosis.kills import Kill
 from tpv_oom.handler.host.condor_log import has_rule_for, last_submitted, read_job
-from tpv_oom.handler.host.evidence import FROM_PULSAR, read_text
+from tpv_oom.handler.host.job_files import FROM_PULSAR, read_text
 
 _EVENT_LOG = f"{FROM_PULSAR}/__instrument_tpv_oom_condor_log"
 _HELD_FOR_MEMORY = (

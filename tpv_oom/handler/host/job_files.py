@@ -1,29 +1,56 @@
-"""Put the lines that record a job into the scripts that Galaxy builds, and read the record back."""
+"""A job's files: the lines that we put into its scripts, and the output and the record that it leaves."""
 
 from __future__ import annotations
 
 import logging
+import os
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
+from galaxy.job_execution.output_collect import default_exit_code_file
 from galaxy.jobs import MinimalJobWrapper
 from galaxy.jobs.command_factory import SETUP_GALAXY_FOR_METADATA
+from galaxy.jobs.runners import JobState
+from galaxy.model import Job
+from galaxy.tool_util.output_checker import DETECTED_JOB_STATE
 
-from tpv_oom.core.sizes import BYTES_PER_GB
+from tpv_oom.core.sizes import BYTES_PER_GB, as_number
+from tpv_oom.diagnosis import AttemptFacts, Outcome, read_output
 from tpv_oom.measure import lines, reading
 from tpv_oom.measure.pipes import PIPES_RECORD, Pipe, read_pipes
 from tpv_oom.measure.reading import Measurement
 
 log = logging.getLogger(__name__)
 
+FROM_PULSAR = "metadata"
+"""Where Pulsar puts a job's metrics and its whole streams. Its messages and live updates stop after a MiB."""
 # With extended metadata on its own side, Pulsar sends back only this folder.
 _MODEL_STORE = "metadata/outputs_populated"
 
 
-class JobRecord(NamedTuple):
-    measurement: Measurement = Measurement()
-    pipes: tuple[Pipe, ...] = ()
+@dataclass(frozen=True)
+class Output:
+    """The names of the streams are those of Galaxy's arguments."""
+
+    tool_stdout: str = ""
+    tool_stderr: str = ""
+    job_stdout: str | None = None
+    job_stderr: str | None = None
+    exit_code: int | None = None
+    has_started: bool = False
+    detected_state: str = DETECTED_JOB_STATE.OK
+    """What the tool's own rules make of it."""
+
+
+@dataclass(frozen=True)
+class Result:
+    """All that is known of an attempt that has ended, and the judge's outcome."""
+
+    output: Output
+    facts: AttemptFacts
+    outcome: Outcome
 
 
 def tool_command(wrapper: MinimalJobWrapper, command: str | None) -> str | None:
@@ -60,10 +87,10 @@ def job_command(
     return lines.around_job(command, is_remote=is_remote)
 
 
-def read(wrapper: MinimalJobWrapper) -> JobRecord:
+def read_job_record(wrapper: MinimalJobWrapper) -> tuple[Measurement, tuple[Pipe, ...]]:
     """Return what the job has recorded so far. From Pulsar, the record arrives with the outputs."""
     if not wrapper.working_directory_exists():
-        return JobRecord()
+        return Measurement(), ()
 
     def first(name: str, *folders: str) -> bytes:
         texts = (reading.read_file(Path(wrapper.working_directory, folder, name)) for folder in folders)
@@ -71,7 +98,30 @@ def read(wrapper: MinimalJobWrapper) -> JobRecord:
 
     of_job = first(lines.JOB_RECORD, "metadata", _MODEL_STORE)
     of_tool, of_pipes = (first(name, "outputs", "metadata", _MODEL_STORE) for name in (lines.TOOL_RECORD, PIPES_RECORD))
-    return JobRecord(reading.measurement_of(of_job, of_tool), read_pipes(of_pipes or of_tool))
+    return reading.measurement_of(of_job, of_tool), read_pipes(of_pipes or of_tool)
+
+
+def own_base_directory(job: Job) -> str | None:
+    """Return the `job_working_directory` of the job's destination, which Galaxy obeys from 26.2."""
+    return getattr(job, "working_directory", None)
+
+
+def read_exit_code(job_state: JobState) -> int | None:
+    """Return the exit code that the job script wrote. Galaxy takes a missing one for 0."""
+    wrapper = job_state.job_wrapper
+    # The pbs runner looks for it in a file that the job script does not write.
+    paths = (job_state.exit_code_file, default_exit_code_file(wrapper.working_directory, wrapper.get_id_tag()))
+    number = as_number((read_text(paths[0]) or read_text(paths[1])).strip())
+    return None if number is None else int(number)
+
+
+def read_text(path: str | Path | None) -> str:
+    """Return both ends of a file that the job wrote, or nothing if it cannot be read."""
+    try:
+        # Opening a named pipe would wait for ever.
+        return read_output(path) if path and os.path.isfile(path) else ""
+    except OSError:
+        return ""
 
 
 def _has_tool_script(wrapper: MinimalJobWrapper) -> bool:
