@@ -26,8 +26,8 @@ def handler_seconds(path):
     from galaxy.jobs import JobConfiguration
     from tpv.rules.gateway import load_destination_mapper
 
-    from tpv_oom.handler.startup_check import THREAD_NAME, log_findings
-    from tpv_oom.preflight.simulation.stand_ins import OfflineApp
+    from tpv_oom.admin.simulation.stand_ins import OfflineApp
+    from tpv_oom.plugin.checks.startup_check import THREAD_NAME, log_findings
 
     logging.disable(logging.INFO)
     app = OfflineApp()

@@ -13,8 +13,9 @@ import json
 from collections import Counter
 from pathlib import Path
 
-from tpv_oom.core.causes import Cause
-from tpv_oom.diagnosis import AttemptFacts, judge
+from tpv_oom.plugin.core.causes import Cause
+from tpv_oom.plugin.diagnosis.facts import AttemptFacts
+from tpv_oom.plugin.diagnosis.judge import judge
 
 SHORTAGES = (Cause.MEMORY, Cause.GPU_MEMORY)
 

@@ -17,9 +17,11 @@ import time
 import tracemalloc
 from pathlib import Path
 
-from tpv_oom.commands.output import print_table
-from tpv_oom.core.causes import Cause
-from tpv_oom.diagnosis import AttemptFacts, judge, read_ends
+from tpv_oom.admin.commands.output import print_table
+from tpv_oom.plugin.core.causes import Cause
+from tpv_oom.plugin.diagnosis.facts import AttemptFacts
+from tpv_oom.plugin.diagnosis.judge import judge
+from tpv_oom.plugin.diagnosis.text import read_ends
 
 MB = 10**6
 ENDING = b"\nError: cannot allocate vector of size 7.5 Gb\n"

@@ -28,12 +28,12 @@ from tpv.commands.test import mock_galaxy
 from tpv.core.loader import TPVConfigLoader
 from tpv.core.mapper import EntityToDestinationMapper
 
-from tpv_oom.commands.output import print_table
-from tpv_oom.core.settings import Settings
-from tpv_oom.handler.advisor import HistoryAdvisor
-from tpv_oom.learning.jobs import Input, Observation, Submission
-from tpv_oom.learning.learner import MAX_TOOLS, Learner
-from tpv_oom.mapping.mapper import map_job, sizes_of
+from tpv_oom.admin.commands.output import print_table
+from tpv_oom.plugin.core.settings import Settings
+from tpv_oom.plugin.handler.advisor import HistoryAdvisor
+from tpv_oom.plugin.learning.learner import MAX_TOOLS, Learner
+from tpv_oom.plugin.learning.observations import Input, Observation, Submission
+from tpv_oom.plugin.mapping.mapper import map_job, sizes_of
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support.history import GB, History, busy_site

@@ -25,9 +25,9 @@ from measure_need import make_data
 from support.guest import Guest, shared_folder
 from support.guest_site import RUNNERS, local_destination, visible_in_guests
 
-from tpv_oom.commands.output import print_table
+from tpv_oom.admin.commands.output import print_table
 from tpv_oom.harness import Galaxy
-from tpv_oom.history.reader import read_jobs
+from tpv_oom.plugin.history.reader import read_jobs
 
 MB = 2**20
 CONFIGURED_MB = 512

@@ -21,8 +21,8 @@ from support.galaxy import SAMPLES, query
 from support.postgres import Postgres
 
 from tpv_oom.harness import Galaxy, HarnessError
-from tpv_oom.harness.api import wait_for
 from tpv_oom.harness.configs import write_yaml
+from tpv_oom.harness.process import wait_for
 
 SAMPLE_SIZE = 20
 BATCHES = 5

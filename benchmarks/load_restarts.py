@@ -16,8 +16,8 @@ from support.slurm import Slurm
 from support.slurm_site import CLI_RUNNER, open_to_slurm, open_umask
 
 from tpv_oom.harness import Galaxy
-from tpv_oom.harness.api import wait_for
 from tpv_oom.harness.configs import write_yaml
+from tpv_oom.harness.process import wait_for
 
 KILLS = 3
 LADDERS = {1: [5], 20: [5, 10, 20]}

@@ -15,7 +15,7 @@ import sys
 import threading
 import time
 
-from tpv_oom.commands.output import quiet_galaxy
+from tpv_oom.admin.commands.output import quiet_galaxy
 
 MOST_RATIO = 1.05
 RULE = {"condition": "memory_limit_reached and attempt <= 3", "destination": "tpv_dispatcher", "scale_mem": 2}
@@ -36,9 +36,9 @@ def prepare(database: str) -> tuple[list, list[dict]]:
     from tpv.rules import gateway
 
     from tpv_oom import rules
-    from tpv_oom.handler.startup_check import THREAD_NAME
-    from tpv_oom.preflight.simulation.scenario import Scenario
-    from tpv_oom.preflight.simulation.stand_ins import OfflineApp, rule_arguments
+    from tpv_oom.admin.simulation.scenario import Scenario
+    from tpv_oom.admin.simulation.stand_ins import OfflineApp, rule_arguments
+    from tpv_oom.plugin.checks.startup_check import THREAD_NAME
 
     app = OfflineApp()
     app.config.watch_job_rules = "false"

@@ -11,11 +11,11 @@ import time
 from collections import defaultdict
 from pathlib import Path
 
-from tpv_oom.commands.output import print_table
-from tpv_oom.history.trace import read_trace
-from tpv_oom.learning.jobs import Observation
-from tpv_oom.learning.learner import Learner
-from tpv_oom.learning.scoring import LEARNER, SITE, Replay
+from tpv_oom.admin.commands.output import print_table
+from tpv_oom.admin.reports.scoring import LEARNER, SITE, Replay
+from tpv_oom.admin.reports.trace import read_trace
+from tpv_oom.plugin.learning.learner import Learner
+from tpv_oom.plugin.learning.observations import Observation
 
 # The learner's constants were chosen on these tools, and on all of chipseq and iwd.
 TUNED_ON = {"usegalaxy-eu": {"bowtie2", "kraken2", "fastqc"}, "usegalaxy-org": {"bowtie2"}}

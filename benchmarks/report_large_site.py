@@ -22,10 +22,10 @@ from pathlib import Path
 
 from sqlalchemy import Engine, event, text
 
+from tpv_oom.admin.commands.output import print_table
 from tpv_oom.cli import main as tpv_oom
-from tpv_oom.commands.output import print_table
-from tpv_oom.core.record import Plan, Record, with_record
-from tpv_oom.history.handler_status import HandlerStatus, status_folder
+from tpv_oom.plugin.core.record import Plan, Record, with_record
+from tpv_oom.plugin.history.handler_status import HandlerStatus, status_folder
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support.history import History, failure, ladder

@@ -21,7 +21,7 @@ from dataclasses import replace
 from itertools import cycle, islice
 from pathlib import Path
 
-from tpv_oom.commands.output import print_table
+from tpv_oom.admin.commands.output import print_table
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support.history import History, busy_site, ladder

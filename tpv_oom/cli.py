@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from typing import NoReturn
 
-from tpv_oom.core.errors import InputError
+from tpv_oom.plugin.core.errors import InputError
 
 COMMANDS = {
     "demo": "watch a job escalate on a throwaway Galaxy",
@@ -64,7 +64,7 @@ def _parser(chosen: str | None) -> argparse.ArgumentParser:
     for name, summary in COMMANDS.items():
         subparser = subparsers.add_parser(name, help=summary, formatter_class=argparse.RawDescriptionHelpFormatter)
         if name == chosen:
-            command = importlib.import_module(f"tpv_oom.commands.{name}")
+            command = importlib.import_module(f"tpv_oom.admin.commands.{name}")
             subparser.description = command.__doc__
             command.add_arguments(subparser)
             subparser.set_defaults(run=command.run)

@@ -17,13 +17,13 @@ from sqlalchemy.orm import scoped_session, sessionmaker
 from tpv.core import entities
 
 from galaxy_plugins.tpv_oom import ResubmitHandler
-from tpv_oom.handler.host import install
-from tpv_oom.handler.host.declarations import REQUIRED, RUNNERS
-from tpv_oom.handler.host.fit import incompatibilities, runner_incompatibilities
-from tpv_oom.handler.host.patches import Call, Patches
-from tpv_oom.handler.host.retrying_wrapper import RetryingWrapper
-from tpv_oom.handler.host.runners.every_runner import Runner
-from tpv_oom.handler.host.wrapper import AttemptWrapper
+from tpv_oom.plugin.galaxy_patches import install
+from tpv_oom.plugin.galaxy_patches.compatibility import incompatibilities, runner_incompatibilities
+from tpv_oom.plugin.galaxy_patches.declarations import REQUIRED, RUNNERS
+from tpv_oom.plugin.galaxy_patches.patches import Call, Patches
+from tpv_oom.plugin.galaxy_patches.retrying_wrapper import RetryingWrapper
+from tpv_oom.plugin.galaxy_patches.runners.every_runner import Runner
+from tpv_oom.plugin.galaxy_patches.wrapper import AttemptWrapper
 
 
 def is_in_this_release(name):
@@ -178,7 +178,7 @@ def test_a_further_parameter_passes_through_a_patch(server, monkeypatch):
     monkeypatch.setattr(type(runner), "queue_job", lambda self, job_wrapper, a=0, b=0: seen.append((job_wrapper, a, b)))
     server.start()
     ours = unstarted(
-        RetryingWrapper, hosted=SimpleNamespace(takes_part=lambda: True), submit=lambda queue_job: queue_job()
+        RetryingWrapper, tracked=SimpleNamespace(takes_part=lambda: True), submit=lambda queue_job: queue_job()
     )
     runner.queue_job(ours, 1, b=2)
     runner.queue_job(job_wrapper="another", b=2)

@@ -7,15 +7,16 @@ import pytest
 from support.tpv_site import run_json, tpv_config, write
 from tpv.rules import gateway as tpv_gateway
 
-from tpv_oom.core.causes import Cause
-from tpv_oom.core.record import Attempt, FailedAttempt, Plan, Record
-from tpv_oom.handler import host, startup_check
-from tpv_oom.handler.host import job as hosting
-from tpv_oom.handler.host import patches
-from tpv_oom.handler.host.wrapper import AttemptWrapper
-from tpv_oom.mapping import mapper
-from tpv_oom.preflight.simulation.scenario import Scenario
-from tpv_oom.preflight.simulation.stand_ins import OfflineApp, rule_arguments
+from tpv_oom.admin.simulation.scenario import Scenario
+from tpv_oom.admin.simulation.stand_ins import OfflineApp, rule_arguments
+from tpv_oom.plugin import galaxy_patches
+from tpv_oom.plugin.checks import startup_check
+from tpv_oom.plugin.core.causes import Cause
+from tpv_oom.plugin.core.record import Attempt, FailedAttempt, Plan, Record
+from tpv_oom.plugin.galaxy_patches import galaxy_job as hosting
+from tpv_oom.plugin.galaxy_patches import patches
+from tpv_oom.plugin.galaxy_patches.wrapper import AttemptWrapper
+from tpv_oom.plugin.mapping import mapper
 from tpv_oom.rules import gateway
 
 CONFIG = tpv_config({"env": {"SEEN": "{mem} GB, attempt {retry.attempt}"}})
@@ -35,8 +36,8 @@ def seen_by_the_tool(config=CONFIG, record=None):
     arguments = rule_arguments(OfflineApp(), Scenario("tool"))
     if record:
         wrapper = arguments["job_wrapper"] = object.__new__(AttemptWrapper)
-        wrapper.hosted = hosting.GalaxyJob(SimpleNamespace(advisor=None), wrapper, arguments["job"])
-        wrapper.hosted.record = record
+        wrapper.tracked = hosting.GalaxyJob(SimpleNamespace(advisor=None), wrapper, arguments["job"])
+        wrapper.tracked.record = record
     return gateway.map_tool_to_destination(tpv_configs=[config], **arguments).env[0]["value"]
 
 
@@ -52,13 +53,17 @@ def break_our_mapping(monkeypatch):
 @pytest.fixture
 def old_tpv(monkeypatch):
     for name in [
-        name for name in sys.modules if name.startswith(("tpv_oom.handler.host.", "tpv_oom.mapping.attempts"))
+        name
+        for name in sys.modules
+        if name.startswith(("tpv_oom.plugin.galaxy_patches.", "tpv_oom.plugin.mapping.attempts"))
     ]:
-        if not name.endswith(("patches", "fit")):
+        if not name.endswith((".patches", ".compatibility")):
             monkeypatch.delitem(sys.modules, name)
-    monkeypatch.delattr("tpv_oom.mapping.attempts", raising=False)
-    for name in [name for name in vars(host) if name not in ("patches", "fit") and not name.startswith("_")]:
-        monkeypatch.delattr(host, name)
+    monkeypatch.delattr("tpv_oom.plugin.mapping.attempts", raising=False)
+    for name in [
+        name for name in vars(galaxy_patches) if name not in ("patches", "compatibility") and not name.startswith("_")
+    ]:
+        monkeypatch.delattr(galaxy_patches, name)
     monkeypatch.setitem(sys.modules, "tpv.core.mapper", None)
     monkeypatch.setattr(patches, "version", lambda name: "3.2.1")
 

@@ -17,7 +17,7 @@ from support.gridengine import GridEngine, obstacle
 from support.processes import hold_memory
 from support.slurm_site import galaxy_as_account, open_to_slurm, open_umask
 
-from tpv_oom.harness.api import wait_for
+from tpv_oom.harness.process import wait_for
 
 pytestmark = [pytest.mark.real_runner, needs_drmaa]
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from support.galaxy import GALAXY_RELEASE, ROOT, SAMPLES
 
-from tpv_oom.harness.api import wait_for
+from tpv_oom.harness.process import wait_for
 
 ADMINS_TEST = """
 from pathlib import Path

@@ -18,9 +18,9 @@ from support.kubelet import Kubelet
 from support.kubernetes import JOBS, PODS, Kubernetes
 from support.processes import hold_memory
 
-from tpv_oom.core.causes import Cause
-from tpv_oom.core.record import PARAMETER
-from tpv_oom.harness.api import wait_for
+from tpv_oom.harness.process import wait_for
+from tpv_oom.plugin.core.causes import Cause
+from tpv_oom.plugin.core.record import PARAMETER
 
 pytest.importorskip("pykube", reason="Galaxy's Kubernetes runner needs pykube-ng")
 pytestmark = [

@@ -4,8 +4,8 @@ import pytest
 from support.galaxy import RULES, SAMPLES, WITH_SITE_PLUGINS, files_in, query, record_of, states_of
 from support.pulsar import METRICS, with_peak
 
-from tpv_oom.core.causes import Cause
-from tpv_oom.harness.api import wait_for
+from tpv_oom.harness.process import wait_for
+from tpv_oom.plugin.core.causes import Cause
 
 PULSAR = {"conda_auto_init": False, "dependency_resolution": {"resolvers": []}}
 RUNNERS = {

@@ -6,7 +6,7 @@ import pytest
 from support.galaxy import SAMPLES, record_of
 
 from tpv_oom.cli import main
-from tpv_oom.harness.api import wait_for
+from tpv_oom.harness.process import wait_for
 
 
 @pytest.fixture

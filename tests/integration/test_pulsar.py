@@ -22,8 +22,8 @@ from support.postgres import Postgres
 from support.processes import is_running
 from support.pulsar import METRICS, with_peak
 
-from tpv_oom.core.record import PARAMETER, Stop
-from tpv_oom.harness.api import wait_for
+from tpv_oom.harness.process import wait_for
+from tpv_oom.plugin.core.record import PARAMETER, Stop
 
 POLLED, QUEUE, STUBBORN = (f"{name}@example.org" for name in ("polled", "queue", "stubborn"))
 BOTH_WAYS = pytest.mark.parametrize("user", [POLLED, QUEUE], ids=["polled", "queue"])

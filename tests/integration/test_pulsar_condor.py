@@ -8,8 +8,8 @@ from support.htcondor import HTCondor, installation
 from support.processes import hold_memory
 from support.slurm_site import open_to_slurm, open_umask
 
-from tpv_oom.core.causes import Cause
-from tpv_oom.harness.api import wait_for
+from tpv_oom.harness.process import wait_for
+from tpv_oom.plugin.core.causes import Cause
 
 pytestmark = [
     pytest.mark.real_runner,

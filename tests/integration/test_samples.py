@@ -14,7 +14,7 @@ from support.galaxy import (
     while_present,
 )
 
-from tpv_oom.harness.api import wait_for
+from tpv_oom.harness.process import wait_for
 
 IN_PLACE_OF_SLURM = {"load": "galaxy.jobs.runners.local:LocalJobRunner"}
 CUDA = "echo 'torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB' >&2; exit 1"

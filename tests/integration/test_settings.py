@@ -17,9 +17,9 @@ from support.galaxy import (
     wait_for_retry,
 )
 
-from tpv_oom.core.record import Stop
 from tpv_oom.harness import HarnessError
-from tpv_oom.harness.api import wait_for
+from tpv_oom.harness.process import wait_for
+from tpv_oom.plugin.core.record import Stop
 
 TPV_FILES = [SAMPLES / "scale_mem.yml", RULES / "gate.yml", RULES / "settings.yml"]
 STATIC = {

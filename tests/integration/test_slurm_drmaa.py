@@ -19,8 +19,8 @@ from support.slurm import NODE
 from support.slurm_accounting import PART, SlurmWithAccounting
 from support.slurm_site import galaxy_as_account, open_to_slurm, open_umask
 
-from tpv_oom.core.causes import Cause
-from tpv_oom.harness.api import wait_for
+from tpv_oom.harness.process import wait_for
+from tpv_oom.plugin.core.causes import Cause
 
 pytestmark = [
     pytest.mark.real_runner,

@@ -11,12 +11,12 @@ from support.galaxy import ROOT
 from support.slurm import Slurm
 from support.slurm_site import python_as_account
 
-from tpv_oom.harness.api import wait_for
-from tpv_oom.preflight.simulation.ladder_findings import _ALL_MB
+from tpv_oom.admin.simulation.ladder_findings import _ALL_MB
+from tpv_oom.harness.process import wait_for
 
 pytestmark = [pytest.mark.real_runner, *needs_slurm_drmaa]
 
-SOURCES = [*ROOT.glob("sample_configs/*.yml"), *ROOT.glob("tpv_oom/preflight/**/*.py"), *ROOT.glob("docs/*.md")]
+SOURCES = [*ROOT.glob("sample_configs/*.yml"), *ROOT.glob("tpv_oom/admin/simulation/*.py"), *ROOT.glob("docs/*.md")]
 # An option whose value is a template, or a request for GPUs.
 OPTION = re.compile(r"--(?:mem|time)=[\d:]*\{[^{}]+\}[\w:]*|--gres=[\w:]+")
 # The second column of the table in docs/runners.md has the forms not to write.

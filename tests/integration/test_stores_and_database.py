@@ -10,7 +10,7 @@ from support.galaxy import RULES, SAMPLES, TOOLS, files_in, query, ran_twice_at_
 from support.postgres import Postgres
 from support.s3 import BUCKET, KEYS, s3_server
 
-from tpv_oom.harness.api import wait_for
+from tpv_oom.harness.process import wait_for
 
 pytestmark = pytest.mark.skipif(
     not Postgres.available(), reason="PostgreSQL is not installed: run .ci/install-services"

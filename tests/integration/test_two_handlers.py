@@ -14,7 +14,7 @@ from support.galaxy import (
 )
 from support.postgres import Postgres
 
-from tpv_oom.harness.api import wait_for
+from tpv_oom.harness.process import wait_for
 
 pytestmark = pytest.mark.skipif(
     not Postgres.available(), reason="PostgreSQL is not installed: run .ci/install-services"

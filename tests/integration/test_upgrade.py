@@ -11,7 +11,7 @@ from importlib.metadata import distributions
 import pytest
 from support.galaxy import ROOT, RULES, SAMPLES, file_present, record_of, stored_params, wait_for_retry
 
-from tpv_oom.core.record import PARAMETER
+from tpv_oom.plugin.core.record import PARAMETER
 
 RELEASES = {"00486e7": 1, "1eef99f": 2, "ac7688a": 2}
 """The commit of each release, and the version of the record that it wrote."""

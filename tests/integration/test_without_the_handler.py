@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from support.galaxy import GALAXY_RELEASE, RULES, SAMPLES, WITH_SITE_PLUGINS, status_of
 
-from tpv_oom.harness.api import wait_for
+from tpv_oom.harness.process import wait_for
 
 OLD_TPV = Path(sys.prefix, "old-tpv")
 RECIPE = [SAMPLES / "recipe.yml"]

@@ -8,7 +8,7 @@ from support.galaxy import record_of
 from support.guest_jobs import SITES, Sites, runs
 from support.java import SOURCE, needs_java
 
-from tpv_oom.core.record import Stop
+from tpv_oom.plugin.core.record import Stop
 
 pytestmark = [pytest.mark.kernel, needs_java]
 

@@ -12,7 +12,7 @@ import psutil
 from support.galaxy import file_present, query
 
 from tpv_oom.harness import Galaxy
-from tpv_oom.harness.api import wait_for
+from tpv_oom.harness.process import wait_for
 
 HERE = Path(__file__).parent
 BUNDLED = Path(str(files("galaxy.tools"))) / "bundled"

@@ -10,7 +10,7 @@ from side_by_side import work
 from side_by_side.results import OUR_ERRORS, Results, assert_equal
 from side_by_side.server import baseline, running_site
 
-from tpv_oom.core.messages import INFO_CHARS
+from tpv_oom.plugin.core.messages import INFO_CHARS
 
 # Each part gets servers of its own.
 PARTS = {

@@ -11,7 +11,7 @@ from side_by_side.results import OUR_ERRORS
 from side_by_side.server import HERE, baseline, running_site
 from support.galaxy import ROOT, file_present, files_in, query, wait_for_retry
 
-from tpv_oom.harness.api import wait_for
+from tpv_oom.harness.process import wait_for
 
 pytestmark = pytest.mark.slow
 

@@ -4,7 +4,7 @@ import json
 
 from side_by_side.server import BUNDLED, DATATYPES, HERE, hda
 
-from tpv_oom.harness.api import wait_for
+from tpv_oom.harness.process import wait_for
 
 _TOOLS = [
     "data_export/export_remote.xml",

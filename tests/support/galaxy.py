@@ -10,9 +10,9 @@ from pathlib import Path
 import sqlalchemy
 import yaml
 
-from tpv_oom.core.record import read_record
-from tpv_oom.harness.api import wait_for
-from tpv_oom.history.handler_status import read_status
+from tpv_oom.harness.process import wait_for
+from tpv_oom.plugin.core.record import read_record
+from tpv_oom.plugin.history.handler_status import read_status
 
 ROOT = Path(__file__).parents[2]
 SAMPLES = ROOT / "sample_configs"

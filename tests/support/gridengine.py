@@ -9,7 +9,7 @@ import subprocess
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from tpv_oom.harness.api import wait_for
+from tpv_oom.harness.process import wait_for
 
 from . import unprivileged
 from .unprivileged import ServiceError

@@ -7,7 +7,7 @@ import tempfile
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from tpv_oom.harness.api import wait_for
+from tpv_oom.harness.process import wait_for
 
 from .unprivileged import ServiceError
 

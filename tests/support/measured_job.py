@@ -4,7 +4,7 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from tpv_oom.measure import lines, reading
+from tpv_oom.plugin.measure import lines, reading
 
 
 @dataclass

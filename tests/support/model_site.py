@@ -1,6 +1,6 @@
 """A site in memory that drives the real `failure`, `pickup` and `phases` code through seeded mishaps.
 
-It stands for Galaxy only as far as `phases.HostedJob` reaches. The tests on real servers show that Galaxy's side holds.
+It stands for Galaxy only as far as `phases.TrackedJob` reaches. The tests on real servers cover Galaxy's side.
 """
 
 import errno
@@ -10,19 +10,19 @@ from dataclasses import dataclass, field, replace
 
 from sqlalchemy.exc import OperationalError
 
-from tpv_oom.core import messages
-from tpv_oom.core.advice import Advice
-from tpv_oom.core.breaker import BreakerKey
-from tpv_oom.core.causes import Cause
-from tpv_oom.core.conditions import Facts
-from tpv_oom.core.decision import CannotRetry
-from tpv_oom.core.record import Attempt, FailedAttempt, Record, Stop, read_record, with_record
-from tpv_oom.core.settings import Settings
-from tpv_oom.handler import outages
-from tpv_oom.handler.failure import handle_failure
-from tpv_oom.handler.phases import DISPATCHED_STATES, IN_FLIGHT_STATES, Phase, Row
-from tpv_oom.handler.pickup import Outcome, pick_up
-from tpv_oom.handler.site import Site
+from tpv_oom.plugin.core import messages
+from tpv_oom.plugin.core.advice import Advice
+from tpv_oom.plugin.core.breaker import BreakerKey
+from tpv_oom.plugin.core.causes import Cause
+from tpv_oom.plugin.core.conditions import Facts
+from tpv_oom.plugin.core.decision import CannotRetry
+from tpv_oom.plugin.core.record import Attempt, FailedAttempt, Record, Stop, read_record, with_record
+from tpv_oom.plugin.core.settings import Settings
+from tpv_oom.plugin.handler import db_outages
+from tpv_oom.plugin.handler.failure import handle_failure
+from tpv_oom.plugin.handler.phases import DISPATCHED_STATES, IN_FLIGHT_STATES, Phase, Row
+from tpv_oom.plugin.handler.pickup import Outcome, pick_up
+from tpv_oom.plugin.handler.site import Site
 
 FIRST_GB, CEILING_GB = 4, 32
 RULE = {"condition": "memory_limit_reached and attempt <= 9", "scale_mem": 2, "delay": "20 * (attempt == 1)"}
@@ -83,8 +83,8 @@ class ModelSite(Site):
     def now(self):
         return self.world.clock
 
-    def patiently(self, step):
-        return outages.patiently(step, self.world, self.world.pass_time)
+    def retry_on_db_error(self, step):
+        return db_outages.retry_on_db_error(step, self.world, self.world.pass_time)
 
     def retries_are_stopped(self):
         return self.world.is_stopped
@@ -324,7 +324,7 @@ class World:
             job = self.watched.pop(self.random.choice(list(self.watched)))
             job.truth.runs[-1].is_over = True
             if job.truth.runs[-1].mem_gb >= job.truth.need_gb:
-                self.site.patiently(lambda: job.end("ok"))
+                self.site.retry_on_db_error(lambda: job.end("ok"))
                 if job.record.plan:
                     self.site.breaker.rescued(KEY, self.clock)
             else:
@@ -337,6 +337,6 @@ class World:
 
     def _report_failure(self, job):
         if not handle_failure(self.site, job, job):
-            row = self.site.patiently(job.read)
-            if row.phase is Phase.ENDING or not row.is_past(job.record):
-                self.site.patiently(lambda: job.fail(row.record))
+            row = self.site.retry_on_db_error(job.read)
+            if row.phase is Phase.ENDING or not row.attempt_is_already_handled(job.record):
+                self.site.retry_on_db_error(lambda: job.fail(row.record))

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import boto3
 
-from tpv_oom.harness.api import wait_for
+from tpv_oom.harness.process import wait_for
 
 from .unprivileged import LOOPBACK, free_ports
 

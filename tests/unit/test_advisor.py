@@ -25,14 +25,14 @@ from support.history import (
 )
 from tpv.commands.test import mock_galaxy
 
-from tpv_oom.core.advice import Advice
-from tpv_oom.core.causes import Cause
-from tpv_oom.core.record import Attempt, Ending, FailedAttempt, Record, Stop, with_record
-from tpv_oom.core.settings import Settings
-from tpv_oom.handler import advisor as advisor_module
-from tpv_oom.handler.advisor import Follower, HistoryAdvisor
-from tpv_oom.history import scan
-from tpv_oom.learning.learner import usable_gb
+from tpv_oom.plugin.core.advice import Advice
+from tpv_oom.plugin.core.causes import Cause
+from tpv_oom.plugin.core.record import Attempt, Ending, FailedAttempt, Record, Stop, with_record
+from tpv_oom.plugin.core.settings import Settings
+from tpv_oom.plugin.handler import advisor as advisor_module
+from tpv_oom.plugin.handler.advisor import Follower, HistoryAdvisor
+from tpv_oom.plugin.history import scan
+from tpv_oom.plugin.learning.learner import usable_gb
 
 
 @pytest.fixture(autouse=True)

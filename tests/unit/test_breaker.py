@@ -1,4 +1,4 @@
-from tpv_oom.core.breaker import Breaker
+from tpv_oom.plugin.core.breaker import Breaker
 
 KEY = ("bwa", 1)
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tpv_oom.diagnosis.kills import killed_in_own_cgroup, peak_bytes
+from tpv_oom.plugin.diagnosis.facts import killed_in_own_cgroup, peak_bytes
 
 GB = 1024**3
 

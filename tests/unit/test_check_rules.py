@@ -10,9 +10,9 @@ from galaxy.jobs.runners.state_handlers._safe_eval import safe_eval
 from support.tpv_site import RECIPE, climb, rule, run_json, sizes, tpv_config, write
 
 from tpv_oom.cli import main
-from tpv_oom.core.causes import Cause
-from tpv_oom.core.conditions import Facts, variables
-from tpv_oom.preflight.checks.resubmit_rules import Situations
+from tpv_oom.plugin.checks.rule_checks import Situations
+from tpv_oom.plugin.core.causes import Cause
+from tpv_oom.plugin.core.conditions import Facts, variables
 
 HEAD = "global:\n  default_inherits: default\ntools:\n  default:\n    mem: 5\n"
 SAMPLES = sorted((Path(__file__).parents[2] / "sample_configs").glob("*.yml"))

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from tpv_oom.handler.host import claims
+from tpv_oom.plugin.galaxy_patches import claims
 
 
 def runs(line, **env):

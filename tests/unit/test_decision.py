@@ -6,13 +6,13 @@ from dataclasses import replace
 import pytest
 from galaxy.jobs.runners.state_handlers._safe_eval import safe_eval
 
-from tpv_oom.core import messages
-from tpv_oom.core.advice import Advice
-from tpv_oom.core.causes import Cause
-from tpv_oom.core.conditions import HIGHEST_BOUND, Facts
-from tpv_oom.core.decision import LONGEST_DELAY_SECONDS, CannotRetry, decide, following_advice, next_size_gb
-from tpv_oom.core.record import Attempt, FailedAttempt, Record, Stop
-from tpv_oom.core.settings import Settings
+from tpv_oom.plugin.core import messages
+from tpv_oom.plugin.core.advice import Advice
+from tpv_oom.plugin.core.causes import Cause
+from tpv_oom.plugin.core.conditions import HIGHEST_BOUND, Facts
+from tpv_oom.plugin.core.decision import LONGEST_DELAY_SECONDS, CannotRetry, decide, following_advice, next_size_gb
+from tpv_oom.plugin.core.record import Attempt, FailedAttempt, Record, Stop
+from tpv_oom.plugin.core.settings import Settings
 
 DOUBLE = {"condition": "memory_limit_reached and attempt <= 3", "environment": "tpv", "scale_mem": "2"}
 

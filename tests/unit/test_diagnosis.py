@@ -8,9 +8,11 @@ from collections import Counter
 
 import pytest
 
-from tpv_oom.core.causes import Cause
-from tpv_oom.diagnosis import AttemptFacts, Kill, judge, load_signs, plain_tail, read_ends, read_output
-from tpv_oom.diagnosis.literals import required_literals
+from tpv_oom.plugin.core.causes import Cause
+from tpv_oom.plugin.diagnosis.facts import AttemptFacts, Kill
+from tpv_oom.plugin.diagnosis.judge import judge
+from tpv_oom.plugin.diagnosis.signs import load_signs, required_literals
+from tpv_oom.plugin.diagnosis.text import plain_tail, read_ends, read_output
 
 HEAP = 'Exception in thread "main" java.lang.OutOfMemoryError: Java heap space'
 CUDA = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 3.00 GiB. GPU 0 has a total capacity of 8 GiB"

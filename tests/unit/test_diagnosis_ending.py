@@ -4,8 +4,9 @@ import random
 
 import pytest
 
-from tpv_oom.core.causes import Cause
-from tpv_oom.diagnosis import AttemptFacts, Kill, judge
+from tpv_oom.plugin.core.causes import Cause
+from tpv_oom.plugin.diagnosis.facts import AttemptFacts, Kill
+from tpv_oom.plugin.diagnosis.judge import judge
 
 MEMORY, GPU, TIME, OTHER = Cause.MEMORY, Cause.GPU_MEMORY, Cause.WALLTIME, Cause.OTHER
 HEAP = "java.lang.OutOfMemoryError: Java heap space"

@@ -2,10 +2,11 @@
 
 import pytest
 
-from tpv_oom.core.causes import Cause
-from tpv_oom.diagnosis import AttemptFacts, Kill, compile_memory_regex, judge
-from tpv_oom.measure.pipes import Pipe
-from tpv_oom.measure.reading import Measurement
+from tpv_oom.plugin.core.causes import Cause
+from tpv_oom.plugin.diagnosis.facts import AttemptFacts, Kill
+from tpv_oom.plugin.diagnosis.judge import judge
+from tpv_oom.plugin.diagnosis.site_patterns import compile_memory_regex
+from tpv_oom.plugin.measure.reading import Measurement, Pipe
 
 KILLED_STAGE = (Pipe((137, 0)),)
 CANCELLED = "slurmstepd: error: *** JOB 5 ON n1 CANCELLED AT 2025-01-02T03:04:05 ***"

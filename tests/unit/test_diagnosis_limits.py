@@ -7,13 +7,14 @@ import sys
 
 import pytest
 
-from tpv_oom.diagnosis import compile_memory_regex, load_signs
-from tpv_oom.diagnosis.signs import BUNDLED_TABLE
+from tpv_oom.plugin.diagnosis.signs import BUNDLED_TABLE, load_signs
+from tpv_oom.plugin.diagnosis.site_patterns import compile_memory_regex
 
 CAPPED = """
 import json, resource, sys
-from tpv_oom.core.errors import InputError
-from tpv_oom.diagnosis import compile_memory_regex, load_signs
+from tpv_oom.plugin.core.errors import InputError
+from tpv_oom.plugin.diagnosis.site_patterns import compile_memory_regex
+from tpv_oom.plugin.diagnosis.signs import load_signs
 resource.setrlimit(resource.RLIMIT_AS, (300 * 2**20,) * 2)
 resource.setrlimit(resource.RLIMIT_CPU, (30, 30))
 

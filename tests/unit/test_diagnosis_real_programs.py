@@ -7,8 +7,9 @@ import sys
 
 import pytest
 
-from tpv_oom.core.causes import Cause
-from tpv_oom.diagnosis import AttemptFacts, judge
+from tpv_oom.plugin.core.causes import Cause
+from tpv_oom.plugin.diagnosis.facts import AttemptFacts
+from tpv_oom.plugin.diagnosis.judge import judge
 
 SMALL = "ulimit -v 200000;"
 PYTHON = shlex.quote(sys.executable)

@@ -2,9 +2,12 @@
 
 import pytest
 
-from tpv_oom.core.causes import Cause
-from tpv_oom.core.errors import InputError
-from tpv_oom.diagnosis import AttemptFacts, compile_memory_regex, judge, load_signs
+from tpv_oom.plugin.core.causes import Cause
+from tpv_oom.plugin.core.errors import InputError
+from tpv_oom.plugin.diagnosis.facts import AttemptFacts
+from tpv_oom.plugin.diagnosis.judge import judge
+from tpv_oom.plugin.diagnosis.signs import load_signs
+from tpv_oom.plugin.diagnosis.site_patterns import compile_memory_regex
 
 ROW = "Our assembler:\n  memory: ['table is full']\n"
 

@@ -3,9 +3,9 @@ from pathlib import Path
 
 from support.history import BWA, GB, START, Job, any_history, history, ladder, postgres, postgres_history, tpv_oom
 
-from tpv_oom.core.record import Stop
-from tpv_oom.history.trace import read_trace
-from tpv_oom.learning.jobs import Input
+from tpv_oom.admin.reports.trace import read_trace
+from tpv_oom.plugin.core.record import Stop
+from tpv_oom.plugin.learning.observations import Input
 
 
 def export(tpv_oom, history):

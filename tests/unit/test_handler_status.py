@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from tpv_oom.core.errors import InputError
-from tpv_oom.history.handler_status import HandlerStatus, OpenBreaker, read_status, status_folder
+from tpv_oom.plugin.core.errors import InputError
+from tpv_oom.plugin.history.handler_status import HandlerStatus, OpenBreaker, read_status, status_folder
 
 
 def test_the_file_has_the_documented_place_and_format(tmp_path):

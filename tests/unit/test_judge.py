@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from tpv_oom.core.causes import Cause
-from tpv_oom.diagnosis import AttemptFacts, Kill, compile_memory_regex, judge
-from tpv_oom.diagnosis.judge import RULES
-from tpv_oom.measure.pipes import Pipe, read_pipes
-from tpv_oom.measure.reading import Measurement
+from tpv_oom.plugin.core.causes import Cause
+from tpv_oom.plugin.diagnosis.facts import AttemptFacts, Kill
+from tpv_oom.plugin.diagnosis.judge import RULES, judge
+from tpv_oom.plugin.diagnosis.site_patterns import compile_memory_regex
+from tpv_oom.plugin.measure.reading import Measurement, Pipe, read_pipes
 
 OOM_KILL = "slurmstepd: error: Detected 1 oom_kill event in StepId=7.batch."
 TIME_LIMIT = "slurmstepd: error: *** JOB 5 ON node1 CANCELLED AT 2025-01-02T03:04:05 DUE TO TIME LIMIT ***"

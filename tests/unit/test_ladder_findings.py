@@ -9,7 +9,7 @@ import yaml
 from support.tpv_site import job_config, refusal, rule, run_json, tpv_config, write
 
 from tpv_oom.cli import main
-from tpv_oom.preflight.checks.findings import CODES
+from tpv_oom.plugin.checks.findings import CODES
 
 THREE = "memory_limit_reached and attempt <= 3"
 JUDGED = {"no-request", "fixed-request", "destination-cap", "fixed-heap", "whole-heap", "lost-heap", "scales-twice"}
@@ -549,7 +549,11 @@ def test_ignored_codes_are_left_out_of_the_findings_and_the_status(files, capsys
 
 def test_each_code_that_is_reported_can_be_ignored_and_is_in_the_manual():
     root = Path(__file__).parents[2]
-    sources = [*(root / "tpv_oom" / "preflight").rglob("*.py"), root / "tpv_oom" / "commands" / "check.py"]
+    sources = [
+        each
+        for part in ("plugin/checks/*", "admin/simulation/*", "admin/commands/check")
+        for each in root.glob(f"tpv_oom/{part}.py")
+    ]
     calls = r'\b(?:error|warning|finding|refused|report)\(\s*"([a-z-]+)"'
     assert {code for each in sources for code in re.findall(calls, each.read_text())} <= set(CODES)
     assert [code for code in CODES if f"`{code}`" not in (root / "docs" / "checking.md").read_text()] == []

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field, replace
 
 import pytest
 
-from tpv_oom.learning import learner as learner_module
-from tpv_oom.learning.jobs import Input, Observation, Submission, tool_key
-from tpv_oom.learning.learner import Learner
-from tpv_oom.learning.tool_model import RECENT_JOBS, wasted_bytes
+from tpv_oom.plugin.learning import learner as learner_module
+from tpv_oom.plugin.learning.learner import Learner
+from tpv_oom.plugin.learning.observations import Input, Observation, Submission, tool_key
+from tpv_oom.plugin.learning.tool_model import RECENT_JOBS, wasted_bytes
 
 GB = 2**30
 BWA = "toolshed.example/repos/devteam/bwa/bwa_mem"

@@ -7,8 +7,8 @@ from statistics import mean
 
 import pytest
 
-from tpv_oom.learning.jobs import Observation
-from tpv_oom.learning.learner import Learner
+from tpv_oom.plugin.learning.learner import Learner
+from tpv_oom.plugin.learning.observations import Observation
 
 GB = 2**30
 CONFIGURED_GB = 32

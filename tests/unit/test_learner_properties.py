@@ -8,10 +8,10 @@ from dataclasses import replace
 
 import pytest
 
-from tpv_oom.commands.suggest import ToolHistory
-from tpv_oom.learning.jobs import KERNEL_SLACK, Input, Observation, Submission
-from tpv_oom.learning.learner import Learner
-from tpv_oom.learning.tool_model import ToolModel
+from tpv_oom.admin.commands.suggest import ToolHistory
+from tpv_oom.plugin.learning.learner import Learner
+from tpv_oom.plugin.learning.observations import KERNEL_SLACK, Input, Observation, Submission
+from tpv_oom.plugin.learning.tool_model import ToolModel
 
 GB = 2**30
 USERS = (None, "ann", "bob", "cat")

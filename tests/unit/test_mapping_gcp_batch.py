@@ -4,7 +4,7 @@ import pytest
 from support.galaxy import GALAXY_RELEASE
 from support.tpv_site import job_config, run_json, tpv_config, write
 
-from tpv_oom.mapping.gcp_batch import RUNNER, machine_request
+from tpv_oom.plugin.mapping.one_job import RUNNER, machine_request
 
 pytestmark = pytest.mark.skipif(GALAXY_RELEASE < (26, 1), reason="Before 26.1, no wheel has the whole runner")
 

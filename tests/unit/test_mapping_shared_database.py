@@ -7,18 +7,18 @@ from galaxy.jobs.mapper import JobMappingException
 from galaxy.jobs.runners.state_handlers._safe_eval import safe_eval
 from support.tpv_site import SHARED_TOOL_PARAMS, rule, tool_id_for
 
-from tpv_oom.config_files.config_file import read_config_file
-from tpv_oom.config_files.entries import Entry
-from tpv_oom.core.causes import Cause
-from tpv_oom.core.conditions import Facts
-from tpv_oom.core.decision import decide
-from tpv_oom.core.record import FailedAttempt, Stop
-from tpv_oom.core.settings import Settings
-from tpv_oom.mapping.attempts import attempt_or_wait, begin_attempt
-from tpv_oom.mapping.mapper import map_job
-from tpv_oom.preflight.configs.tpv_loading import load_mapper
-from tpv_oom.preflight.simulation.scenario import Scenario
-from tpv_oom.preflight.simulation.stand_ins import OfflineApp, rule_arguments
+from tpv_oom.admin.simulation.scenario import Scenario
+from tpv_oom.admin.simulation.stand_ins import OfflineApp, rule_arguments
+from tpv_oom.admin.simulation.tpv_loading import load_mapper
+from tpv_oom.plugin.config_files.config_file import read_config_file
+from tpv_oom.plugin.config_files.entries import Entry
+from tpv_oom.plugin.core.causes import Cause
+from tpv_oom.plugin.core.conditions import Facts
+from tpv_oom.plugin.core.decision import decide
+from tpv_oom.plugin.core.record import FailedAttempt, Stop
+from tpv_oom.plugin.core.settings import Settings
+from tpv_oom.plugin.mapping.attempts import attempt_or_wait, begin_attempt
+from tpv_oom.plugin.mapping.mapper import map_job
 
 CEILING_GB = 250
 SITE = {

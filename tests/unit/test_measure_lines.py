@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 from support.measured_job import MeasuredJob
 
-from tpv_oom.harness.api import wait_for
-from tpv_oom.measure import lines
-from tpv_oom.measure.reading import Measurement
+from tpv_oom.harness.process import wait_for
+from tpv_oom.plugin.measure import lines
+from tpv_oom.plugin.measure.reading import Measurement
 
 MB = 1 << 20
 RECORD = f"../metadata/{lines.JOB_RECORD}"

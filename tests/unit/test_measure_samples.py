@@ -25,7 +25,14 @@ def reduce(request):
 
     def reduce(samples, limit_mb=0):
         arguments = [str(each) for at_ms, text in samples.items() for each in (text, at_ms)]
-        command = [*shell, "-c", REPLAY, str(files("tpv_oom.measure") / "watch.sh"), str(limit_mb * MB), *arguments]
+        command = [
+            *shell,
+            "-c",
+            REPLAY,
+            str(files("tpv_oom.plugin.measure") / "watch.sh"),
+            str(limit_mb * MB),
+            *arguments,
+        ]
         result = subprocess.run(command, capture_output=True, text=True, check=True)
         assert not result.stderr
         need_bytes, pressure_ms, reread_ms = map(int, result.stdout.split())

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 from sqlalchemy import exc
 
-from tpv_oom.handler.outages import GaveUp, may_pass, patiently
+from tpv_oom.plugin.handler.db_outages import GaveUp, is_transient_db_error, retry_on_db_error
 
 LOST = exc.OperationalError("SELECT secret", {}, Exception("the server closed the connection"))
 
@@ -19,7 +19,7 @@ def run(errors, is_up=lambda: True, is_stopping=False):
             raise error
 
     database = SimpleNamespace(rollback=lambda: None, takes_writes=is_up)
-    patiently(step, database, lambda seconds: pauses.append(seconds) or is_stopping)
+    retry_on_db_error(step, database, lambda seconds: pauses.append(seconds) or is_stopping)
     return len(pauses)
 
 
@@ -45,4 +45,4 @@ def test_a_mistake_is_not_repeated(error):
 def test_an_error_that_galaxy_has_wrapped_is_recognised():
     wrapped = RuntimeError("Error evaluating rule")
     wrapped.__context__ = LOST
-    assert may_pass(wrapped)
+    assert is_transient_db_error(wrapped)

@@ -6,10 +6,10 @@ from collections import Counter
 import pytest
 from support.model_site import CEILING_GB, World
 
-from tpv_oom.core.breaker import Breaker
-from tpv_oom.core.record import Stop, read_record
-from tpv_oom.core.settings import Settings
-from tpv_oom.handler import failure, outages, phases, pickup
+from tpv_oom.plugin.core.breaker import Breaker
+from tpv_oom.plugin.core.record import Stop, read_record
+from tpv_oom.plugin.core.settings import Settings
+from tpv_oom.plugin.handler import db_outages, failure, phases, pickup
 
 SEEDS = range(400)
 CUT_SHORT = (Stop.DISK_ERROR, Stop.SWITCHED_OFF, Stop.MAX_WAIT)
@@ -78,8 +78,8 @@ def test_it_catches_a_hold_at_the_dispatch():
 
 
 def test_it_catches_a_step_that_is_not_repeated_after_a_database_error(monkeypatch):
-    for module in (outages, failure, pickup):
-        monkeypatch.setattr(module, "may_pass", lambda error: False)
+    for module in (db_outages, failure, pickup):
+        monkeypatch.setattr(module, "is_transient_db_error", lambda error: False)
     assert_is_caught("a job never ends")
 
 

@@ -3,9 +3,10 @@ from datetime import datetime, timezone
 
 import pytest
 
-from tpv_oom.core.causes import Cause
-from tpv_oom.diagnosis import AttemptFacts, Kill, judge
-from tpv_oom.handler.host.runners import kubernetes as pods
+from tpv_oom.plugin.core.causes import Cause
+from tpv_oom.plugin.diagnosis.facts import AttemptFacts, Kill
+from tpv_oom.plugin.diagnosis.judge import judge
+from tpv_oom.plugin.galaxy_patches.runners import kubernetes as pods
 
 NOON = "2026-08-01T12:00:00Z"
 LOW_ON = "The node was low on resource: {}. Threshold quantity: 100Mi, available: 51200Ki."

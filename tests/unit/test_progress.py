@@ -1,10 +1,10 @@
 import sys
 
-from tpv_oom.commands import progress
+from tpv_oom.admin.commands import output
 
 
 def read_a_quarter(capsys):
-    with progress.progress_bar(total=10_000, bar_format="tpv-oom: read {n:,} jobs: {percentage:3.0f}%") as bar:
+    with output.progress_bar(total=10_000, bar_format="tpv-oom: read {n:,} jobs: {percentage:3.0f}%") as bar:
         bar.update(2500)
     return capsys.readouterr()
 
@@ -14,11 +14,11 @@ def test_a_log_gets_nothing_for_quick_work(capsys):
 
 
 def test_a_log_gets_the_count_and_the_share_of_slow_work(capsys, monkeypatch):
-    monkeypatch.setattr(progress, "_LOG_SECONDS", 0)
-    output = read_a_quarter(capsys)
-    assert output.out == ""
-    assert "tpv-oom: read 2,500 jobs:  25%" in output.err
-    assert output.err.endswith("\n")
+    monkeypatch.setattr(output, "_LOG_SECONDS", 0)
+    printed = read_a_quarter(capsys)
+    assert printed.out == ""
+    assert "tpv-oom: read 2,500 jobs:  25%" in printed.err
+    assert printed.err.endswith("\n")
 
 
 def test_a_terminals_line_is_wiped_afterwards(capsys, monkeypatch):

@@ -5,10 +5,20 @@ import random
 
 import pytest
 
-from tpv_oom.core.causes import Cause
-from tpv_oom.core.errors import InputError
-from tpv_oom.core.record import PARAMETER, Attempt, Ending, FailedAttempt, Plan, Record, Stop, read_record, with_record
-from tpv_oom.core.sizes import Ceiling
+from tpv_oom.plugin.core.causes import Cause
+from tpv_oom.plugin.core.errors import InputError
+from tpv_oom.plugin.core.record import (
+    PARAMETER,
+    Attempt,
+    Ending,
+    FailedAttempt,
+    Plan,
+    Record,
+    Stop,
+    read_record,
+    with_record,
+)
+from tpv_oom.plugin.core.sizes import Ceiling
 
 # Never edit this: it stands for the records in sites' databases.
 VERSION_1 = (

@@ -7,9 +7,9 @@ from dataclasses import replace
 import pytest
 from support.history import traced
 
-from tpv_oom.learning.jobs import Observation, Submission
-from tpv_oom.learning.learner import Learner
-from tpv_oom.learning.scoring import LEARNER, RAISED_ONLY, SITE, Baselines, Replay, Score
+from tpv_oom.admin.reports.scoring import LEARNER, RAISED_ONLY, SITE, Baselines, Replay, Score
+from tpv_oom.plugin.learning.learner import Learner
+from tpv_oom.plugin.learning.observations import Observation, Submission
 
 GB = 2**30
 HOUR = 3600

@@ -24,10 +24,10 @@ from support.history import (
     tpv_oom,
 )
 
-from tpv_oom.commands import database_options, progress
-from tpv_oom.core.causes import Cause
-from tpv_oom.core.record import PARAMETER, Attempt, Ending, FailedAttempt, Plan, Record, Stop, with_record
-from tpv_oom.history import scan
+from tpv_oom.admin.commands import database_options, output
+from tpv_oom.plugin.core.causes import Cause
+from tpv_oom.plugin.core.record import PARAMETER, Attempt, Ending, FailedAttempt, Plan, Record, Stop, with_record
+from tpv_oom.plugin.history import scan
 
 
 def report(tpv_oom, history, *options):
@@ -186,7 +186,7 @@ def test_tool_is_a_name_and_not_a_pattern(tpv_oom, history, tool, jobs):
 def test_pages_cover_every_job_once_and_progress_goes_to_stderr(tpv_oom, any_history, monkeypatch):
     monkeypatch.setattr(scan, "PAGE_JOBS", 5)
     monkeypatch.setattr(database_options, "PAGE_JOBS", 5)
-    monkeypatch.setattr(progress, "_LOG_SECONDS", 0)
+    monkeypatch.setattr(output, "_LOG_SECONDS", 0)
     any_history.extend(Job(id=number**6) for number in range(1, 24))
     outcome = report(tpv_oom, any_history, "--json")
     assert outcome.json["total"]["jobs"] == 23

@@ -26,10 +26,10 @@ from support.history import (
     tpv_oom,
 )
 
-from tpv_oom.commands import database_options
-from tpv_oom.core.causes import Cause
-from tpv_oom.core.record import PARAMETER, Attempt, Ending, Plan, Record, Stop, with_record
-from tpv_oom.learning.jobs import tool_key
+from tpv_oom.admin.commands import database_options
+from tpv_oom.plugin.core.causes import Cause
+from tpv_oom.plugin.core.record import PARAMETER, Attempt, Ending, Plan, Record, Stop, with_record
+from tpv_oom.plugin.learning.observations import tool_key
 
 COUNTS = {
     "lost": "jobs_lost",

@@ -27,9 +27,9 @@ from support.history import (
     tpv_oom,
 )
 
-from tpv_oom.commands import database_options
-from tpv_oom.core.record import Attempt, Record, Stop, with_record
-from tpv_oom.history import post_mortem
+from tpv_oom.admin.commands import database_options
+from tpv_oom.admin.reports import post_mortem
+from tpv_oom.plugin.core.record import Attempt, Record, Stop, with_record
 
 HEAP = 'Exception in thread "main" java.lang.OutOfMemoryError: Java heap space'
 GPU = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB"

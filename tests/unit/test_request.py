@@ -2,9 +2,16 @@
 
 import pytest
 
-from tpv_oom.core.causes import Cause
-from tpv_oom.core.record import Attempt, FailedAttempt, Record
-from tpv_oom.core.request import as_it_will_run, ran_in, read_request, runs_in_docker, with_request, with_requests
+from tpv_oom.plugin.core.causes import Cause
+from tpv_oom.plugin.core.record import Attempt, FailedAttempt, Record
+from tpv_oom.plugin.core.request import (
+    as_it_will_run,
+    ran_in,
+    read_request,
+    runs_in_docker,
+    with_request,
+    with_requests,
+)
 
 RUNNERS = "galaxy.jobs.runners."
 

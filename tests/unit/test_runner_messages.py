@@ -4,10 +4,11 @@ from types import SimpleNamespace
 
 from galaxy.jobs.runners import slurm
 
-from tpv_oom.core.causes import Cause
-from tpv_oom.diagnosis import AttemptFacts, Kill, judge, load_signs
-from tpv_oom.handler.host.failure_report import STATES
-from tpv_oom.handler.host.failure_report import reported_kill
+from tpv_oom.plugin.core.causes import Cause
+from tpv_oom.plugin.diagnosis.facts import AttemptFacts, Kill
+from tpv_oom.plugin.diagnosis.judge import judge
+from tpv_oom.plugin.diagnosis.signs import load_signs
+from tpv_oom.plugin.galaxy_patches.failure_report import STATES, reported_kill
 
 WARNED_AND_CANCELLED = (
     "slurmstepd: error: Exceeded step memory limit at some point.\n"

@@ -6,8 +6,8 @@ import re
 import pytest
 from support.tpv_site import job_config, run_json, tpv_config, write
 
+from tpv_oom.admin.simulation.tool_patterns import PatternIndex, example_id
 from tpv_oom.cli import main
-from tpv_oom.preflight.simulation.tool_patterns import PatternIndex, example_id
 
 SHED = "toolshed.example.org/repos"
 TOOLS = {

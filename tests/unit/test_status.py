@@ -13,12 +13,12 @@ import yaml
 from support import unprivileged
 from support.history import Job, any_history, failure, history, ladder, postgres, postgres_history, tpv_oom
 
-from tpv_oom.core.causes import Cause
-from tpv_oom.core.record import PARAMETER, Attempt, FailedAttempt, Plan, Record, Stop, with_record
-from tpv_oom.core.sizes import Ceiling
-from tpv_oom.handler import status_file
-from tpv_oom.harness.api import wait_for
-from tpv_oom.history.handler_status import HandlerStatus, OpenBreaker, read_status
+from tpv_oom.harness.process import wait_for
+from tpv_oom.plugin.core.causes import Cause
+from tpv_oom.plugin.core.record import PARAMETER, Attempt, FailedAttempt, Plan, Record, Stop, with_record
+from tpv_oom.plugin.core.sizes import Ceiling
+from tpv_oom.plugin.handler import site
+from tpv_oom.plugin.history.handler_status import HandlerStatus, OpenBreaker, read_status
 
 FAR_OFF = 4_102_444_800
 NAMES = ['a"b} 1\ntpv_oom_stop_switch 1', "a b,c=d", "größe#", r"C:\tools", "ends\\", r"a\,b\ c\\d", "ends/", ""]
@@ -98,7 +98,7 @@ def modes(outcome):
 
 
 def test_a_handler_that_stays_out_says_why_until_it_is_killed(status, history):
-    code = "from tpv_oom.handler.status_file import *; staying_out('var/stop', 'one', 'no \\udcff put'); input()"
+    code = "from tpv_oom.plugin.handler.site import *; report_staying_out('var/stop', 'one', 'no \\udcff put'); input()"
     with subprocess.Popen([sys.executable, "-c", code], stdin=subprocess.PIPE) as handler:
         wait_for(Path("var/tpv_oom_status/one.json").exists, "its file")
         assert "STAYING OUT: no ? put" in status(history).out
@@ -108,8 +108,8 @@ def test_a_handler_that_stays_out_says_why_until_it_is_killed(status, history):
 
 
 def test_a_quiet_handler_keeps_its_file_fresh(tmp_path, monkeypatch):
-    monkeypatch.setattr(status_file, "HEARTBEAT_SECONDS", 0)
-    stop, path = status_file.staying_out(str(tmp_path / "stop"), "one", "why"), tmp_path / "tpv_oom_status/one.json"
+    monkeypatch.setattr(site, "HEARTBEAT_SECONDS", 0)
+    stop, path = site.report_staying_out(str(tmp_path / "stop"), "one", "why"), tmp_path / "tpv_oom_status/one.json"
     try:
         first = wait_for(lambda: path.exists() and read_status(path), "its file")
         assert wait_for(lambda: read_status(path).written_at > first.written_at, "a heartbeat")

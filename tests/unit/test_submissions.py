@@ -7,9 +7,9 @@ from galaxy import model
 from sqlalchemy import create_engine
 from sqlalchemy.orm import Session
 
-from tpv_oom.history.reader import read_jobs
-from tpv_oom.history.stored_job import live_inputs, submission_of
-from tpv_oom.learning.jobs import Input, Submission
+from tpv_oom.plugin.history.reader import read_jobs
+from tpv_oom.plugin.history.stored_job import live_inputs, submission_of
+from tpv_oom.plugin.learning.observations import Input, Submission
 
 PARAMETERS = {
     "reads": {"values": [{"id": 7, "src": "hda"}]},

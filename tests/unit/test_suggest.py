@@ -9,8 +9,8 @@ from support.history import BWA, Job, any_history, history, ladder, postgres, po
 from tpv.commands.linter import TPVConfigLinter
 from tpv.core.loader import TPVConfigLoader
 
-from tpv_oom.commands.suggest import tool_pattern
-from tpv_oom.core.record import Attempt, Record, Stop, with_record
+from tpv_oom.admin.commands.suggest import tool_pattern
+from tpv_oom.plugin.core.record import Attempt, Record, Stop, with_record
 
 ODD_NAMES = [
     "default",

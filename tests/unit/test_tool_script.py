@@ -8,10 +8,12 @@ import subprocess
 
 import pytest
 
-from tpv_oom.core.causes import Cause
-from tpv_oom.diagnosis import AttemptFacts, compile_memory_regex, judge
-from tpv_oom.measure import lines, reading
-from tpv_oom.measure.pipes import PIPES_RECORD, read_pipes
+from tpv_oom.plugin.core.causes import Cause
+from tpv_oom.plugin.diagnosis.facts import AttemptFacts
+from tpv_oom.plugin.diagnosis.judge import judge
+from tpv_oom.plugin.diagnosis.site_patterns import compile_memory_regex
+from tpv_oom.plugin.measure import lines, reading
+from tpv_oom.plugin.measure.reading import PIPES_RECORD, read_pipes
 
 KILLED = "sh -c 'echo part; kill -9 $$'"
 SHORT = "sh -c 'echo std::bad_alloc >&2; exit 1'"

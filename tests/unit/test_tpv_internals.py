@@ -6,7 +6,7 @@ from support.tpv_site import rule, tpv_config
 from tpv.core import entities
 from tpv.core.loader import TPVConfigLoader
 
-from tpv_oom.mapping import tpv_internals
+from tpv_oom.plugin.mapping import tpv_internals
 
 CONFIG = tpv_config(tools={"tool": {"inherits": "default", "resubmit": {"more": {"scale_mem": 3}}}})
 

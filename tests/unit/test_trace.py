@@ -7,9 +7,9 @@ import zipfile
 import pytest
 from support.history import traced
 
-from tpv_oom.core.errors import InputError
-from tpv_oom.history.trace import read_trace, write_trace
-from tpv_oom.learning.jobs import Input, Submission
+from tpv_oom.admin.reports.trace import read_trace, write_trace
+from tpv_oom.plugin.core.errors import InputError
+from tpv_oom.plugin.learning.observations import Input, Submission
 
 HEADER = "workflow,tool,input_bytes,peak_bytes,runtime_s,requested_bytes\n"
 LONG_HEADER = HEADER.replace("\n", ",submitted_at,inputs,parameters,input_count,cores,need_bytes\n")

@@ -2,9 +2,9 @@
 
 import pytest
 
-from tpv_oom.core.errors import InputError
-from tpv_oom.core.settings import Settings, parse_settings
-from tpv_oom.core.sizes import Ceiling, parse_ceiling
+from tpv_oom.plugin.core.errors import InputError
+from tpv_oom.plugin.core.settings import Settings, parse_settings
+from tpv_oom.plugin.core.sizes import Ceiling, parse_ceiling
 
 
 @pytest.mark.parametrize("written", [16, 16.0, "16", "16G", "16 GB", "16Gi", " 16gib ", "16384MB", "0.015625T"])

@@ -3,8 +3,8 @@ import sys
 
 import pytest
 
-from tpv_oom.config_files.config_file import MAX_BYTES, MAX_DEPTH, MAX_VALUES, FileKind, read_config_file
-from tpv_oom.core.errors import InputError
+from tpv_oom.plugin.config_files.config_file import MAX_BYTES, MAX_DEPTH, MAX_VALUES, FileKind, read_config_file
+from tpv_oom.plugin.core.errors import InputError
 
 
 def chain(levels, template):

@@ -12,10 +12,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tpv_oom.core.errors import InputError
-from tpv_oom.harness import api, configs
+from tpv_oom.harness import configs
 from tpv_oom.harness.jobs import Job
-from tpv_oom.harness.process import GalaxyProcess, HarnessError
+from tpv_oom.harness.process import GalaxyProcess, HarnessError, call, wait_for
+from tpv_oom.plugin.core.errors import InputError
 
 _LOG_TAIL_CHARS = 3000
 
@@ -106,7 +106,7 @@ class Galaxy:
 
     def api(self, method: str, path: str, body: object = None, *, user: str = configs.ADMIN_EMAIL) -> Any:
         """Call /api/`path` as the user with this e-mail address, who is created on first use."""
-        return api.call(self._processes[0].url, self._key_and_history(user)[0], method, path, body)
+        return call(self._processes[0].url, self._key_and_history(user)[0], method, path, body)
 
     def history_of(self, user: str = configs.ADMIN_EMAIL) -> str:
         return self._key_and_history(user)[1]
@@ -137,9 +137,9 @@ class Galaxy:
             if email not in self._users:
                 url, bootstrap_key = self._processes[0].url, self.galaxy_config["bootstrap_admin_api_key"]
                 account = {"email": email, "username": f"user{len(self._users)}", "password": secrets.token_hex(8)}
-                user_id = api.call(url, bootstrap_key, "POST", "users", account)["id"]
-                key = api.call(url, bootstrap_key, "POST", f"users/{user_id}/api_key")
-                self._users[email] = key, api.call(url, key, "POST", "histories", {"name": "tpv-oom"})["id"]
+                user_id = call(url, bootstrap_key, "POST", "users", account)["id"]
+                key = call(url, bootstrap_key, "POST", f"users/{user_id}/api_key")
+                self._users[email] = key, call(url, key, "POST", "histories", {"name": "tpv-oom"})["id"]
         return self._users[email]
 
 
@@ -158,8 +158,8 @@ def _wait_until_ready(process: GalaxyProcess) -> None:
                 f"Galaxy stopped while starting. The end of its log:\n{process.log()[-_LOG_TAIL_CHARS:]}"
             )
         try:
-            return bool(api.call(process.url, "", "GET", "version"))
+            return bool(call(process.url, "", "GET", "version"))
         except OSError:
             return False
 
-    api.wait_for(answers, "Galaxy to start")
+    wait_for(answers, "Galaxy to start")

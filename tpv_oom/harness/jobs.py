@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from tpv_oom.core.sizes import int_if_whole
-from tpv_oom.harness.api import TIMEOUT_SECONDS, wait_for
+from tpv_oom.harness.process import TIMEOUT_SECONDS, wait_for
+from tpv_oom.plugin.core.sizes import int_if_whole
 
 _FINAL_STATES = ("ok", "error", "deleted", "paused")
 

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 from galaxy.jobs.mapper import JobMappingException, JobNotReadyException
 from tpv.rules import gateway as tpv_gateway
 
-from tpv_oom.core.retry import FIRST_ATTEMPT
-from tpv_oom.handler.host.fit import incompatibilities
-from tpv_oom.handler.outages import may_pass
+from tpv_oom.plugin.core.retry_variable import FIRST_ATTEMPT
+from tpv_oom.plugin.galaxy_patches.compatibility import incompatibilities
+from tpv_oom.plugin.handler.db_outages import is_transient_db_error
 
 if TYPE_CHECKING:
     from galaxy.app import UniverseApplication
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from galaxy.tools import Tool
     from tpv.core.explain import ExplainCollector
 
-    from tpv_oom.handler.host.job import GalaxyJob
+    from tpv_oom.plugin.galaxy_patches.galaxy_job import GalaxyJob
 
 log = logging.getLogger(__name__)
 
@@ -46,16 +46,16 @@ def map_tool_to_destination(
     arguments = dict(locals())
     if not _patch_and_verify():
         return _map_with_tpv(arguments)
-    from tpv_oom.handler.host.wrapper import AttemptWrapper
+    from tpv_oom.plugin.galaxy_patches.wrapper import AttemptWrapper
 
-    hosted = job_wrapper.hosted if isinstance(job_wrapper, AttemptWrapper) else None
+    tracked = job_wrapper.tracked if isinstance(job_wrapper, AttemptWrapper) else None
     try:
-        return _map_with_ours(hosted, **arguments)
+        return _map_with_ours(tracked, **arguments)
     except (JobMappingException, JobNotReadyException):
         raise
     except Exception as error:
         # TPV alone would give a retry the size that has just failed.
-        if may_pass(error) or (hosted and hosted.record.plan):
+        if is_transient_db_error(error) or (tracked and tracked.record.plan):
             raise
         fault = error
     destination = _map_with_tpv(arguments)  # If this raises too, the fault is in the site's rules.
@@ -70,7 +70,7 @@ def _patch_and_verify() -> bool:
     """Patch how TPV merges rules, and return whether this Galaxy and TPV have the parts that we rely on."""
     # Even where Galaxy does the resubmitting: a rule that lost its inherited condition would retry without end.
     with suppress(Exception):
-        from tpv_oom.mapping.tpv_internals import refine_rules_in_tpv
+        from tpv_oom.plugin.mapping.tpv_internals import refine_rules_in_tpv
 
         refine_rules_in_tpv()
     if problems := incompatibilities():
@@ -79,7 +79,7 @@ def _patch_and_verify() -> bool:
 
 
 def _map_with_ours(
-    hosted: GalaxyJob | None,
+    tracked: GalaxyJob | None,
     referrer: JobDestination | None,
     tpv_config_files: Any,
     tpv_configs: Any,
@@ -89,9 +89,9 @@ def _map_with_ours(
     # Imported late, as they rely on the parts that `incompatibilities` verifies.
     from tpv.core.explain import ExplainCollector, ExplainPhase
 
-    from tpv_oom.handler.startup_check import log_findings
-    from tpv_oom.mapping.mapper import map_job
-    from tpv_oom.mapping.tpv_internals import loaded_mapper
+    from tpv_oom.plugin.checks.startup_check import log_findings
+    from tpv_oom.plugin.mapping.mapper import map_job
+    from tpv_oom.plugin.mapping.tpv_internals import loaded_mapper
 
     if bool(tpv_configs) == bool(tpv_config_files):
         raise ValueError("Give the dynamic environment either tpv_config_files or tpv_configs, and not both.")
@@ -108,8 +108,8 @@ def _map_with_ours(
             name = source if isinstance(source, str) else "<inline config>"
             explain_collector.add_step(ExplainPhase.CONFIG_LOADING, f"Loaded config: {name}")
     try:
-        if hosted:
-            return hosted.map_with_tpv(stock, explain_collector=explain_collector, **arguments)
+        if tracked:
+            return tracked.map_with_tpv(stock, explain_collector=explain_collector, **arguments)
         return map_job(stock, None, None, explain_collector=explain_collector, **arguments).destination
     except JobMappingException:
         if trace:
@@ -119,7 +119,7 @@ def _map_with_ours(
 
 def _map_with_tpv(arguments: dict[str, Any]) -> JobDestination:
     with suppress(Exception):  # The site's expressions may read `retry`.
-        from tpv_oom.mapping.tpv_internals import loaded_mapper
+        from tpv_oom.plugin.mapping.tpv_internals import loaded_mapper
 
         configs = arguments["tpv_configs"] or arguments["tpv_config_files"]
         stock = loaded_mapper(arguments["app"], arguments["referrer"], configs)

@@ -3,7 +3,7 @@
 import pytest
 from support.galaxy import file_present, query
 
-from tpv_oom.harness.api import wait_for
+from tpv_oom.harness.process import wait_for
 
 REFUSES_LEFTOVERS = "[ ! -e leftover ] && [ ! -e ../leftover ] && touch leftover ../leftover"
 

@@ -7,7 +7,7 @@ import pytest
 from support.galaxy import file_present, wait_for_attempt, wait_for_retry, while_present
 
 from tpv_oom.cli import main
-from tpv_oom.harness.api import wait_for
+from tpv_oom.harness.process import wait_for
 
 
 def run_json(capsys, *arguments):

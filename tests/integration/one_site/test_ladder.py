@@ -3,7 +3,7 @@
 import pytest
 from support.galaxy import log_lines_of, record_of, states_of, stored_params
 
-from tpv_oom.core.record import PARAMETER, Stop
+from tpv_oom.plugin.core.record import PARAMETER, Stop
 
 
 def test_a_tools_own_memory_doubles_and_all_that_depends_on_it_follows(galaxy):

@@ -13,7 +13,7 @@ from support.galaxy import (
     while_present,
 )
 
-from tpv_oom.harness.api import wait_for
+from tpv_oom.harness.process import wait_for
 
 SHORT_AT_FIRST = "echo loading; echo part > $OUTPUT; [ $GB -ge 10 ] || { echo std::bad_alloc >&2; exit 1; }"
 

@@ -6,7 +6,7 @@ from uuid import UUID
 import pytest
 from support.galaxy import file_present, files_in, query, states_of, wait_for_attempt, wait_for_retry, while_present
 
-from tpv_oom.harness.api import wait_for
+from tpv_oom.harness.process import wait_for
 
 
 def new_history(galaxy):

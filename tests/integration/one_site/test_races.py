@@ -16,8 +16,8 @@ from support.galaxy import (
     while_present,
 )
 
-from tpv_oom.core.record import Stop
-from tpv_oom.harness.api import wait_for
+from tpv_oom.harness.process import wait_for
+from tpv_oom.plugin.core.record import Stop
 
 TRANSITIONS = ("deciding", "recording", "clearing", "requeueing", "mapping", "dispatching", "preparing")
 

@@ -7,7 +7,7 @@ import pytest
 from support.galaxy import record_of
 from support.java import FILL_100_MB, needs_java
 
-from tpv_oom.core.record import Stop
+from tpv_oom.plugin.core.record import Stop
 
 FILL = f"{FILL_100_MB} > $OUTPUT"
 HELD = "held 100 MB, note null\n"

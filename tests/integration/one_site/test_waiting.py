@@ -13,7 +13,7 @@ from support.galaxy import (
     wait_for_retry,
 )
 
-from tpv_oom.core.record import Stop
+from tpv_oom.plugin.core.record import Stop
 
 
 def test_a_delay_is_an_expression_as_in_galaxy(galaxy):

@@ -14,10 +14,10 @@ from galaxy.jobs.handler import JobHandlerQueue
 from galaxy.jobs.runners import BaseJobRunner
 from sqlalchemy.exc import OperationalError
 
-from tpv_oom.handler import failure, phases
-from tpv_oom.handler.host import workspace
-from tpv_oom.handler.host.job import GalaxyJob
-from tpv_oom.handler.host.runners.every_runner import Runner
+from tpv_oom.plugin.galaxy_patches import workspace
+from tpv_oom.plugin.galaxy_patches.galaxy_job import GalaxyJob
+from tpv_oom.plugin.galaxy_patches.runners.every_runner import Runner
+from tpv_oom.plugin.handler import failure, phases
 
 POINTS = {
     "deciding": (failure, "decide"),

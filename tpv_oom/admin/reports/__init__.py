@@ -1,0 +1,1 @@
+"""What `report`, `status`, `export` and `replay` work out from Galaxy's database and from traces."""

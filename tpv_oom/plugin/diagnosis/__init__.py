@@ -1,0 +1,1 @@
+"""Why an attempt failed, and whether its result is damaged. Start with `judge`. Nothing here imports Galaxy or TPV."""

@@ -1,0 +1,68 @@
+"""Repeat a step that the database interrupted, once the database is back."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable
+from typing import Protocol, TypeVar
+
+from sqlalchemy import exc
+
+log = logging.getLogger(__name__)
+
+# A step that fails this often, while the database takes other writes, will not mend. The pauses add up to a minute.
+_MOST_TRIES = 17
+_FIRST_PAUSE_SECONDS = 0.1
+_LONGEST_PAUSE_SECONDS = 5
+_PASSING = (exc.OperationalError, exc.InterfaceError, exc.InternalError, exc.PendingRollbackError, exc.TimeoutError)
+
+_Result = TypeVar("_Result")
+
+
+class WriteRefused(Exception):
+    """The database did not take one of our own transactions, for whatever reason."""
+
+
+class GaveUp(Exception):
+    """A step could not be finished. The message is fit for a user."""
+
+
+class Database(Protocol):
+    def rollback(self) -> None:
+        """Drop this thread's transaction. Never raises."""
+
+    def takes_writes(self) -> bool: ...
+
+
+def is_transient_db_error(error: BaseException | None) -> bool:
+    """Tell whether an error comes from a trouble of the database that may pass. Galaxy and TPV wrap such errors."""
+    while error is not None and not isinstance(error, GaveUp):
+        if isinstance(error, (WriteRefused, *_PASSING)) or getattr(error, "connection_invalidated", False):
+            return True
+        error = error.__cause__ or error.__context__
+    return False
+
+
+def retry_on_db_error(step: Callable[[], _Result], database: Database, pause: Callable[[float], bool]) -> _Result:
+    """Run `step` until the database lets it finish. `pause` sleeps, and returns True if Galaxy is shutting down.
+
+    The thread waits for as long as the database takes no writes, as it could serve no other job then either.
+    """
+    tries, pause_seconds = 0, _FIRST_PAUSE_SECONDS
+    while tries < _MOST_TRIES:
+        try:
+            return step()
+        except Exception as error:
+            if not is_transient_db_error(error):
+                raise
+            if pause_seconds == _FIRST_PAUSE_SECONDS:
+                log.warning("tpv-oom repeats a step that the database interrupted: %s", str(error).partition("\n")[0])
+        while True:
+            database.rollback()
+            if pause(pause_seconds):
+                raise GaveUp("Galaxy shut down while its database was away.")
+            pause_seconds = min(2 * pause_seconds, _LONGEST_PAUSE_SECONDS)
+            if database.takes_writes():
+                break
+        tries += 1
+    raise GaveUp("Galaxy's database kept refusing a change to this job. Please tell your administrator.")

@@ -1,1 +1,0 @@
-"""Load TPV files for the simulator, with TPV's own loader."""
