@@ -4,7 +4,7 @@ import pytest
 from support.galaxy import GALAXY_RELEASE
 from support.tpv_site import job_config, run_json, tpv_config, write
 
-from tpv_oom.plugin.mapping.one_job import RUNNER, machine_request
+from tpv_oom.plugin.mapping.one_job import machine_request
 
 pytestmark = pytest.mark.skipif(GALAXY_RELEASE < (26, 1), reason="Before 26.1, no wheel has the whole runner")
 
@@ -38,7 +38,7 @@ def test_the_form_outranks_cores_and_mem_but_not_a_request(params, form, machine
 def test_a_step_that_gives_the_same_machine_is_skipped(tmp_path, capsys):
     destinations = {"batch": {"runner": "gcp", "max_accepted_mem": 61, "params": {"cores": "{cores}", "mem": "{mem}"}}}
     write(tmp_path / "tpv.yml", tpv_config({"mem": 3.8}, destinations=destinations))
-    runners = {"gcp": {"load": f"{RUNNER}:GoogleCloudBatchJobRunner"}}
+    runners = {"gcp": {"load": f"{'galaxy.jobs.runners.gcp_batch'}:GoogleCloudBatchJobRunner"}}
     _, ladder = run_json(
         capsys, "simulate", "--tool", "t", write(tmp_path / "job_conf.yml", job_config(runners=runners))
     )
