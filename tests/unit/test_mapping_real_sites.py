@@ -269,6 +269,15 @@ def test_where_no_size_changes_anything_the_rule_repeats_the_job(thresholds):
     assert sizes(climb(whole_nodes(*thresholds))) == [5, 10, 20, 40, 80, 160]
 
 
+@pytest.mark.parametrize("runner", ["slurm", "local"])
+def test_a_constant_galaxy_memory_mb_does_not_forbid_that(runner):
+    config = whole_nodes(env={"GALAXY_MEMORY_MB": "194560"})
+    config["destinations"]["nodes"]["runner"] = runner
+    ladder = climb(config)
+    assert (len(ladder.attempts), ladder.stop) == (6, "no_rule")
+    assert " GB" not in ladder.reason
+
+
 def test_a_limit_that_cannot_be_read_still_counts_as_growth():
     config = whole_nodes(32, env=[{"execute": "ulimit -v {mem * 1024**2}"}])
     assert sizes(climb(config)) == [5, 10, 20, 40, 80, 160]

@@ -88,11 +88,16 @@ def as_it_will_run(record: Record, attempt: Attempt) -> Attempt:
     known = [each.given.ran_in_docker for each in record.failures if each.given.ran_in_docker is not None]
     if known:
         attempt = ran_in(attempt, "docker" if known[-1] else None)
-    told_alike = {each.given.placement for each in record.failures if each.given.request == attempt.request} - {None}
-    if attempt.is_only_told and attempt.placement and told_alike and attempt.placement not in told_alike:
-        # A constant that is the same on every partition says nothing of this one's size.
+    if attempt.is_only_told and any(_is_a_constant(attempt, each.given) for each in record.failures):
         attempt = with_request(replace(attempt, mem_gb=attempt.tpv_mem_gb), None)
     return with_heap(record, attempt)
+
+
+def _is_a_constant(attempt: Attempt, earlier: Attempt) -> bool:
+    """Tell whether `GALAXY_MEMORY_MB` says nothing of the size, as it is the same elsewhere or for twice the `mem`."""
+    has_moved = attempt.placement and earlier.placement and attempt.placement != earlier.placement
+    has_doubled = earlier.tpv_mem_gb and (attempt.tpv_mem_gb or 0) >= 2 * earlier.tpv_mem_gb
+    return attempt.request == earlier.request and bool(has_moved or has_doubled)
 
 
 def is_on(value: object) -> bool:

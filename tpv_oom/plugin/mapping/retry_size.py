@@ -80,7 +80,8 @@ def _step_up(search: Search, record: Record, wanted_gb: float, plan: Plan) -> Fi
     _require_a_chance(search, last)
     if last.cause is Cause.MEMORY and not last.heap_was_full:  # A larger heap helps on the same node too.
         too_small = (each.given for each in record.failures if each.cause is Cause.MEMORY and not each.heap_was_full)
-        search.failed_placements = {each.placement for each in too_small if each.placement and not each.request}
+        unenforced = (each for each in too_small if each.is_only_told or not each.request)
+        search.failed_placements = {each.placement for each in unenforced if each.placement}
     fit = search.best_fit(wanted_gb, plan.scale_mem)
     if not fit and search.failed_placements:
         below = {search.placement_at(failed_gb / divisor) for divisor in (2, 8, 1024)}

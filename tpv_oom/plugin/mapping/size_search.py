@@ -166,7 +166,7 @@ class Search:
         return math.floor(size_gb) if whole and math.isfinite(size_gb) else size_gb
 
     def _is_elsewhere(self, offer: Offer) -> bool:
-        if offer.attempt and offer.attempt.placement in self.failed_placements:
+        if offer.attempt and not offer.attempt.request and offer.attempt.placement in self.failed_placements:
             self.repeated = offer.attempt
             return False
         return True
