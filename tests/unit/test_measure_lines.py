@@ -103,6 +103,12 @@ def test_a_script_that_died_of_sigkill_is_told_from_one_that_was_stopped(job, se
     assert job.measurement.script_was_killed is is_killed
 
 
+def test_a_script_that_cannot_reach_its_watcher_is_not_taken_for_killed(job):
+    assert job.run(f"rm ../{lines.FUNCTIONS}")["status"] == 0
+    wait_for(lambda: b"gone" in job.records[0], "the watcher to end", 10)
+    assert not job.measurement.script_was_killed
+
+
 def test_a_job_that_vanishes_as_with_its_node_says_nothing(job):
     assert job.run("kill -9 0")["status"] == -signal.SIGKILL
     assert job.measurement == Measurement()

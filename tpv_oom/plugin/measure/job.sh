@@ -1,6 +1,6 @@
 # shellcheck shell=dash
 # Start and stop the watcher. These functions run in the job's own shells, whatever their kind and their options.
-# Once the tool has started, only the watcher writes to its record, which it keeps open. The tool can replace the file.
+# The tool can replace the record, so the watcher keeps it open, and the script checks it before it writes.
 
 # Takes the job's directory, and 1 if nothing later in the script sets a trap.
 _tpv_oom_begin_job() {
@@ -50,6 +50,10 @@ _tpv_oom_revive() {
 _tpv_oom_begin_metadata() { _tpv_oom_signal USR1; }
 
 _tpv_oom_stop() {
+    # Even a watcher that misses the signal must not take the script for killed.
+    if [ -f "$_tpv_oom_notes" ] && [ ! -h "$_tpv_oom_notes" ] && grep -qx 'trapped 1' "$_tpv_oom_notes"; then
+        (echo "exited 1" >> "$_tpv_oom_notes")
+    fi
     _tpv_oom_signal USR2 || return 0
     for _tpv_oom_pause in 0.01 0.01 0.02 0.05 0.1 0.2 0.5 1 1 2 2 4 4; do
         sleep "$_tpv_oom_pause"

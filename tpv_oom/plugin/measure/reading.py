@@ -11,11 +11,12 @@ The job's script and the tool's script each write a record. A line is a word and
     stall      milliseconds since the start, then those lost by the kernel's pressure, and those lost by rereads
     revived    the first watcher died, and took its samples with it
     complete   the last sample was taken after the script's work had ended
-    trapped    the script will stop the watcher unless SIGKILL ends it
+    trapped    the script will write `exited` unless SIGKILL ends it
+    exited     the script came to its end
     gone       the watcher outlived the script
     same       the tool's script is in the cgroup of the job's
 
-Version 0.2.0 wrote neither `reached` nor `stall`. It wrote `thrashed`, and `exited` when the script came to its end.
+Version 0.2.0 wrote neither `reached` nor `stall`. It wrote `thrashed` itself.
 """
 
 from __future__ import annotations
