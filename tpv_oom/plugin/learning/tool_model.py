@@ -317,7 +317,7 @@ class ToolModel:
             # Perhaps only small jobs were lowered. An elastic tool uses a steady share of its size, and each
             # step down shrinks its need by that share.
             shares, weights = np.log(facts["used_share"]), np.sqrt(likeness) * is_lowered * (needs > 0)
-            is_steady = np.cov(shares, aweights=weights, ddof=0) < _STEADY**2
+            is_steady = float(np.cov(shares, aweights=weights, ddof=0)) < _STEADY**2
             follows_size = is_steady and shrink > math.exp(_MOST_STEPS * np.average(shares, weights=weights))
         if (follows_size or is_slower) and compared < _COMPARED_SHARE * preferred.sum():
             return False, True
