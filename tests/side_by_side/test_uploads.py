@@ -11,8 +11,6 @@ from side_by_side.results import OUR_ERRORS
 from side_by_side.server import HERE, baseline, running_site
 from support.galaxy import ROOT, file_present, files_in, query, wait_for_retry
 
-from tpv_oom.harness.process import wait_for
-
 pytestmark = pytest.mark.slow
 
 USER = "user@example.org"
@@ -179,7 +177,7 @@ def test_a_job_whose_input_is_untouched_is_retried_and_has_all_of_it(retried, ca
     assert (retried[case]["end"], retried[case]["output"]) == (["ok", 2], rows(name).decode())
 
 
-def test_uploads_that_are_in_flight_at_an_upgrade_keep_their_bytes_and_lose_their_links(tmp_path):
+def test_uploads_that_are_in_flight_at_an_upgrade_keep_their_bytes_and_no_extra_copy(tmp_path):
     archive = subprocess.run(["git", "archive", RELEASE_WITH_LINKS], cwd=ROOT, capture_output=True)
     if archive.returncode:
         pytest.skip(f"this checkout does not have the commit {RELEASE_WITH_LINKS}")
@@ -202,5 +200,7 @@ def test_uploads_that_are_in_flight_at_an_upgrade_keep_their_bytes_and_lose_thei
         galaxy.start()
         assert (waiting.wait().state, waiting.output) == ("ok", rows("waiting").decode())
         assert running.wait().state == "error"  # The local runner fails what it was running.
-        wait_for(lambda: not files_in(data, "**/tpv_oom_sources/*"), "the links to go", 60)
+        # Galaxy never cleans up after that job, so its link stays, beside the file itself.
+        [link] = files_in(data, "**/tpv_oom_sources/*")
+        assert link.samefile(link.parents[1] / "working" / "gxupload_0")
         assert any(each.startswith(f"running: {len(rows('running'))} bytes") for each in payloads({"data": data}))
