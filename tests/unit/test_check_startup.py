@@ -2,7 +2,6 @@
 
 import gc
 import logging
-import re
 import subprocess
 import sys
 import threading
@@ -142,7 +141,8 @@ def test_a_server_runs_none_of_the_sites_code(server, warnings, tmp_path):
 def test_a_server_imports_nothing_of_the_simulator():
     script = "import sys, tpv_oom.plugin.checks.startup_check, tpv_oom.plugin.checks.review; print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
-    assert set(re.findall(r"preflight\.(\w+)", modules)) == {"checks"}
+    assert "tpv_oom.plugin.checks.rule_checks" in modules
+    assert "tpv_oom.admin" not in modules
 
 
 def test_the_plugin_uses_the_one_copy_of_the_rules_that_tpv_holds(server, warnings):
