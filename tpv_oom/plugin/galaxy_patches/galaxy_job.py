@@ -35,6 +35,7 @@ from tpv_oom.plugin.handler.phases import IN_FLIGHT_STATES, Phase, Row
 from tpv_oom.plugin.handler.site import Site
 from tpv_oom.plugin.mapping.attempts import as_resubmitted, attempt_or_wait, begin_attempt
 from tpv_oom.plugin.mapping.mapper import Mapped, map_job
+from tpv_oom.plugin.mapping.retry_size import AtCeiling
 from tpv_oom.plugin.mapping.tpv_internals import active_mappers, release_pool_share
 
 if TYPE_CHECKING:
@@ -65,6 +66,7 @@ class GalaxyJob:
         self.wrapper = wrapper
         self._last_mapping: JobDestination | None = None
         self._by_tpv: Mapped | None = None
+        self._at_ceiling: AtCeiling | None = None
 
     def read(self) -> Row:
         query = select(Job.state, Job.destination_params).where(Job.id == self.id)
@@ -159,7 +161,13 @@ class GalaxyJob:
 
     def map_with_tpv(self, stock: EntityToDestinationMapper, **arguments: Any) -> JobDestination:
         """Map the attempt for `tpv_oom.rules`, and keep the sizes, which Galaxy does not pass on."""
-        self._by_tpv = map_job(stock, self.record, self.site.advisor, **arguments)
+        if self._at_ceiling:  # After any error, Galaxy asks once more without the resources of the tool's form.
+            raise self._at_ceiling
+        try:
+            self._by_tpv = map_job(stock, self.record, self.site.advisor, **arguments)
+        except AtCeiling as error:
+            self._at_ceiling = error
+            raise
         return self._by_tpv.destination
 
     def mapped_to(self, destination: JobDestination) -> Mapped:
@@ -295,7 +303,7 @@ class GalaxyJob:
             raise JobMappingException(f"a rule sends it to {target!r}, which is not an environment of the job config.")
         assert wrapper.tool
         environment = job_config.get_destination(target) if target else wrapper.tool.get_job_destination()
-        self._by_tpv = None
+        self._by_tpv = self._at_ceiling = None
         mapper = JobRunnerMapper(wrapper, wrapper.queue.dispatcher.url_to_destination, job_config)
         with as_resubmitted(wrapper.get_job(), self.record, environment):
             self._last_mapping = mapper.cache_job_destination(environment)
