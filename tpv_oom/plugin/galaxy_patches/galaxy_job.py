@@ -157,7 +157,7 @@ class GalaxyJob:
                 raise WriteRefused("A rule could not reach the database.") from refusal
             raise
         finally:
-            self.record = before
+            self.record, self._at_ceiling = before, None
 
     def map_with_tpv(self, stock: EntityToDestinationMapper, **arguments: Any) -> JobDestination:
         """Map the attempt for `tpv_oom.rules`, and keep the sizes, which Galaxy does not pass on."""
@@ -303,7 +303,7 @@ class GalaxyJob:
             raise JobMappingException(f"a rule sends it to {target!r}, which is not an environment of the job config.")
         assert wrapper.tool
         environment = job_config.get_destination(target) if target else wrapper.tool.get_job_destination()
-        self._by_tpv = self._at_ceiling = None
+        self._by_tpv = None
         mapper = JobRunnerMapper(wrapper, wrapper.queue.dispatcher.url_to_destination, job_config)
         with as_resubmitted(wrapper.get_job(), self.record, environment):
             self._last_mapping = mapper.cache_job_destination(environment)
