@@ -6,24 +6,15 @@ from galaxy.jobs.runners import AsynchronousJobState
 
 from tpv_oom.plugin.diagnosis.facts import Kill
 from tpv_oom.plugin.galaxy_patches.failure_report import VERDICTS
-from tpv_oom.plugin.galaxy_patches.job_files import Output
 from tpv_oom.plugin.galaxy_patches.runners.every_runner import Runner
-from tpv_oom.plugin.galaxy_patches.wrapper import AttemptWrapper
-from tpv_oom.plugin.measure.reading import Measurement
 
 
 class Cli(Runner):
     OWNER = "galaxy.jobs.runners.cli:ShellJobRunner"
 
-    def why_killed(
-        self, wrapper: AttemptWrapper, job_state: AsynchronousJobState, output: Output, seen: Measurement
-    ) -> Kill | None:
-        has_ended = output.exit_code is not None
-        if (
-            job_state.runner_state
-            or not getattr(job_state, "job_id", None)
-            or (has_ended and seen.oom_kills is not None)
-        ):
+    def why_killed(self, job_state: AsynchronousJobState, exit_code: int | None, oom_kills: int | None) -> Kill | None:
+        has_told_all = exit_code is not None and oom_kills is not None
+        if job_state.runner_state or not getattr(job_state, "job_id", None) or has_told_all:
             return None
         params = self.target.parse_destination_params(job_state.job_destination.params)
         shell, scheduler = self.target.get_cli_plugins(*params)

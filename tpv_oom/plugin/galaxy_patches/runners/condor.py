@@ -26,11 +26,9 @@ from tpv_oom.plugin.galaxy_patches.condor_log import (
     is_ours_to_remove,
     read_job,
 )
-from tpv_oom.plugin.galaxy_patches.job_files import Output
 from tpv_oom.plugin.galaxy_patches.patches import Call, replaces
 from tpv_oom.plugin.galaxy_patches.runners.every_runner import Runner, wrapper_of
 from tpv_oom.plugin.galaxy_patches.wrapper import AttemptWrapper
-from tpv_oom.plugin.measure.reading import Measurement
 
 if TYPE_CHECKING:
     from galaxy.jobs.runners.condor import CondorJobState
@@ -57,9 +55,7 @@ class _Watch:
 class _EitherRunner(Runner):
     _watches: ClassVar[WeakKeyDictionary[_CondorState, _Watch]] = WeakKeyDictionary()
 
-    def why_killed(
-        self, wrapper: AttemptWrapper, job_state: _CondorState, output: Output, seen: Measurement
-    ) -> Kill | None:
+    def why_killed(self, job_state: _CondorState, exit_code: int | None, oom_kills: int | None) -> Kill | None:
         job = self._read_log(job_state)
         if job.is_removed:
             job_state.stop_job = False

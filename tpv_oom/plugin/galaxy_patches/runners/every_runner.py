@@ -68,7 +68,7 @@ class Runner(Patches[Any]):
     def parts(cls) -> list[Part]:
         return [*super().parts(), Part(cls.SCRIPTS_MODULE, "build_command", "runner, job_wrapper")]
 
-    def why_killed(self, wrapper: AttemptWrapper, job_state: Any, output: Output, seen: Measurement) -> Kill | None:
+    def why_killed(self, job_state: Any, exit_code: int | None, oom_kills: int | None) -> Kill | None:
         """Return what this runner can learn of a kill beyond what Galaxy's own code has."""
         return None
 
@@ -187,7 +187,7 @@ class Runner(Patches[Any]):
                 return None
             output = dataclasses.replace(output, **streams or {})
             seen, pipes = wrapper.tracked.log_errors(lambda: job_files.read_job_record(wrapper)) or (Measurement(), ())
-            ask_runner = partial(self.why_killed, wrapper, job_state, output, seen)
+            ask_runner = partial(self.why_killed, job_state, output.exit_code, seen.oom_kills)
             kill, reported = wrapper.kill or wrapper.tracked.log_errors(ask_runner), None
             if streams is None and (reported := reported_kill(job_state)) and reported.cause:
                 kill = kill if kill and kill.cause else reported
@@ -223,11 +223,8 @@ class Runner(Patches[Any]):
         if not isinstance(wrapper, AttemptWrapper):  # One task of a job that Galaxy has split.
             galaxy_resubmit.failure(app, runner, job_state)
             return
-        if (
-            not wrapper.tracked.result
-            and wrapper.tracked.takes_part()
-            and wrapper.tracked.read().phase is Phase.RUNNING
-        ):
+        job = wrapper.tracked
+        if not job.result and job.takes_part() and job.read().phase is Phase.RUNNING:
             self._examine(wrapper, job_state)
         wrapper.on_failure(runner, job_state)
 

@@ -11,11 +11,8 @@ from galaxy.model import Job
 
 from tpv_oom.plugin.core.causes import Cause
 from tpv_oom.plugin.diagnosis.facts import Kill
-from tpv_oom.plugin.galaxy_patches.job_files import Output
 from tpv_oom.plugin.galaxy_patches.patches import Call, replace, replaces
 from tpv_oom.plugin.galaxy_patches.runners.every_runner import Runner, wrapper_of
-from tpv_oom.plugin.galaxy_patches.wrapper import AttemptWrapper
-from tpv_oom.plugin.measure.reading import Measurement
 
 # A job's events have its task's exit code only in their text. Batch keeps the codes from 50001 for itself.
 _EXIT_CODE = re.compile(r"with exit code (\d+)")
@@ -48,9 +45,7 @@ class GcpBatch(Runner):
             replace(wrapper, "change_state", unless_error, undo)
             return call()
 
-    def why_killed(
-        self, wrapper: AttemptWrapper, job_state: AsynchronousJobState, output: Output, seen: Measurement
-    ) -> Kill | None:
+    def why_killed(self, job_state: AsynchronousJobState, exit_code: int | None, oom_kills: int | None) -> Kill | None:
         # Imported here, so that other sites do not load Google's libraries.
         from google.api_core.exceptions import NotFound
 
@@ -64,7 +59,7 @@ class GcpBatch(Runner):
             return Kill(Cause.OTHER, "This job was deleted from Google Cloud Batch.")
         codes = _EXIT_CODE.findall(" ".join(event.description for event in status.status_events))
         kill = _KILLS.get(int(codes[-1])) if codes and status.state.name == "FAILED" else None
-        if kill and kill.cause is Cause.WALLTIME and wrapper.get_resource_parameters().get("walltime"):
+        if kill and kill.cause is Cause.WALLTIME and wrapper_of(job_state).get_resource_parameters().get("walltime"):
             # Galaxy prefers the form's limit to any destination's, so a rule for more time cannot help.
             return Kill(Cause.OTHER, "This job ran longer than the time that was chosen in the tool's form.")
         return kill

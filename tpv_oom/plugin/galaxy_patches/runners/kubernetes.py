@@ -12,11 +12,9 @@ from galaxy.jobs.runners import AsynchronousJobState, JobState
 from tpv_oom.plugin.core.causes import Cause
 from tpv_oom.plugin.diagnosis.facts import Kill
 from tpv_oom.plugin.galaxy_patches.failure_report import MAY_STILL_RUN
-from tpv_oom.plugin.galaxy_patches.job_files import Output, read_exit_code
+from tpv_oom.plugin.galaxy_patches.job_files import read_exit_code
 from tpv_oom.plugin.galaxy_patches.patches import Call, replaces
 from tpv_oom.plugin.galaxy_patches.runners.every_runner import Runner, wrapper_of
-from tpv_oom.plugin.galaxy_patches.wrapper import AttemptWrapper
-from tpv_oom.plugin.measure.reading import Measurement
 
 log = logging.getLogger(__name__)
 
@@ -41,9 +39,7 @@ class Kubernetes(Runner):
     OWNER = "galaxy.jobs.runners.kubernetes:KubernetesJobRunner"
     RELIES_ON: ClassVar[dict[str, str | None]] = {"_pykube_api": None}
 
-    def why_killed(
-        self, wrapper: AttemptWrapper, job_state: AsynchronousJobState, output: Output, seen: Measurement
-    ) -> Kill | None:
+    def why_killed(self, job_state: AsynchronousJobState, exit_code: int | None, oom_kills: int | None) -> Kill | None:
         return OOM_KILLED if getattr(job_state, "job_id", None) and was_oom_killed(self._pod_of(job_state)) else None
 
     @replaces()

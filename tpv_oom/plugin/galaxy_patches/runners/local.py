@@ -10,11 +10,8 @@ from typing import Any, ClassVar
 from galaxy.jobs.runners import JobState
 
 from tpv_oom.plugin.diagnosis.facts import Kill
-from tpv_oom.plugin.galaxy_patches.job_files import Output
 from tpv_oom.plugin.galaxy_patches.patches import replace
 from tpv_oom.plugin.galaxy_patches.runners.every_runner import Runner
-from tpv_oom.plugin.galaxy_patches.wrapper import AttemptWrapper
-from tpv_oom.plugin.measure.reading import Measurement
 
 
 class _Processes(list[Popen[bytes]]):
@@ -36,15 +33,13 @@ class Local(Runner):
         super().apply(undo)
         replace(self.target, "_procs", _Processes(), undo)
 
-    def why_killed(
-        self, wrapper: AttemptWrapper, job_state: JobState, output: Output, seen: Measurement
-    ) -> Kill | None:
+    def why_killed(self, job_state: JobState, exit_code: int | None, oom_kills: int | None) -> Kill | None:
         process: Any = getattr(_Processes.ended, "process", None)
-        if not process or str(process.pid) != str(wrapper.get_job().job_runner_external_id):
+        if not process or str(process.pid) != str(job_state.job_wrapper.get_job().job_runner_external_id):
             return None
         status = process.returncode or 0
         # A shell that the site puts around the script reports the signal as an exit code.
-        number = status - 128 if status > 128 and output.exit_code is None else -status
+        number = status - 128 if status > 128 and exit_code is None else -status
         if number <= 0 or getattr(process, "terminated_by_shutdown", False):
             return None
         return Kill.by_signal(number)

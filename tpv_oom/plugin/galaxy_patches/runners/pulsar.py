@@ -28,7 +28,6 @@ from tpv_oom.plugin.galaxy_patches.patches import Call, Part, replace, replaces
 from tpv_oom.plugin.galaxy_patches.runners.every_runner import Runner, wrapper_of
 from tpv_oom.plugin.galaxy_patches.wrapper import AttemptWrapper
 from tpv_oom.plugin.handler.phases import DISPATCHED_STATES
-from tpv_oom.plugin.measure.reading import Measurement
 
 log = logging.getLogger(__name__)
 
@@ -104,9 +103,8 @@ class Pulsar(Runner):
     def offer_failure(self, wrapper: AttemptWrapper, job_state: JobState) -> None:
         wrapper.on_failure(self.target, job_state, is_shown_to_galaxy=False)
 
-    def why_killed(
-        self, wrapper: AttemptWrapper, job_state: JobState, output: Output, seen: Measurement
-    ) -> Kill | None:
+    def why_killed(self, job_state: JobState, exit_code: int | None, oom_kills: int | None) -> Kill | None:
+        wrapper = wrapper_of(job_state)
         if (wrapper.full_status or {}).get("status") == "cancelled":
             return Kill(Cause.OTHER, "This job was cancelled on the Pulsar server.")
         return condor_log.kill_in_pulsars_log(wrapper.working_directory)
