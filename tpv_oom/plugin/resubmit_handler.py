@@ -1,4 +1,4 @@
-"""The way in. A job config has no key for state handlers, so ours loads as a runner that runs no jobs."""
+"""Load tpv-oom into Galaxy. A job config has no key for state handlers, so ours is a runner that runs no jobs."""
 
 from __future__ import annotations
 

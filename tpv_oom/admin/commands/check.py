@@ -53,7 +53,7 @@ def run(args: argparse.Namespace) -> int:
     files = [read_config_file(source) for source in args.files]
     terminal, result, job_config = sys.stderr, SiteCheck([]), None
     with quiet_galaxy():
-        if not (problems := incompatibilities()):  # No rule can be read by a TPV that we do not fit.
+        if not (problems := incompatibilities()):  # An incompatible TPV cannot read the rules for us.
             from tpv_oom.admin.simulation.offline_site import read_setup
             from tpv_oom.admin.simulation.whole_site import check_site
 

@@ -21,7 +21,7 @@ _BYTE_SECONDS_PER_GB_HOUR = 2**30 * 3600
 
 @dataclass
 class Score:
-    """Every attempt is charged for the job's whole run time."""
+    """One policy's failures and waste. Every attempt is charged for the job's whole run time."""
 
     jobs: int = 0
     first_attempt_failures: int = 0
@@ -73,7 +73,7 @@ class Baselines:
 
 
 class Replay:
-    """Feed it finished jobs, oldest first. A job with no time of submission ends before the next begins."""
+    """Scores finished jobs, oldest first. A job with no time of submission ends before the next begins."""
 
     def __init__(self, learner: Learner, policies: tuple[str, ...] = TRACE_POLICIES) -> None:
         self.scores = {policy: Score() for policy in policies}

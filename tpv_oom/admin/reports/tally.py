@@ -40,7 +40,7 @@ class Sized:
 
 
 class Savings:
-    """Feed it jobs oldest first."""
+    """Adds up what learning has saved, and what it would save. It takes jobs oldest first."""
 
     def __init__(self) -> None:
         self.sized = Sized()

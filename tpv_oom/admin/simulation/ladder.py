@@ -68,13 +68,8 @@ class _Climb:
             ladder.reason = f"Attempt {len(ladder.attempts) + 1} would wait, as a TPV rule says that it is not ready."
         except JobMappingException as refusal:
             ladder.errors.append(message := str(refusal.failure_message))
-            rules = self._router.rules
-            if (
-                rules
-                and rules.job
-                and message.startswith("No destinations")
-                and (why := Limits(rules).why_it_fits_nowhere())
-            ):
+            rules = self._router.rules if message.startswith("No destinations") else None
+            if rules and rules.job and (why := Limits(rules).why_it_fits_nowhere()):
                 ladder.errors[-1] = f"No destinations are available. {why}"
                 ladder.flags.append("fits-nowhere")
             ladder.stop = Stop.UNMAPPABLE.value
@@ -224,11 +219,8 @@ class _Climb:
         elif rules and rules.job and not refused:
             limits = Limits(rules)
             limit = limits.lowest(last, self._plan.max_mem)
-            if (
-                limit
-                and not last.is_enforced
-                and exceeds(limit.mem_gb, (last.given.base_gb or 0) * self._plan.min_step)
-            ):
+            next_gb = (last.given.base_gb or 0) * self._plan.min_step
+            if limit and not last.is_enforced and exceeds(limit.mem_gb, next_gb):
                 ladder.notes.append(f"No mem up to {format_gb(limit.mem_gb)} sends the job to another partition.")
                 return
             if limit:

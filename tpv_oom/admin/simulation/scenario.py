@@ -102,7 +102,7 @@ class SimulatedAttempt:
 
 @dataclass
 class Ladder:
-    """The fields are those of `simulate`'s JSON."""
+    """A simulated job's attempts and its ending. The fields are those of `simulate`'s JSON."""
 
     tool: str
     attempts: list[SimulatedAttempt] = field(default_factory=list)
@@ -125,7 +125,7 @@ class Ladder:
 
 @dataclass
 class SiteCheck:
-    """The fields are those of `check`'s JSON."""
+    """The result of checking a site. The fields are those of `check`'s JSON."""
 
     findings: list[Finding]
     simulated: int = 0

@@ -52,10 +52,8 @@ def check_site(setup: Setup, with_progress: Callable[[Sequence[Any]], Iterable[_
     found: list[tuple[Finding, _Case]] = []
     reached: set[tuple[str | None, str | None]] = set()
     for case in with_progress(list(_cases(site, result))):
-        if (
-            case.scenario.environment,
-            case.scenario.only_destination or "",
-        ) in reached and not case.scenario.assumed_if:
+        place = case.scenario.environment, case.scenario.only_destination or ""
+        if place in reached and not case.scenario.assumed_if:
             continue
         ladder = _climb(site, case.scenario)
         reached.update((case.scenario.environment, each.destination) for each in ladder.attempts)
@@ -142,16 +140,8 @@ def _with_each_rule(scenario: Scenario, name: str, rules: Iterable[Rule]) -> Ite
     """Yield the job with each `if` forced that gives some jobs other sizes or places."""
     for rule in rules:
         condition, context = str(rule.if_condition), _own_context(rule)
-        changes = (
-            rule.mem,
-            rule.max_mem,
-            rule.cores,
-            rule.gpus,
-            rule.resubmit,
-            rule.execute,
-            context,
-            *rule.tpv_tags.tags,
-        )
+        sizes = rule.mem, rule.max_mem, rule.cores, rule.gpus
+        changes = *sizes, rule.resubmit, rule.execute, context, *rule.tpv_tags.tags
         # One that reads the earlier attempts or the size shows in every ladder.
         is_always_tried = re.search(rf"{READS_EARLIER_ATTEMPTS}|\bmem\b|^(True|False)$", condition)
         if (any(changes) or mentions_a_size(str(_settings_of(rule)))) and not (is_always_tried or rule.fail):

@@ -59,10 +59,8 @@ class Review:
             else:
                 yield refused("unreadable", entry, refusal, f"Every job sent to {dispatcher.name} fails.")
         layout = Layout(dispatcher, is_whole=self._job_config is not None and not dispatcher.unreadable)
-        rules, destinations = (
-            list(layout.read_rules()),
-            [each for file in layout.files for each in file["destinations"]],
-        )
+        rules = list(layout.read_rules())
+        destinations = [each for file in layout.files for each in file["destinations"]]
         yield from layout.findings
         yield from self._check_rules(rules, dispatcher.name, [each.key for each in destinations])
         for destination in destinations:

@@ -20,7 +20,7 @@ class Advice:
 
 
 class Advisor(Protocol):
-    """The methods run in Galaxy's own threads, so none may wait or raise."""
+    """Suggests sizes from history. The methods run in Galaxy's own threads, so none may wait or raise."""
 
     def has_history(self, tool_id: str) -> bool:
         """Return whether to call `advise` at all."""

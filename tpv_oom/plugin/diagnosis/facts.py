@@ -42,7 +42,7 @@ class Kill:
 
 @dataclass(frozen=True)
 class AttemptFacts:
-    """The defaults mean that nothing is known."""
+    """What is known of an attempt that has ended. The defaults mean that nothing is known."""
 
     exit_code: int | None = None
     """The tool's. Negative for a signal."""
@@ -88,7 +88,7 @@ def killed_in_own_cgroup(metrics: Mapping[str, object], request_gb: float | None
 
 @dataclass(frozen=True)
 class Evidence:
-    """Each part is worked out when it is first needed, so a job that ended well has its output left unread."""
+    """The facts with the signs in their streams. A stream is searched only when a rule first needs it."""
 
     facts: AttemptFacts
     signs: Signs

@@ -1,4 +1,4 @@
-"""Tell whether we fit the installed Galaxy and TPV. It needs no server, so `check` asks what a handler will."""
+"""Tell whether tpv-oom can work with the installed Galaxy and TPV. It needs no server, so `check` uses it too."""
 
 from __future__ import annotations
 

@@ -129,11 +129,8 @@ class GalaxyJob:
         collections = [
             each.dataset_collection_instance.collection_id for each in job.output_dataset_collection_instances
         ]
-        hda, ldda, hdca = (
-            HistoryDatasetAssociation,
-            LibraryDatasetDatasetAssociation,
-            HistoryDatasetCollectionAssociation,
-        )
+        hda, ldda = HistoryDatasetAssociation, LibraryDatasetDatasetAssociation
+        hdca = HistoryDatasetCollectionAssociation
         left = (
             select(hda.id).where(hda.dataset_id.in_(datasets), func.coalesce(hda.deleted, false()) == false()),
             select(ldda.id).where(ldda.dataset_id.in_(datasets), func.coalesce(ldda.deleted, false()) == false()),

@@ -80,7 +80,7 @@ def install(app: GalaxyManagerApplication, settings: Settings, stop_file: str) -
 
 
 def _patch_runners(site: Site, runners: Mapping[str, object], undo: ExitStack) -> list[str]:
-    """Patch each runner that fits, and return their names."""
+    """Patch each runner that is compatible, and return their names."""
     patched, script_modules = [], set()
     for name, runner in runners.items():
         reason, patches = why_left_to_galaxy(type(runner)), patches_for(type(runner))

@@ -33,7 +33,7 @@ _MODEL_STORE = "metadata/outputs_populated"
 
 @dataclass(frozen=True)
 class Output:
-    """The names of the streams are those of Galaxy's arguments."""
+    """What an attempt printed, and how it exited. The streams are named as Galaxy's arguments are."""
 
     tool_stdout: str = ""
     tool_stderr: str = ""

@@ -39,9 +39,8 @@ def note_input(wrapper: JobWrapper) -> None:
 def require_unchanged(wrapper: JobWrapper) -> None:
     """Raise CannotRetry unless the job's input is provably as `note_input` found it."""
     with suppress(*_NO_PROOF):
-        if not (fingerprint := _fingerprint(wrapper)) or fingerprint == read_file(
-            Path(wrapper.working_directory, _NOTE)
-        ):
+        fingerprint = _fingerprint(wrapper)
+        if not fingerprint or fingerprint == read_file(Path(wrapper.working_directory, _NOTE)):
             return
     raise CannotRetry(Stop.INPUT_CHANGED, _NOT_RETRIED)
 

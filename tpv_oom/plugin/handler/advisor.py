@@ -50,7 +50,7 @@ _REMEMBERED_JOBS = 50_000
 
 
 class HistoryAdvisor:
-    """Gives no advice until the history has been read, or while it cannot be."""
+    """Sizes jobs from history. It gives no advice until the history has been read, or while it cannot be."""
 
     def __init__(self, engine: Engine, settings: Settings) -> None:
         self._settings = settings

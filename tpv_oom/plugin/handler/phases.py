@@ -124,7 +124,7 @@ class TrackedJob(Protocol):
 
 
 def record_failure(job: TrackedJob, record: Record, info: str) -> bool:
-    """RUNNING to RECORDED, or to ENDING. False if a cancel or another report of this failure came first."""
+    """Move a running job to RECORDED or ENDING. Return False if a cancel or another report came first."""
     with job.locked() as row:
         if row.record and row.failures == len(record.failures) and row.phase in (Phase.RECORDED, Phase.ENDING):
             # The same commit, if its answer was lost with the connection.
@@ -138,7 +138,7 @@ def record_failure(job: TrackedJob, record: Record, info: str) -> bool:
 
 
 def requeue(job: TrackedJob, record: Record, handler: str | None = None) -> Record:
-    """RECORDED to WAITING, once the files are cleared. Return the record as it now is."""
+    """Move a job whose files are cleared from RECORDED to WAITING. Return the record as it now is."""
     assert record.plan
     record = replace(record, plan=replace(record.plan, cleaned=True))
     with job.locked() as row:
@@ -149,7 +149,7 @@ def requeue(job: TrackedJob, record: Record, handler: str | None = None) -> Reco
 
 
 def record_ending(job: TrackedJob, record: Record, ending: Ending) -> Record | None:
-    """RECORDED or WAITING to ENDING. Return the ended record, or None if the job has moved on."""
+    """Move a job from RECORDED or WAITING to ENDING. Return the ended record, or None if the job has moved on."""
     ended = replace(record, current=None, plan=None, ending=ending)
     with job.locked() as row:
         if row.phase not in (Phase.RECORDED, Phase.WAITING, Phase.ENDING) or row.failures != len(record.failures):
@@ -159,7 +159,7 @@ def record_ending(job: TrackedJob, record: Record, ending: Ending) -> Record | N
 
 
 def cancel_if_unwanted(job: TrackedJob) -> bool:
-    """Any phase to CANCELLED, for a job whose outputs are all deleted. Tell whether they are."""
+    """Cancel a job whose outputs are all deleted, and return whether they are."""
     if job.is_wanted():
         return False
     with job.locked() as row:
@@ -169,7 +169,7 @@ def cancel_if_unwanted(job: TrackedJob) -> bool:
 
 
 def start_afresh(job: TrackedJob) -> None:
-    """Any phase to FIRST, for a new job whose record is of no further use."""
+    """Delete the record of a new job that has no further use for it."""
     with job.locked() as row:
         if row.state == "new":
             job.store(None)

@@ -28,7 +28,7 @@ _EVERY_SECONDS = 1
 
 
 class WaitingRetries:
-    """Shared by threads with no lock: each change is one operation on a dict, and readers copy first."""
+    """The retries that wait, and what holds them. It needs no lock, as each change is one operation on a dict."""
 
     def __init__(self) -> None:
         self._parked_until: dict[int, float] = {}

@@ -143,11 +143,7 @@ def read_jobs(engine: Engine, ids: Sequence[int]) -> list[StoredJob]:
     return [
         _stored_job(
             jobs[each],
-            {
-                name: value
-                for name, value in metrics[each]
-                if _possible(value, _MOST.get(name, _MOST_BYTES)) is not None
-            },
+            _possible_metrics(metrics[each]),
             list(map(InputDataset._make, inputs[each])),
             parameters.get(each, ()),
             None if containers is None else containers[each],
@@ -241,6 +237,10 @@ def read_params(stored: bytes | memoryview | str | None) -> Mapping[str, Any]:
     except ValueError:
         raise InputError("its destination_params are not JSON, and are ignored.") from None
     return params if isinstance(params, dict) else {}
+
+
+def _possible_metrics(rows: Sequence[tuple[str, float]]) -> dict[str, float]:
+    return {name: value for name, value in rows if _possible(value, _MOST.get(name, _MOST_BYTES)) is not None}
 
 
 def _with_possible_sizes(failure: FailedAttempt) -> FailedAttempt:

@@ -110,11 +110,8 @@ class StoredJob:
 
     def observation(self) -> Observation | None:
         """Return None unless the job has ended and says something about memory."""
-        if (
-            self.damage
-            or not self.counts_for_tool
-            or (self.record.ending and self.record.ending.stop is Stop.TOOL_LIMIT)
-        ):
+        ended_at_own_limit = self.record.ending and self.record.ending.stop is Stop.TOOL_LIMIT
+        if self.damage or not self.counts_for_tool or ended_at_own_limit:
             return None
         first, last = self.first_attempt, self.last_attempt or Attempt()
         too_small = [failure.given for failure in self.memory_failures] + [last] * self.lost_process

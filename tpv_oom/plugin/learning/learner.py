@@ -16,7 +16,7 @@ MAX_TOOLS = 2000
 
 
 class Learner:
-    """Any thread may call any method. Each holds a lock for a fraction of a millisecond, and does no I/O."""
+    """Keeps a model of each tool. Any thread may call it, as each method holds a lock briefly and does no I/O."""
 
     def __init__(self, failure_rate: float = 0.05, may_lower: bool = True, rounds_up: bool = False) -> None:
         """With `rounds_up`, first requests are `mem:` values that a site's templates can take."""

@@ -97,7 +97,7 @@ class Observation:
 
 
 class Evidence(NamedTuple):
-    """A size of 0 means that there is none."""
+    """What one job shows about the memory that it needed. A size of 0 means that there is none."""
 
     need_bytes: int
     limit_bytes: int = 0

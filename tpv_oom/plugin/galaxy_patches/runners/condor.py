@@ -111,7 +111,7 @@ class Condor(_EitherRunner):
 
 
 class HTCondor(_EitherRunner):
-    """Galaxy's `htcondor` runner takes every hold with code 26 or 34 for memory. Ours go the way of `condor`."""
+    """Galaxy's `htcondor` runner takes every hold with code 26 or 34 for memory. We treat holds as on `condor`."""
 
     OWNER = "galaxy.jobs.runners.htcondor:HTCondorJobRunner"
     RELIES_ON: ClassVar[dict[str, str | None]] = {"_condor_remove": "external_id, job_destination"}
