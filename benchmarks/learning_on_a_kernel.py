@@ -119,7 +119,7 @@ def run_job(galaxy, tool, dataset):
     time.sleep(3)  # The learner reads it.
     [job] = read_jobs(create_engine(galaxy.database_url), [job.id])
     sizes = [attempt.base_gb for attempt in job.record.attempts]
-    facts = tool, job.input_bytes, sizes, job.need_bytes, seconds, job.runtime_s, job.stalled_seconds
+    facts = tool, job.input_bytes, sizes, job.need_bytes, seconds, job.tool_seconds, job.stalled_seconds
     print(json.dumps(facts), file=sys.stderr, flush=True)
     return job, seconds
 
@@ -127,6 +127,7 @@ def run_job(galaxy, tool, dataset):
 def run_program(galaxy, name, datasets):
     """Return each scored job, its seconds, and its seconds with the configured memory."""
     rows = []
+    run_job(galaxy, f"fixed_{name}", datasets[0])  # A node has the program in its cache, as on a site.
     for number, dataset in enumerate(random.Random(name).sample(datasets, len(datasets))):
         job, seconds = run_job(galaxy, f"learned_{name}", dataset)
         if number >= KNOWN_JOBS:

@@ -154,6 +154,7 @@ def test_a_damaged_record_is_named_and_teaches_nothing(history, text):
         ("metrics", "runtime_seconds", "runtime_s", 10**7, 10**9),
         ("measured", "stalled_seconds", "stalled_seconds", 3600, 4000),
         ("measured", "stalled_seconds", "stalled_seconds", 0, -1),
+        ("measured", "tool_seconds", "tool_seconds", 3590.25, 4000),
     ],
 )
 def test_an_impossible_value_is_no_measurement(history, plugin, name, attribute, possible, impossible):

@@ -83,6 +83,20 @@ def test_noisy_run_times_hide_no_slowdown_and_invent_none(seed):
     assert mean(each.first_gb > 8 for each in run(steady, 150, seed, noise=0.3)[10:]) < 0.1
 
 
+def test_galaxys_metadata_step_does_not_hide_the_slowdown_of_a_short_job():
+    learner, first_sizes_gb = Learner(), []
+    for number in range(20):
+        job = Observation("tool", GB, configured_bytes=CONFIGURED_GB * GB)
+        first_gb = advice.mem_gb if (advice := learner.predict(job)) else CONFIGURED_GB
+        seconds = 4 if first_gb == CONFIGURED_GB else 6.5
+        times = {"tool_seconds": seconds, "runtime_s": round(seconds) + 12 + number % 3}
+        given = {"learned_bytes": advice and round(first_gb * GB), "enough_bytes": round(first_gb * GB)}
+        learner.observe(replace(job, need_bytes=GB, **given, **times))
+        first_sizes_gb.append(first_gb)
+    assert min(first_sizes_gb) < CONFIGURED_GB
+    assert first_sizes_gb[10:] == [CONFIGURED_GB] * 10
+
+
 def test_lowering_resumes_if_jobs_are_as_slow_with_the_configured_memory():
     run(steady, 20, learner=(learner := Learner()))
     slower_version = run(lambda *sizes: replace(steady(*sizes), slowdown=2), 150, learner=learner)

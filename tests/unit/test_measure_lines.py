@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 from pathlib import Path
+from unittest.mock import ANY
 
 import pytest
 from support.measured_job import MeasuredJob
@@ -155,9 +156,16 @@ def cgroup(tmp_path, request):
 @pytest.mark.parametrize("shell", ["/bin/bash", "/bin/dash"])
 def test_kills_count_from_the_start_of_the_job(job, cgroup, shell):
     job.run("true", shell=shell, **cgroup.options)
-    assert job.measurement == Measurement(oom_kills=0, stalled_seconds=0, need_bytes=about(10), limit_bytes=64 * MB)
+    sizes = {"need_bytes": about(10), "limit_bytes": 64 * MB}
+    assert job.measurement == Measurement(oom_kills=0, stalled_seconds=0, tool_seconds=ANY, **sizes)
     job.run(cgroup.kill, shell=shell, **cgroup.options)
     assert job.measurement.oom_kills == 1
+
+
+def test_the_tools_time_ends_where_the_metadata_step_begins(job, cgroup):
+    job.run("sleep 0.3", metadata=f"{until_recorded('worked')}; sleep 0.5", **cgroup.options)
+    whole_ms = int(re.search(r"later_worked (\d+)", (job.folder / "metadata" / lines.JOB_RECORD).read_text())[1])
+    assert 0.29 <= job.measurement.tool_seconds <= whole_ms / 1000 - 0.49
 
 
 @pytest.mark.parametrize("shell", SHELLS[1:4])

@@ -77,6 +77,7 @@ def add_measurement(job: Job, result: Result | None) -> None:
         "need_bytes": seen.need_bytes,
         "peak_bytes": seen.peak_bytes,
         "stalled_seconds": seen.stalled_seconds,
+        "tool_seconds": seen.tool_seconds,
         "thrashed": int(seen.thrashed) or None,
         "lost_process": int(is_green_after_kill and outcome.cause is Cause.MEMORY) or None,
     }

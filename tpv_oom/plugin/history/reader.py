@@ -65,7 +65,7 @@ _PEAK_V2, _PEAK_V1 = "memory.peak", "memory.max_usage_in_bytes"
 _RUNTIME, _ALLOCATED_MB = "runtime_seconds", "galaxy_memory_mb"
 # No machine has 64 TB, and no job runs for a year. A job can write its own metrics, so they may hold anything.
 _MOST_BYTES, _MOST_SECONDS = 2**46, 365 * 86400
-_MOST = {_RUNTIME: _MOST_SECONDS, "stalled_seconds": _MOST_SECONDS, _ALLOCATED_MB: _MOST_BYTES / 2**20}
+_MOST = {_RUNTIME: _MOST_SECONDS, _ALLOCATED_MB: _MOST_BYTES / 2**20}
 _KUBERNETES_ID_PREFIX = "gxy-"
 
 _JOBS = select(
@@ -199,6 +199,7 @@ def _stored_job(
     galaxys_peak = None if ran_in_docker else metrics.get(_PEAK_V2) or metrics.get(_PEAK_V1)
     need_bytes = int(metrics.get("need_bytes", 0)) or None
     outgrew_size = bool(need_bytes and not _possible(need_bytes, _largest_need(last)))
+    longest_seconds = metrics.get(_RUNTIME, _MOST_SECONDS) + 2
     return StoredJob(
         id=row.id,
         tool_id=row.tool_id or "",
@@ -212,7 +213,8 @@ def _stored_job(
         peak_bytes=int(metrics.get("peak_bytes") or galaxys_peak or 0) or None,
         need_bytes=None if outgrew_size else need_bytes,
         outgrew_size=outgrew_size,
-        stalled_seconds=_possible(metrics.get("stalled_seconds"), metrics.get(_RUNTIME, _MOST_SECONDS) + 2),
+        stalled_seconds=_possible(metrics.get("stalled_seconds"), longest_seconds),
+        tool_seconds=_possible(metrics.get("tool_seconds"), longest_seconds),
         thrashed=bool(metrics.get("thrashed")),
         lost_process=bool(metrics.get("lost_process")),
         runtime_s=metrics.get(_RUNTIME),

@@ -65,6 +65,7 @@ class StoredJob:
     """The tool then ran under Docker's daemon, outside the cgroup of Galaxy's job metrics."""
     stalled_seconds: float | None = None
     """The time that it lost to a shortage of memory. None if unknown."""
+    tool_seconds: float | None = None
     outgrew_size: bool = False
     """It recorded a need above its own size. That is no measurement, so `need_bytes` is None."""
     unrecorded: UnrecordedFailure | None = None
@@ -140,6 +141,7 @@ class StoredJob:
             lost_share=lost_share,
             enough_bytes=to_bytes(last.base_gb),
             runtime_s=self.runtime_s,
+            tool_seconds=self.tool_seconds,
         )
 
 

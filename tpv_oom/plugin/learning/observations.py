@@ -76,6 +76,8 @@ class Observation:
     """The most memory that it held and could not have given back. The peak also counts the page cache."""
     lost_share: float = 0
     """The share of its run time that it lost to a shortage of memory."""
+    tool_seconds: float | None = None
+    """Its exact run time without Galaxy's metadata step, if it recorded that."""
     needs_configured: bool = False
     """A lower size would be wrong, and a higher one may not help, as when the tool's own limit stopped it."""
     workflow: str | None = None

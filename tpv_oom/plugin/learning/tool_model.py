@@ -222,7 +222,7 @@ class ToolModel:
         self._rows[place] = self._likeness.row(traits)
         input_bytes = -1 if job.input_bytes is None else job.input_bytes
         # Galaxy counts whole seconds, and 0 stands for a time that cannot be compared.
-        runtime_s = 0 if job.failed_bytes or job.runtime_s is None else job.runtime_s + 1
+        runtime_s = 0 if job.failed_bytes or job.runtime_s is None else job.tool_seconds or job.runtime_s + 1
         is_lowered = 0 < (job.learned_bytes or 0) < (job.configured_bytes or 0)
         used_share = evidence.need_bytes / max(job.learned_bytes or job.configured_bytes or 0, 1)
         self._facts[place] = (input_bytes, self._jobs, runtime_s, used_share, is_lowered, *evidence)

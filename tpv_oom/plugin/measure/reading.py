@@ -7,6 +7,7 @@ The job's script and the tool's script each write a record. A line is a word and
     kills      kills for memory since the script began; `later_kills` are those of Galaxy's metadata step
     reached    1 if the cgroup had reached its limit, or 0
     counted    `kills` is final and certain
+    worked     milliseconds from the start until Galaxy's metadata step
     need, peak bytes
     stall      milliseconds since the start, then those lost by the kernel's pressure, and those lost by rereads
     revived    the first watcher died, and took its samples with it
@@ -16,7 +17,7 @@ The job's script and the tool's script each write a record. A line is a word and
     gone       the watcher outlived the script
     same       the tool's script is in the cgroup of the job's
 
-Version 0.2.0 wrote neither `reached` nor `stall`. It wrote `thrashed` itself.
+Version 0.2.0 wrote no `reached`, `worked` or `stall`. It wrote `thrashed` itself.
 """
 
 from __future__ import annotations
@@ -51,6 +52,8 @@ class Measurement:
     """It spent at least half of its time waiting for memory at its limit."""
     stalled_seconds: float | None = None
     """The time that it lost to a shortage of memory, by the kernel's counts. None if unknown."""
+    tool_seconds: float | None = None
+    """How long it ran before Galaxy's metadata step. Galaxy's own run time includes that step, in whole seconds."""
     reached_limit: bool = False
     """Its kills were at its own limit, and not because the node was full."""
     need_bytes: int | None = None
@@ -106,6 +109,7 @@ def measurement_of(job_record: bytes, tool_record: bytes) -> Measurement:
         script_was_killed={"trapped", "gone"} <= job.values.keys() and "exited" not in job.values,
         thrashed=job.thrashed or tool.thrashed,
         stalled_seconds=around_tool.stalls[-1][1] / 1000 if around_tool.stalls and is_whole else None,
+        tool_seconds=around_tool.own["worked"] / 1000 if "worked" in around_tool.own and is_whole else None,
         reached_limit=any(each.get("kills") and each.get("reached", 1) for each in cgroups),
         need_bytes=_largest("need", cgroups) if is_whole and is_possible else None,
         peak_bytes=_largest("peak", cgroups) if is_whole else None,

@@ -131,6 +131,7 @@ print_kills() { printf '%s\n' "${later}reached $reached_limit" "${later}kills $1
 # Kills after this are those of Galaxy's metadata step.
 close_count() {
     print_kills "$kills"
+    echo "${later}worked $elapsed_ms"
     [ "$is_certain" = 1 ] && echo "${later}counted 1"
     kills_before=$count kills=0 later=later_
 }
