@@ -49,7 +49,8 @@ def script_for(program, folder):
 @pytest.mark.parametrize("program", ["Hog.class", "hog.py", "hog", "sigkill"])
 def test_a_real_shortage_escalates(galaxy, programs, program, cleanup):
     job = galaxy.run(f"cleanup_{cleanup}", script=script_for(program, programs))
-    assert (job.state, job.sizes_gb) == ("ok", [5, 10, 20, 40])
+    # Java's retry gets a heap of real gigabytes, in place of the few megabytes of its own option.
+    assert (job.state, job.sizes_gb) == ("ok", [5, 10] if program == "Hog.class" else [5, 10, 20, 40])
 
 
 @pytest.mark.parametrize(

@@ -151,6 +151,11 @@ def test_a_request_that_ignores_mem_is_sent_once(galaxy):
     assert job.info.startswith("Ran out of memory after 1 attempt (6 GB).")
 
 
+def test_a_constant_galaxy_memory_mb_does_not_end_the_ladder(galaxy):
+    job = galaxy.run("constant_size", need_gb=10)
+    assert (job.state, [each.env["GALAXY_MEMORY_MB"] for each in job.attempts]) == ("ok", ["6144", "6144"])
+
+
 def test_the_jobs_own_page_shows_its_attempts(galaxy):
     user = "scientist@example.org"
     job = galaxy.run(need_gb=10, user=user)

@@ -115,6 +115,8 @@ tools:
     resubmit:
       more_memory: {scale_mem: 1.5}
   fixed_request:
+    scheduling: {require: [fixed]}
+  constant_size:
     env: {GALAXY_MEMORY_MB: "6144"}
     scheduling: {require: [unlimited]}
 
@@ -168,6 +170,10 @@ destinations:
   unlimited:
     runner: local
     scheduling: {require: [unlimited]}
+  fixed:
+    runner: slurm
+    params: {native_specification: --mem=6144}
+    scheduling: {require: [fixed]}
   judged:
     runner: judging
     env: *request
