@@ -87,10 +87,11 @@ def counts(usage_mb=64, user_ms=0, reread=0, loaded=0, pressure_ms=0):
         (counts(user_ms=500, reread=5_000, loaded=50_000), (0, 250)),
         (counts(user_ms=500, loaded=50_000), (0, 0)),
         (counts(user_ms=9000, reread=50_000, loaded=50_000), (0, 0)),
-        (counts(reread=10, loaded=10), (0, 10)),
+        (counts(reread=10, loaded=10), (0, 100)),
+        (counts(reread=400, loaded=400), (0, 3000)),
         (counts(usage_mb=30, reread=50_000, loaded=50_000, pressure_ms=400), (0, 0)),
     ],
-    ids=["rereads", "mostly_streams", "streams", "computes", "sleeps", "below_its_limit"],
+    ids=["rereads", "mostly_streams", "streams", "computes", "sleeps", "slow_disk", "below_its_limit"],
 )
 def test_the_time_that_a_job_loses(reduce, sample, lost_ms):
     assert reduce({0: counts(), 1000: "", 3000: sample}, limit_mb=64)[1:] == lost_ms

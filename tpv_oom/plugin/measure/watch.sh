@@ -3,7 +3,7 @@
 
 GRACE_MS=5000                    # After a kill, the tool has this long to write its error.
 TOTALS_EVERY_MS=60000            # Or every hundredth of the job's age, so that the record stays small.
-MOST_MS_PER_REREAD_PAGE=1        # A job that rereads few pages is waiting for something else.
+MOST_MS_PER_REREAD_PAGE=10       # A disk's seek. A job that rereads fewer pages is waiting for something else.
 KERNEL_KB_PER_THREAD=32
 KERNEL_KB_PER_FILE=64            # That of a full pipe.
 BASH_FILE_SLOTS=256              # Bash has a table of this size for a few files.
