@@ -9,9 +9,9 @@ from support.galaxy import file_present, record_of, wait_for_attempt, wait_for_r
 
 RUN_SHORT = "echo \"terminate called after throwing an instance of 'std::bad_alloc'\" >&2; exit 134"
 MARKUP = "<img src=x id=from-the-tool><b>bold</b>"
-REASON = "Ran out of memory after 3 attempts (8, 16, 32 GB)."
-ADVICE = "Try a smaller input or lighter settings, or ask your administrator for more memory."
-SHORT_ADVICE = "Try a smaller input, or ask your administrator."
+REASON = "Ran out of memory after 3 attempts (8, 16, 32 GB). That is the most that this server allows for this job."
+ADVICE = "Try a smaller input or lighter settings, or ask your administrator."
+SHORT_ADVICE = "Try a smaller input"
 
 
 @pytest.fixture(scope="module")
