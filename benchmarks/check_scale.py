@@ -6,6 +6,7 @@ from pathlib import Path
 
 import yaml
 
+from tpv_oom.admin.commands.output import quiet_galaxy
 from tpv_oom.admin.simulation.offline_site import read_setup
 from tpv_oom.admin.simulation.whole_site import check_site
 from tpv_oom.plugin.config_files.config_file import read_config_file
@@ -28,6 +29,6 @@ def seconds_for(count, folder):
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as name:
+    with tempfile.TemporaryDirectory() as name, quiet_galaxy():
         few, many = (seconds_for(count, Path(name)) for count in (1000, 10_000))
     print(f"1,000 tools: {few:.1f} s; 10,000 tools: {many:.1f} s; ratio {many / few:.1f}")
