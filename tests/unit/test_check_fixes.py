@@ -148,3 +148,45 @@ def test_every_yaml_style_gives_the_findings_of_the_plain_one(run, as_text):
     plain = findings(config)
     assert [code for code, *_ in plain] == ["bad-delay", "whole-heap", "whole-heap", "wrong-level"]
     assert findings(as_text(config)) == plain
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong"),
+    [
+        ("memory_limit_reached", "memory_limit_reach"),
+        ("attempt", "atempt"),
+        ("scale_mem", "scale_meme"),
+        ("resubmit", "resubmitt"),
+        ("max_accepted_mem", "max_acepted_mem"),
+    ],
+)
+def test_a_suggested_spelling_restores_every_attempt(run, right, wrong):
+    meant = site(destination={"max_accepted_mem": 20})
+    misspelt = json.dumps(meant).replace(right, wrong)
+    fixes = [each["fix"] for each in run("check", json.loads(misspelt))["findings"]]
+    [word] = re.findall(r"Did you mean (\w+)\?", " ".join(fixes))
+    mended = json.loads(misspelt.replace(wrong, word))
+    assert run("check", mended)["findings"] == []
+    assert words_of(run, mended) == words_of(run, meant)
+
+
+@pytest.mark.parametrize("condition", ["memory_limit_reached", "memory_limit_reached or walltime_reached", None])
+def test_a_suggested_bound_ends_the_ladder_and_keeps_its_first_attempts(run, condition):
+    def with_condition(text):
+        config = site()
+        config["tools"]["default"]["resubmit"]["more"]["condition"] = text
+        return config if text else json.loads(json.dumps(config).replace('"condition": null, ', ""))
+
+    [finding] = run("check", with_condition(condition))["findings"]
+    start = f"({condition})" if "brackets" in finding["fix"] else condition or ""
+    mended = with_condition(f"{start} {finding['fix'].split('`')[1]}".strip())
+    assert run("check", mended)["findings"] == []
+    assert words_of(run, mended) == [each for each in words_of(run, with_condition(condition)) if each[1] <= 4]
+
+
+def test_a_suggested_default_makes_every_tool_climb(run):
+    config = {name: section for name, section in site().items() if name != "global"}
+    [finding] = [each for each in run("check", config)["findings"] if each["code"] == "not-inherited"]
+    mended = yaml.safe_load(finding["fix"].split("`")[1]) | config
+    assert run("check", mended)["findings"] == []
+    assert words_of(run, mended) == words_of(run, site())

@@ -12,6 +12,7 @@ from tpv_oom.plugin.checks.job_config import Dispatcher, Setup
 from tpv_oom.plugin.checks.rule_checks import WrittenRule
 from tpv_oom.plugin.checks.tpv_files import Layout
 from tpv_oom.plugin.config_files.config_file import is_url
+from tpv_oom.plugin.core.conditions import names_in
 
 
 def for_the_admin(findings: Sequence[Finding], setup: Setup) -> list[Finding]:
@@ -84,7 +85,15 @@ class Review:
                 yield warning("other-causes", entry, message, "Name the cause too, as in `memory_limit_reached and`.")
             else:
                 message = f"{rule.name} has no bound on attempts, so a job that always fails runs {runs}."
-                yield warning("unbounded", entry, message, "Add `and attempt <= 3` to the condition.")
+                yield warning("unbounded", entry, message, _with_a_bound(rule.condition))
+
+
+def _with_a_bound(condition: str | None) -> str:
+    if not condition:
+        return "Give it the condition `attempt <= 3`."
+    if names_in(condition) & {"or", "if"}:  # The bound would otherwise hold for its last part only.
+        return "Put the condition in brackets, and add `and attempt <= 3` after them."
+    return "Add `and attempt <= 3` to the condition."
 
 
 def _with_an_override(found: Finding, setup: Setup) -> Finding:
