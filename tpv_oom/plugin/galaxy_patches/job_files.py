@@ -59,8 +59,13 @@ def tool_command(wrapper: MinimalJobWrapper, command: str | None) -> str | None:
     # With `remote_tool_eval` there is no command yet, and the node will append both after our line.
     if not _has_tool_script(wrapper) or (command is None and wrapper.tool and wrapper.tool.version_string_cmd):
         return command
+    return after_version_command(wrapper, command, lines.BEFORE_TOOL)
+
+
+def after_version_command(wrapper: MinimalJobWrapper, command: str | None, statement: str) -> str:
+    """Return the command with `statement` between its version command, if any, and the rest."""
     version_command = (command and wrapper.version_command_line) or ""
-    return version_command + lines.BEFORE_TOOL + (command or "").removeprefix(version_command)
+    return version_command + statement + (command or "").removeprefix(version_command)
 
 
 def job_command(

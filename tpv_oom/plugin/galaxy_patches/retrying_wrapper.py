@@ -21,7 +21,7 @@ from typing_extensions import override
 
 from tpv_oom.plugin.core import tool_limits
 from tpv_oom.plugin.core.record import Attempt
-from tpv_oom.plugin.galaxy_patches import claims, workspace
+from tpv_oom.plugin.galaxy_patches import claims, job_files, workspace
 from tpv_oom.plugin.galaxy_patches.failure_report import report_of
 from tpv_oom.plugin.galaxy_patches.wrapper import AttemptWrapper
 from tpv_oom.plugin.handler.db_outages import GaveUp, is_transient_db_error
@@ -158,8 +158,7 @@ class RetryingWrapper(AttemptWrapper):
         command: str | None = super().get_command_line(*args, **options)
         if not (attempt := self._attempt_with_heap()):
             return command
-        version_command = (command and self.version_command_line) or ""
-        return version_command + tool_limits.heap_statement(attempt) + (command or "").removeprefix(version_command)
+        return job_files.after_version_command(self, command, tool_limits.heap_statement(attempt))
 
     @override
     def check_tool_output(
