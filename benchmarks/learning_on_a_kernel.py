@@ -166,7 +166,9 @@ def main():
         running = {name: pool.submit(run_program, galaxy, name, datasets) for name in args.programs}
         rows = {name: each.result() for name, each in running.items()}
     steady = [row for name in rows if name in STEADY for row in rows[name]]
-    groups = rows | {"steady tools": steady, "all": [row for each in rows.values() for row in each]}
+    lowered = [row for row in steady if row[0].first_attempt.configured_mem_gb]
+    every = [row for each in rows.values() for row in each]
+    groups = rows | {"steady tools": steady, "their resized jobs": lowered, "all": every}
     header = ("program", "jobs", "fail first", "lost", "time / configured", "given MB", "need MB", "given / need")
     print_table(header, [scores(name, each) for name, each in groups.items() if each], right=range(1, len(header)))
 

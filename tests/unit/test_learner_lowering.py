@@ -83,6 +83,11 @@ def test_noisy_run_times_hide_no_slowdown_and_invent_none(seed):
     assert mean(each.first_gb > 8 for each in run(steady, 150, seed, noise=0.3)[10:]) < 0.1
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_a_small_stall_keeps_noisy_run_times_from_hiding_a_slowdown(seed):
+    assert mean(each.slowdown for each in run(rereading(1.5, 0.1), 150, seed, noise=0.3)[10:]) < 1.2
+
+
 def test_galaxys_metadata_step_does_not_hide_the_slowdown_of_a_short_job():
     learner, first_sizes_gb = Learner(), []
     for number in range(20):

@@ -41,8 +41,8 @@ _FIXED_MARGIN = 0.1
 
 _MAX_SLOWDOWN = 1.2
 _MAX_LOST_SHARE = 1 - 1 / _MAX_SLOWDOWN
-# An effect is likely, or proven, at this many times its standard error.
-_LIKELY, _PROVEN = 1.5, 2.5
+# An effect is possible, likely or proven at this many times its standard error.
+_POSSIBLE, _LIKELY, _PROVEN = 0.5, 1.5, 2.5
 # Jobs that agree by chance still count as differing by this share.
 _LEAST_NOISE = 0.05
 # A need follows the size if lowered jobs use less than this share of what the others use,
@@ -50,8 +50,10 @@ _SHRUNK = 0.9
 # and if the share of its size that each uses varies by less than this.
 _STEADY = 0.15
 _MOST_STEPS = 3
-# While lowering is in doubt, this share of similar jobs gets the configured memory, for comparison.
-_COMPARED_SHARE = 0.1
+# The kernel counts only a part of some losses, so stalls from this share put a lowering in doubt.
+_NOTABLE_LOST_SHARE = 0.04
+# The shares of similar jobs that get the configured memory for comparison. Equal halves settle a doubt soonest.
+_COMPARED_IF_STALLED, _COMPARED_SHARE = 0.5, 0.1
 
 SMALLEST_REQUEST_BYTES = 2**20
 # A controller that aimed at the share itself would be above it half of the time.
@@ -304,31 +306,33 @@ class ToolModel:
             return True, True
         likeness, _ = self._likeness.compare(traits, self._rows, 0)  # The jobs to compare with may be old.
         lost_share, short_share = np.average([lost, lost > THRASHING_SHARE], axis=1, weights=likeness * is_lowered)
-        slowdown, certainty = self._effect(facts["runtime_s"], likeness)
-        is_slower = slowdown > _MAX_SLOWDOWN and certainty > _LIKELY
+        slowdown, error = self._effect(facts["runtime_s"], likeness)
         # The kernel overstates a small loss of time, so the run times must agree with it.
-        is_confirmed = certainty > _PROVEN or lost_share > _MAX_LOST_SHARE
+        is_confirmed = slowdown > error**_PROVEN or lost_share > _MAX_LOST_SHARE
         if short_share > _MAX_LOST_SHARE or (slowdown > _MAX_SLOWDOWN and is_confirmed):
             return False, True
+        looks_slower = slowdown > max(_MAX_SLOWDOWN, error**_LIKELY)
+        may_be_slower = lost_share > _NOTABLE_LOST_SHARE and slowdown * error**_POSSIBLE > _MAX_SLOWDOWN
         needs = facts["need_bytes"] * (facts["is_measured"] & (facts["raise_bytes"] == 0))
         compared = preferred[~is_lowered].sum()
-        shrink, certainty = self._effect(needs, likeness * (preferred > 0) if compared else likeness)
-        if follows_size := shrink < _SHRUNK and certainty > _PROVEN:
+        shrink, error = self._effect(needs, likeness * (preferred > 0) if compared else likeness)
+        if follows_size := shrink < min(_SHRUNK, error**-_PROVEN):
             # Perhaps only small jobs were lowered. An elastic tool uses a steady share of its size, and each
             # step down shrinks its need by that share.
             shares, weights = np.log(facts["used_share"]), np.sqrt(likeness) * is_lowered * (needs > 0)
             is_steady = float(np.cov(shares, aweights=weights, ddof=0)) < _STEADY**2
             follows_size = is_steady and shrink > math.exp(_MOST_STEPS * np.average(shares, weights=weights))
-        if (follows_size or is_slower) and compared < _COMPARED_SHARE * preferred.sum():
+        share = _COMPARED_IF_STALLED if may_be_slower else _COMPARED_SHARE * (follows_size or looks_slower)
+        if compared < share * preferred.sum():
             return False, True
         return True, ~(is_lowered & (needs > 0) & follows_size)
 
     def _effect(self, values: Array, likeness: Array) -> tuple[float, float]:
-        """Return lowered jobs' values over the others' at the same input size, and the effect in standard errors."""
+        """Return lowered jobs' values over the others' at the same input size, and the standard error as a factor."""
         # The root admits jobs of other input sizes, for which the regression corrects. A value of 0 is unknown.
         weights, is_lowered = np.sqrt(likeness * (values > 0)), self._facts["is_lowered"]
         if not (weights[is_lowered].any() and weights[~is_lowered].any()):
-            return math.inf, 0  # Nothing rules out any effect.
+            return math.inf, math.inf  # Nothing rules out any effect.
         weights /= weights.max()
         x = np.stack([np.ones(len(values)), np.log(self._facts["input_bytes"].clip(1)), is_lowered])
         y = np.log(values.clip(1))
@@ -336,7 +340,7 @@ class ToolModel:
         inverse = np.linalg.inv(x * weights @ x.T + np.diag([1e-9, _LEAST_NOISE**2, 1e-9]))
         line = inverse @ (x * weights @ y)
         variance = weights @ (y - line @ x) ** 2 / max(weights.sum() - 3, 1) + _LEAST_NOISE**2
-        return math.exp(min(line[2], 99)), abs(line[2]) / math.sqrt(variance * inverse[2, 2])
+        return math.exp(min(line[2], 99)), math.exp(min(math.sqrt(variance * inverse[2, 2]), 99))
 
     def _justified_bytes(self, traits: Traits, likeness: Array) -> float:
         """Return the largest raise that similar jobs justify: one of the user's own, or three of at least two users."""
