@@ -27,7 +27,7 @@ def handler_seconds(path):
     from tpv.rules.gateway import load_destination_mapper
 
     from tpv_oom.admin.simulation.stand_ins import OfflineApp
-    from tpv_oom.plugin.checks.startup_check import THREAD_NAME, log_findings
+    from tpv_oom.plugin.checks.review import THREAD_NAME, log_findings
 
     logging.disable(logging.INFO)
     app = OfflineApp()

@@ -9,7 +9,7 @@ import yaml
 from tpv_oom.admin.commands.output import quiet_galaxy
 from tpv_oom.admin.simulation.offline_site import read_setup
 from tpv_oom.admin.simulation.whole_site import check_site
-from tpv_oom.plugin.config_files.config_file import read_config_file
+from tpv_oom.plugin.config_files import read_config_file
 
 RULE = {"condition": "memory_limit_reached and attempt <= 3", "destination": "tpv_dispatcher", "scale_mem": 2}
 SLURM = {"runner": "slurm", "params": {"native_specification": "--mem={int(mem * 1024)}"}}

@@ -18,7 +18,7 @@ import tracemalloc
 from pathlib import Path
 
 from tpv_oom.admin.commands.output import print_table
-from tpv_oom.plugin.core.causes import Cause
+from tpv_oom.plugin.core.record import Cause
 from tpv_oom.plugin.diagnosis.facts import AttemptFacts
 from tpv_oom.plugin.diagnosis.judge import judge
 from tpv_oom.plugin.diagnosis.text import read_ends

@@ -30,7 +30,7 @@ from tpv.core.mapper import EntityToDestinationMapper
 
 from tpv_oom.admin.commands.output import print_table
 from tpv_oom.plugin.core.settings import Settings
-from tpv_oom.plugin.handler.advisor import HistoryAdvisor
+from tpv_oom.plugin.history.advisor import Advisor
 from tpv_oom.plugin.learning.learner import MAX_TOOLS, Learner
 from tpv_oom.plugin.learning.observations import Input, Observation, Submission
 from tpv_oom.plugin.mapping.mapper import map_job, sizes_of
@@ -80,7 +80,7 @@ def new_job(tool: str, chance: random.Random) -> dict[str, Any]:
     return {"tool": mock_galaxy.Tool(tool), "user": mock_galaxy.User("user", "user@example.org"), "job": job}
 
 
-def compare(mapper: Any, advisor: HistoryAdvisor, tools: list[str], rounds: int, chance: random.Random) -> list[str]:
+def compare(mapper: Any, advisor: Advisor, tools: list[str], rounds: int, chance: random.Random) -> list[str]:
     """Every job is new to the advisor, and is then mapped once more, as one that was not ready would be."""
     app = mock_galaxy.App(create_model=True)
     for tool in tools:  # TPV's own caches fill here.
@@ -107,7 +107,7 @@ def other_threads_seconds() -> float:
     return time.process_time() - time.thread_time()
 
 
-def start_and_wait(advisor: HistoryAdvisor, tools: list[str]) -> None:
+def start_and_wait(advisor: Advisor, tools: list[str]) -> None:
     started, worked = time.monotonic(), other_threads_seconds()
     advisor.start()
     while not any(map(advisor.has_history, tools)):
@@ -148,7 +148,7 @@ def main() -> None:
         history = History(f"sqlite:///{folder}/universe.sqlite")
         history.extend(replace(job, parameters=parameters(chance)) for job in busy_site(args.jobs, tools))
         for name, lower in (("learn", False), ("learn and learn_lower", True)):
-            advisor = HistoryAdvisor(history.engine, Settings(learn=(".*",), learn_lower=lower))
+            advisor = Advisor(history.engine, Settings(learn=(".*",), learn_lower=lower))
             start_and_wait(advisor, tools)
             started, worked = time.monotonic(), other_threads_seconds()
             for destinations in (1, 5):

@@ -21,7 +21,7 @@ from support.galaxy import SAMPLES, query
 from support.postgres import Postgres
 
 from tpv_oom.harness import Galaxy, HarnessError
-from tpv_oom.harness.configs import write_yaml
+from tpv_oom.harness.galaxy import write_yaml
 from tpv_oom.harness.process import wait_for
 
 SAMPLE_SIZE = 20

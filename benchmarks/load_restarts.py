@@ -16,7 +16,7 @@ from support.slurm import Slurm
 from support.slurm_site import CLI_RUNNER, open_to_slurm, open_umask
 
 from tpv_oom.harness import Galaxy
-from tpv_oom.harness.configs import write_yaml
+from tpv_oom.harness.galaxy import write_yaml
 from tpv_oom.harness.process import wait_for
 
 KILLS = 3

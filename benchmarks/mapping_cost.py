@@ -38,7 +38,7 @@ def prepare(database: str) -> tuple[list, list[dict]]:
     from tpv_oom import rules
     from tpv_oom.admin.simulation.scenario import Scenario
     from tpv_oom.admin.simulation.stand_ins import OfflineApp, rule_arguments
-    from tpv_oom.plugin.checks.startup_check import THREAD_NAME
+    from tpv_oom.plugin.checks.review import THREAD_NAME
 
     app = OfflineApp()
     app.config.watch_job_rules = "false"

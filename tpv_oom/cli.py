@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from typing import NoReturn
 
+from tpv_oom.admin.commands.output import print_any_text
 from tpv_oom.plugin.core.errors import InputError
 
 COMMANDS = {
@@ -34,6 +35,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if argv is None else argv)
     try:
         args = _parser(chosen=arguments[0] if arguments else None).parse_args(arguments)
+        print_any_text()
         status: int = args.run(args)
         sys.stdout.flush()
         return status

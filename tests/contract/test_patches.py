@@ -66,7 +66,9 @@ class Server:
             JobHandler, job_queue=self.queue, job_stop_queue=self.stop_queue, dispatcher=self.dispatcher
         )
         self.app = SimpleNamespace(
-            config=config, model=SimpleNamespace(context=None), job_manager=SimpleNamespace(job_handler=handler)
+            config=config,
+            model=SimpleNamespace(context=None, engine=None),
+            job_manager=SimpleNamespace(job_handler=handler),
         )
         self.ours = []
 

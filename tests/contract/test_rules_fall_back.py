@@ -10,9 +10,8 @@ from tpv.rules import gateway as tpv_gateway
 from tpv_oom.admin.simulation.scenario import Scenario
 from tpv_oom.admin.simulation.stand_ins import OfflineApp, rule_arguments
 from tpv_oom.plugin import galaxy_patches
-from tpv_oom.plugin.checks import startup_check
-from tpv_oom.plugin.core.causes import Cause
-from tpv_oom.plugin.core.record import Attempt, FailedAttempt, Plan, Record
+from tpv_oom.plugin.checks import review
+from tpv_oom.plugin.core.record import Attempt, Cause, FailedAttempt, Plan, Record
 from tpv_oom.plugin.galaxy_patches import galaxy_job as hosting
 from tpv_oom.plugin.galaxy_patches import patches
 from tpv_oom.plugin.galaxy_patches.wrapper import AttemptWrapper
@@ -26,7 +25,7 @@ CONFIG = tpv_config({"env": {"SEEN": "{mem} GB, attempt {retry.attempt}"}})
 def new_process(monkeypatch):
     monkeypatch.setattr(tpv_gateway, "ACTIVE_DESTINATION_MAPPERS", {})
     monkeypatch.setattr(gateway, "_logged_faults", set())
-    monkeypatch.setattr(startup_check, "log_findings", lambda app: None)
+    monkeypatch.setattr(review, "log_findings", lambda app: None)
     gateway._patch_and_verify.cache_clear()
     yield
     gateway._patch_and_verify.cache_clear()

@@ -22,8 +22,7 @@ from support.processes import hold_memory
 from support.slurm_site import open_to_slurm, open_umask
 
 from tpv_oom.harness.process import wait_for
-from tpv_oom.plugin.core.causes import Cause
-from tpv_oom.plugin.core.record import PARAMETER
+from tpv_oom.plugin.core.record import PARAMETER, Cause
 
 pytestmark = [
     pytest.mark.real_runner,

@@ -19,8 +19,7 @@ from support.kubernetes import JOBS, PODS, Kubernetes
 from support.processes import hold_memory
 
 from tpv_oom.harness.process import wait_for
-from tpv_oom.plugin.core.causes import Cause
-from tpv_oom.plugin.core.record import PARAMETER
+from tpv_oom.plugin.core.record import PARAMETER, Cause
 
 pytest.importorskip("pykube", reason="Galaxy's Kubernetes runner needs pykube-ng")
 pytestmark = [

@@ -5,7 +5,7 @@ from support.galaxy import RULES, SAMPLES, WITH_SITE_PLUGINS, files_in, query, r
 from support.pulsar import METRICS, with_peak
 
 from tpv_oom.harness.process import wait_for
-from tpv_oom.plugin.core.causes import Cause
+from tpv_oom.plugin.core.record import Cause
 
 PULSAR = {"conda_auto_init": False, "dependency_resolution": {"resolvers": []}}
 RUNNERS = {

@@ -3,7 +3,7 @@
 import pytest
 from support.galaxy import RULES, TOOLS, record_of
 
-from tpv_oom.plugin.core.causes import Cause
+from tpv_oom.plugin.core.record import Cause
 
 pytestmark = pytest.mark.slow
 

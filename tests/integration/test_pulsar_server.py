@@ -12,7 +12,7 @@ from support.slurm import Slurm
 from support.slurm_site import open_to_slurm, open_umask
 
 from tpv_oom.harness.process import wait_for
-from tpv_oom.plugin.core.causes import Cause
+from tpv_oom.plugin.core.record import Cause
 
 RELEASES = {"old": "0.15.14", "newest": "newest"}
 IS_INSTALLED = rabbitmq.SERVER.exists() and all(map(Pulsar.available, RELEASES.values()))

@@ -4,7 +4,7 @@ import pytest
 from support.galaxy import RULES, SAMPLES, file_present, record_of, status_of, wait_for_attempt, while_present
 
 from tpv_oom.harness.process import wait_for
-from tpv_oom.plugin.core.causes import Cause
+from tpv_oom.plugin.core.record import Cause
 
 
 def static(mem_gb, condition=None, target=None):

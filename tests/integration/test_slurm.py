@@ -20,8 +20,7 @@ from support.slurm import Slurm
 from support.slurm_site import CLI_RUNNER, open_to_slurm, open_umask
 
 from tpv_oom.harness.process import wait_for
-from tpv_oom.plugin.core.causes import Cause
-from tpv_oom.plugin.core.record import PARAMETER
+from tpv_oom.plugin.core.record import PARAMETER, Cause
 
 pytestmark = pytest.mark.skipif(not Slurm.available(), reason="Slurm is not installed: run .ci/install-services")
 

@@ -20,7 +20,7 @@ from support.slurm_accounting import PART, SlurmWithAccounting
 from support.slurm_site import galaxy_as_account, open_to_slurm, open_umask
 
 from tpv_oom.harness.process import wait_for
-from tpv_oom.plugin.core.causes import Cause
+from tpv_oom.plugin.core.record import Cause
 
 pytestmark = [
     pytest.mark.real_runner,

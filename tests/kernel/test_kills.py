@@ -6,7 +6,7 @@ The limit is 64 MB at first, and the tools need 80.
 import pytest
 from support.guest_jobs import MB, hog, lines, python, runs
 
-from tpv_oom.plugin.core.causes import Cause
+from tpv_oom.plugin.core.record import Cause
 
 pytestmark = pytest.mark.kernel
 

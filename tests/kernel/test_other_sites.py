@@ -3,7 +3,7 @@
 import pytest
 from support.guest_jobs import MB, hog, lines, python, runs
 
-from tpv_oom.plugin.core.causes import Cause
+from tpv_oom.plugin.core.record import Cause
 
 pytestmark = pytest.mark.kernel
 

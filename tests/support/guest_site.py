@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tpv_oom.harness import Galaxy
-from tpv_oom.harness.configs import merged
+from tpv_oom.harness.galaxy import merged
 
 from .galaxy import WITH_SITE_PLUGINS
 from .slurm_site import CLI_RUNNER, open_umask

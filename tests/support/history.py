@@ -14,8 +14,7 @@ from sqlalchemy import create_engine
 from sqlalchemy.schema import CreateIndex, CreateTable
 
 from tpv_oom.cli import main
-from tpv_oom.plugin.core.causes import Cause
-from tpv_oom.plugin.core.record import Attempt, Ending, FailedAttempt, Record, Stop, with_record
+from tpv_oom.plugin.core.record import Attempt, Cause, Ending, FailedAttempt, Record, Stop, with_record
 from tpv_oom.plugin.learning.observations import Observation
 
 from .postgres import Postgres

@@ -4,7 +4,7 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from tpv_oom.plugin.measure import lines, reading
+from tpv_oom.plugin.measure import job_record
 
 
 @dataclass
@@ -31,17 +31,17 @@ class MeasuredJob:
         for name in ("", "working", "outputs", "metadata"):
             (self.folder / name).mkdir(parents=True, exist_ok=True)
             (self.folder / name).chmod(0o777)
-        before = lines.BEFORE_TOOL if measured else ""
+        before = job_record.BEFORE_TOOL if measured else ""
         (self.folder / "tool_script.sh").write_text(f"{'set -e' if strict else ''}\n{before}{command}")
         job = f"cd working; {tool_shell} ../tool_script.sh > ../outputs/tool_stdout 2> ../outputs/tool_stderr; "
         job += "return_code=$?; echo $return_code > ../exit_code; "
         if metadata:
-            job += f"{lines.BEFORE_METADATA if measured else ''}\n{metadata}; "
+            job += f"{job_record.BEFORE_METADATA if measured else ''}\n{metadata}; "
         job += 'sh -c "exit $return_code"'
         if measured:
             settings = {"may_end_job": True, "request_bytes": request_mb << 20, **settings}
-            (self.folder / lines.FUNCTIONS).write_text(lines.functions(**settings))
-            job = lines.around_job(job)
+            (self.folder / job_record.FUNCTIONS).write_text(job_record.functions(**settings))
+            job = job_record.around_job(job)
         script = self.folder / "job.sh"
         script.write_text(f"#!{shell}\n{site}\ncd {self.folder}\n{job}\n")
         script.chmod(0o755)
@@ -71,12 +71,12 @@ class MeasuredJob:
         }
 
     def read(self, name):
-        return reading.read_file(self.folder / name)
+        return job_record.read_file(self.folder / name)
 
     @property
     def records(self):
-        return self.read(f"metadata/{lines.JOB_RECORD}"), self.read(f"outputs/{lines.TOOL_RECORD}")
+        return self.read(f"metadata/{job_record.JOB_RECORD}"), self.read(f"outputs/{job_record.TOOL_RECORD}")
 
     @property
     def measurement(self):
-        return reading.measurement_of(*self.records)
+        return job_record.measurement_of(*self.records)

@@ -11,12 +11,10 @@ from dataclasses import dataclass, field, replace
 from sqlalchemy.exc import OperationalError
 
 from tpv_oom.plugin.core import messages
-from tpv_oom.plugin.core.advice import Advice
 from tpv_oom.plugin.core.breaker import BreakerKey
-from tpv_oom.plugin.core.causes import Cause
-from tpv_oom.plugin.core.conditions import Facts
-from tpv_oom.plugin.core.decision import CannotRetry
-from tpv_oom.plugin.core.record import Attempt, FailedAttempt, Record, Stop, read_record, with_record
+from tpv_oom.plugin.core.decision import Advice, CannotRetry
+from tpv_oom.plugin.core.record import Attempt, Cause, FailedAttempt, Record, Stop, read_record, with_record
+from tpv_oom.plugin.core.resubmit_rules import Facts
 from tpv_oom.plugin.core.settings import Settings
 from tpv_oom.plugin.handler import db_outages
 from tpv_oom.plugin.handler.failure import handle_failure
@@ -69,7 +67,7 @@ class Truth:
 
 class ModelSite(Site):
     def __init__(self, world):
-        super().__init__(world.settings, "", world, lambda *_: None)
+        super().__init__(world.settings, "", world, lambda: None)
         self.world, self.advisor = world, self
 
     def after_loss(self, job, record):
@@ -94,6 +92,7 @@ class ModelJob:
     """A job's wrapper and its runner's report, in one."""
 
     breaker_key = KEY
+    destination_params = None
 
     def __init__(self, world, job_id):
         self.world, self.id, self.truth = world, job_id, world.truths[job_id]
@@ -184,10 +183,7 @@ class ModelJob:
         failure = FailedAttempt(self.record.current, Cause.MEMORY, ended_at=self.world.clock)
         return failure, Facts(attempt=1 + self.world.rows[self.id].resubmissions)
 
-    def destination_params(self):
-        return {}
-
-    def clean_up(self):
+    def clean_up_after_cancel(self):
         self.truth.has_leftovers = False
 
 

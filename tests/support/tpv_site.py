@@ -10,8 +10,7 @@ from tpv_oom.admin.simulation.ladder import Simulator
 from tpv_oom.admin.simulation.offline_site import read_setup
 from tpv_oom.admin.simulation.scenario import Scenario
 from tpv_oom.cli import main
-from tpv_oom.plugin.config_files.config_file import ConfigFile, FileKind
-from tpv_oom.plugin.config_files.entries import Entry
+from tpv_oom.plugin.config_files import ConfigFile, Entry, FileKind
 
 DISPATCHER = {
     "runner": "dynamic",

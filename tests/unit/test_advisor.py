@@ -25,13 +25,12 @@ from support.history import (
 )
 from tpv.commands.test import mock_galaxy
 
-from tpv_oom.plugin.core.advice import Advice
-from tpv_oom.plugin.core.causes import Cause
-from tpv_oom.plugin.core.record import Attempt, Ending, FailedAttempt, Record, Stop, with_record
+from tpv_oom.plugin.core.decision import Advice
+from tpv_oom.plugin.core.record import Attempt, Cause, Ending, FailedAttempt, Record, Stop, with_record
 from tpv_oom.plugin.core.settings import Settings
-from tpv_oom.plugin.handler import advisor as advisor_module
-from tpv_oom.plugin.handler.advisor import Follower, HistoryAdvisor
-from tpv_oom.plugin.history import scan
+from tpv_oom.plugin.history import advisor as advisor_module
+from tpv_oom.plugin.history import reader
+from tpv_oom.plugin.history.advisor import Advisor, Follower
 from tpv_oom.plugin.learning.learner import usable_gb
 
 
@@ -49,7 +48,7 @@ def new_job(user=1, input_bytes=GB, **parameters):
 
 
 def informed(history, **settings):
-    advisor = HistoryAdvisor(history.engine, Settings(**{"learn": (".*",), **settings}))
+    advisor = Advisor(history.engine, Settings(**{"learn": (".*",), **settings}))
     advisor.refresh()
     return advisor
 
@@ -314,7 +313,7 @@ def test_sizes_suit_the_templates_that_suit_the_configured_size(request_gb, conf
 
 def test_the_thread_reads_at_the_start_and_then_follows(any_history, caplog):
     caplog.set_level(logging.INFO, "tpv_oom")
-    advisor = HistoryAdvisor(any_history.engine, Settings(learn=(".*",), learn_refresh_seconds=0.1))
+    advisor = Advisor(any_history.engine, Settings(learn=(".*",), learn_refresh_seconds=0.1))
     advisor.start()
     try:
         assert wait_until(lambda: "tpv-oom has read the history" in caplog.text)
@@ -328,7 +327,7 @@ def test_the_thread_reads_at_the_start_and_then_follows(any_history, caplog):
 
 @pytest.mark.parametrize("settings", [Settings(), Settings(learn=(".*",), observe_only=True)])
 def test_no_thread_runs_unless_learning_is_on(history, settings):
-    advisor = HistoryAdvisor(history.engine, settings)
+    advisor = Advisor(history.engine, settings)
     advisor.start()
     names = [thread.name for thread in threading.enumerate()]
     advisor.stop()
@@ -402,7 +401,7 @@ def test_a_job_without_metrics_gets_one_more_pass_for_them(history):
 
 
 def test_only_the_latest_jobs_are_read_even_if_all_ended_at_once(any_history, monkeypatch):
-    monkeypatch.setattr(scan, "PAGE_JOBS", 4)
+    monkeypatch.setattr(reader, "PAGE_JOBS", 4)
     monkeypatch.setattr(advisor_module, "MOST_JOBS", 12)
     any_history.extend(Job(ended=START) for _ in range(20))
     following = Follower(any_history.engine, bool)

@@ -11,14 +11,14 @@ def opened(now=0):
 
 def test_it_opens_for_one_tool_and_user():
     breaker = opened()
-    assert [breaker.is_open(key, 1) for key in (KEY, ("bwa", 2), ("cat", 1))] == [True, False, False]
+    assert [key in breaker.open_until(1) for key in (KEY, ("bwa", 2), ("cat", 1))] == [True, False, False]
 
 
 def test_it_closes_after_a_quiet_time_or_a_rescue():
-    assert not opened().is_open(KEY, 100)
+    assert KEY not in opened().open_until(100)
     breaker = opened()
     breaker.rescued(KEY, 1)
-    assert not breaker.is_open(KEY, 2)
+    assert KEY not in breaker.open_until(2)
 
 
 def test_while_it_is_open_retries_trickle_and_a_rescue_frees_them_all():
@@ -61,7 +61,7 @@ def test_zero_jobs_switches_it_off():
     breaker = Breaker(jobs=0, seconds=100)
     breaker.retry_failed(KEY, 1, 0)
     assert not breaker.ladder_lost(KEY, 1, 0)
-    assert not breaker.is_open(KEY, 1)
+    assert KEY not in breaker.open_until(1)
     assert breaker.lets_through(KEY, 2, 1)
 
 
@@ -69,4 +69,4 @@ def test_it_forgets_the_oldest_when_it_knows_too_many():
     breaker = opened()
     for user in range(2, 10_002):
         breaker.rescued(("bwa", user), 0)
-    assert not breaker.is_open(KEY, 1)
+    assert KEY not in breaker.open_until(1)

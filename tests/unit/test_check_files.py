@@ -10,7 +10,7 @@ import pytest
 from support.tpv_site import job_config, refusal, run_json, write
 
 from tpv_oom.cli import main
-from tpv_oom.plugin.config_files.config_file import MAX_BYTES, MAX_DEPTH
+from tpv_oom.plugin.config_files import MAX_BYTES, MAX_DEPTH
 from tpv_oom.plugin.core.errors import InputError
 
 CLEAN = """\

@@ -11,8 +11,8 @@ from support.tpv_site import RECIPE, climb, rule, run_json, sizes, tpv_config, w
 
 from tpv_oom.cli import main
 from tpv_oom.plugin.checks.rule_checks import Situations
-from tpv_oom.plugin.core.causes import Cause
-from tpv_oom.plugin.core.conditions import Facts, variables
+from tpv_oom.plugin.core.record import Cause
+from tpv_oom.plugin.core.resubmit_rules import Facts, variables
 
 HEAD = "global:\n  default_inherits: default\ntools:\n  default:\n    mem: 5\n"
 SAMPLES = sorted((Path(__file__).parents[2] / "sample_configs").glob("*.yml"))

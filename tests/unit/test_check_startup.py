@@ -16,7 +16,7 @@ from tpv.rules import gateway as tpv_gateway
 
 from tpv_oom.admin.simulation.stand_ins import OfflineApp
 from tpv_oom.plugin.checks import review
-from tpv_oom.plugin.checks.startup_check import THREAD_NAME, log_findings
+from tpv_oom.plugin.checks.review import THREAD_NAME, log_findings
 from tpv_oom.rules import map_tool_to_destination
 
 UNBOUNDED = tpv_config({"resubmit": {"more": rule(condition="memory_limit_reached")}})
@@ -48,7 +48,7 @@ def warnings(caplog):
         for thread in threading.enumerate():
             if thread.name == THREAD_NAME:
                 thread.join()
-        ours = [each for each in caplog.records if each.name == "tpv_oom.plugin.checks.startup_check"]
+        ours = [each for each in caplog.records if each.name == "tpv_oom.plugin.checks.review"]
         assert all(each.levelno == logging.WARNING for each in ours)
         return [each.getMessage() for each in ours]
 
@@ -139,7 +139,7 @@ def test_a_server_runs_none_of_the_sites_code(server, warnings, tmp_path):
 
 
 def test_a_server_imports_nothing_of_the_simulator():
-    script = "import sys, tpv_oom.plugin.checks.startup_check, tpv_oom.plugin.checks.review; print(*sys.modules)"
+    script = "import sys, tpv_oom.plugin.checks.review; print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     assert "tpv_oom.plugin.checks.rule_checks" in modules
     assert "tpv_oom.admin" not in modules

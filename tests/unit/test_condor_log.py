@@ -4,8 +4,7 @@ import random
 
 import pytest
 
-from tpv_oom.plugin.core.causes import Cause
-from tpv_oom.plugin.core.record import Attempt, FailedAttempt, Record
+from tpv_oom.plugin.core.record import Attempt, Cause, FailedAttempt, Record
 from tpv_oom.plugin.diagnosis.facts import AttemptFacts, Kill
 from tpv_oom.plugin.diagnosis.judge import judge
 from tpv_oom.plugin.galaxy_patches.condor_log import is_ours_to_remove, last_submitted, read_job

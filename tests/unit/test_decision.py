@@ -7,11 +7,16 @@ import pytest
 from galaxy.jobs.runners.state_handlers._safe_eval import safe_eval
 
 from tpv_oom.plugin.core import messages
-from tpv_oom.plugin.core.advice import Advice
-from tpv_oom.plugin.core.causes import Cause
-from tpv_oom.plugin.core.conditions import HIGHEST_BOUND, Facts
-from tpv_oom.plugin.core.decision import LONGEST_DELAY_SECONDS, CannotRetry, decide, following_advice, next_size_gb
-from tpv_oom.plugin.core.record import Attempt, FailedAttempt, Record, Stop
+from tpv_oom.plugin.core.decision import (
+    LONGEST_DELAY_SECONDS,
+    Advice,
+    CannotRetry,
+    decide,
+    following_advice,
+    next_size_gb,
+)
+from tpv_oom.plugin.core.record import Attempt, Cause, FailedAttempt, Record, Stop
+from tpv_oom.plugin.core.resubmit_rules import HIGHEST_BOUND, Facts
 from tpv_oom.plugin.core.settings import Settings
 
 DOUBLE = {"condition": "memory_limit_reached and attempt <= 3", "environment": "tpv", "scale_mem": "2"}
@@ -62,7 +67,7 @@ def test_later_advice_only_raises_a_plan_and_never_past_max_jump(least_gb, expec
     plan = record.plan
     for _ in range(3):
         plan = following_advice(record, plan, Advice(least_gb, "others failed"), Settings())
-    assert plan == replace(record.plan, mem_gb=expected_gb)
+    assert plan == replace(record.plan, mem_gb=expected_gb, follows_advice=expected_gb > 20)
 
 
 def test_advice_neither_retries_nor_raises_a_job_that_the_rules_would_not():

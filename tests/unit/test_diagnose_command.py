@@ -37,7 +37,7 @@ def test_the_exit_code_is_evidence(exit_code, cause):
 
 def test_a_terminal_that_knows_only_ascii_gets_the_answer():
     result = run("-", stdin="MemoryError: größe".encode(), PYTHONIOENCODING="ascii")
-    assert b"evidence: MemoryError: gr??e" in result.stdout
+    assert rb"evidence: MemoryError: gr\xf6\xdfe" in result.stdout
 
 
 def test_a_signs_file_extends_the_table(tmp_path):

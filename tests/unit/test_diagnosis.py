@@ -8,7 +8,7 @@ from collections import Counter
 
 import pytest
 
-from tpv_oom.plugin.core.causes import Cause
+from tpv_oom.plugin.core.record import Cause
 from tpv_oom.plugin.diagnosis.facts import AttemptFacts, Kill
 from tpv_oom.plugin.diagnosis.judge import judge
 from tpv_oom.plugin.diagnosis.signs import load_signs, required_literals

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from tpv_oom.plugin.core.causes import Cause
+from tpv_oom.plugin.core.record import Cause
 from tpv_oom.plugin.diagnosis.facts import AttemptFacts, Kill
 from tpv_oom.plugin.diagnosis.judge import judge
 

@@ -2,11 +2,11 @@
 
 import pytest
 
-from tpv_oom.plugin.core.causes import Cause
+from tpv_oom.plugin.core.record import Cause
 from tpv_oom.plugin.diagnosis.facts import AttemptFacts, Kill
 from tpv_oom.plugin.diagnosis.judge import judge
-from tpv_oom.plugin.diagnosis.site_patterns import compile_memory_regex
-from tpv_oom.plugin.measure.reading import Measurement, Pipe
+from tpv_oom.plugin.diagnosis.signs import compile_site_pattern
+from tpv_oom.plugin.measure.job_record import Measurement, Pipe
 
 KILLED_STAGE = (Pipe((137, 0)),)
 CANCELLED = "slurmstepd: error: *** JOB 5 ON n1 CANCELLED AT 2025-01-02T03:04:05 ***"
@@ -128,7 +128,7 @@ def test_the_stream_of_the_evidence_is_named(line, stream):
         tool_streams=(text("tool_stderr"), text("tool_stdout")),
         job_streams=(text("job_stderr"), text("job_stdout")),
     )
-    diagnosis = judge(failure, patterns=[compile_memory_regex("table is full")])
+    diagnosis = judge(failure, patterns=[compile_site_pattern("table is full")])
     assert (diagnosis.evidence, diagnosis.stream) == (line, stream)
 
 

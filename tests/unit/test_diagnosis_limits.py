@@ -7,13 +7,12 @@ import sys
 
 import pytest
 
-from tpv_oom.plugin.diagnosis.signs import BUNDLED_TABLE, load_signs
-from tpv_oom.plugin.diagnosis.site_patterns import compile_memory_regex
+from tpv_oom.plugin.diagnosis.signs import BUNDLED_TABLE, compile_site_pattern, load_signs
 
 CAPPED = """
 import json, resource, sys
 from tpv_oom.plugin.core.errors import InputError
-from tpv_oom.plugin.diagnosis.site_patterns import compile_memory_regex
+from tpv_oom.plugin.diagnosis.signs import compile_site_pattern
 from tpv_oom.plugin.diagnosis.signs import load_signs
 resource.setrlimit(resource.RLIMIT_AS, (300 * 2**20,) * 2)
 resource.setrlimit(resource.RLIMIT_CPU, (30, 30))
@@ -27,7 +26,7 @@ def refusal(function, argument):
 
 patterns, files = json.load(sys.stdin)
 json.dump({
-    **{name: refusal(compile_memory_regex, pattern) for name, pattern in patterns.items()},
+    **{name: refusal(compile_site_pattern, pattern) for name, pattern in patterns.items()},
     **{name: refusal(load_signs, [path]) for name, path in files.items()},
 }, sys.stdout)
 """
@@ -100,7 +99,7 @@ def test_an_endless_signs_file_is_not_read_to_its_end(refusals):
     ],
 )
 def test_ordinary_counts_still_work(pattern, text):
-    assert compile_memory_regex(pattern).spans(text)[0][0] == 0
+    assert compile_site_pattern(pattern).spans(text)[0][0] == 0
 
 
 def test_a_site_can_start_from_a_copy_of_the_bundled_table():

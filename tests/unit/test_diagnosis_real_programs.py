@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from tpv_oom.plugin.core.causes import Cause
+from tpv_oom.plugin.core.record import Cause
 from tpv_oom.plugin.diagnosis.facts import AttemptFacts
 from tpv_oom.plugin.diagnosis.judge import judge
 

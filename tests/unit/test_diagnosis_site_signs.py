@@ -2,12 +2,11 @@
 
 import pytest
 
-from tpv_oom.plugin.core.causes import Cause
 from tpv_oom.plugin.core.errors import InputError
+from tpv_oom.plugin.core.record import Cause
 from tpv_oom.plugin.diagnosis.facts import AttemptFacts
 from tpv_oom.plugin.diagnosis.judge import judge
-from tpv_oom.plugin.diagnosis.signs import load_signs
-from tpv_oom.plugin.diagnosis.site_patterns import compile_memory_regex
+from tpv_oom.plugin.diagnosis.signs import compile_site_pattern, load_signs
 
 ROW = "Our assembler:\n  memory: ['table is full']\n"
 
@@ -18,7 +17,7 @@ def signs_file(tmp_path):
 
 
 def with_regex(output, *patterns):
-    return judge(AttemptFacts(tool_streams=(output,)), patterns=[compile_memory_regex(p) for p in patterns])
+    return judge(AttemptFacts(tool_streams=(output,)), patterns=[compile_site_pattern(p) for p in patterns])
 
 
 @pytest.mark.parametrize(
@@ -108,7 +107,7 @@ def test_memory_regex_does_not_turn_a_full_gpu_into_host_memory(output):
 @pytest.mark.parametrize("pattern", ["full (", "*full", "", "full|", ".*", 137, None])
 def test_a_bad_memory_regex_is_refused(pattern):
     with pytest.raises(InputError, match=r"^memory_regex: "):
-        compile_memory_regex(pattern)
+        compile_site_pattern(pattern)
 
 
 def test_a_runaway_memory_regex_disables_only_itself(caplog):

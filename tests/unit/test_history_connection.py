@@ -8,8 +8,8 @@ import pytest
 from sqlalchemy import make_url
 from support.history import History, Job, any_history, history, postgres, postgres_history, tpv_oom
 
+from tpv_oom.admin.commands.database_options import parse_url, read_only_engine
 from tpv_oom.plugin.core.errors import InputError
-from tpv_oom.plugin.history.connection import parse_url, read_only_engine
 
 
 def jobs_in(outcome):

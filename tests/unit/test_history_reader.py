@@ -10,8 +10,7 @@ from sqlalchemy import create_engine
 from sqlalchemy.orm import Session
 from support.history import GB, Job, any_history, failure, history, ladder, postgres, postgres_history
 
-from tpv_oom.plugin.core.causes import Cause
-from tpv_oom.plugin.core.record import PARAMETER, Attempt, Record, Stop, with_record
+from tpv_oom.plugin.core.record import PARAMETER, Attempt, Cause, Record, Stop, with_record
 from tpv_oom.plugin.history.reader import read_jobs
 from tpv_oom.plugin.history.stored_job import live_inputs, total_bytes
 from tpv_oom.plugin.learning.observations import Observation, Submission
@@ -207,7 +206,7 @@ def test_a_live_job_and_its_rows_have_the_same_input_size(tmp_path):
 
 def test_reading_needs_no_galaxy():
     code = (
-        "import sys, tpv_oom.plugin.handler.advisor, tpv_oom.admin.commands.report, tpv_oom.admin.commands.suggest;"
+        "import sys, tpv_oom.plugin.history.advisor, tpv_oom.admin.commands.report, tpv_oom.admin.commands.suggest;"
         "import tpv_oom.admin.commands.status;"
         "print([name for name in ('galaxy', 'tpv', 'matplotlib') if name in sys.modules])"
     )

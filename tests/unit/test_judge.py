@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from tpv_oom.plugin.core.causes import Cause
+from tpv_oom.plugin.core.record import Cause
 from tpv_oom.plugin.diagnosis.facts import AttemptFacts, Kill
 from tpv_oom.plugin.diagnosis.judge import RULES, judge
-from tpv_oom.plugin.diagnosis.site_patterns import compile_memory_regex
-from tpv_oom.plugin.measure.reading import Measurement, Pipe, read_pipes
+from tpv_oom.plugin.diagnosis.signs import compile_site_pattern
+from tpv_oom.plugin.measure.job_record import Measurement, Pipe, read_pipes
 
 OOM_KILL = "slurmstepd: error: Detected 1 oom_kill event in StepId=7.batch."
 TIME_LIMIT = "slurmstepd: error: *** JOB 5 ON node1 CANCELLED AT 2025-01-02T03:04:05 DUE TO TIME LIMIT ***"
@@ -25,7 +25,7 @@ def outcome_of(exit_code=0, tool="", stdout="", job="", looks_successful=True, *
     seen = Measurement(**{name: facts.pop(name) for name in SEEN if name in facts})
     streams = {"tool_streams": (tool, stdout), "job_streams": (job, "")}
     facts = AttemptFacts(exit_code, measurement=seen, looks_successful=looks_successful, **streams, **facts)
-    return judge(facts, patterns=[compile_memory_regex("table is full")])
+    return judge(facts, patterns=[compile_site_pattern("table is full")])
 
 
 def stage(words, *statuses):

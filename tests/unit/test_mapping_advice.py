@@ -7,11 +7,11 @@ from support.tpv_site import RECIPE, rule, tpv_config
 
 from tpv_oom.admin.simulation.scenario import Scenario
 from tpv_oom.admin.simulation.stand_ins import OfflineApp, rule_arguments
-from tpv_oom.admin.simulation.tpv_loading import load_mapper
-from tpv_oom.plugin.config_files.entries import Entry
-from tpv_oom.plugin.core.advice import Advice
-from tpv_oom.plugin.core.causes import Cause
-from tpv_oom.plugin.core.record import Attempt, FailedAttempt, Plan, Record
+from tpv_oom.admin.simulation.traced_rules import load_mapper
+from tpv_oom.plugin.config_files import Entry
+from tpv_oom.plugin.core.decision import Advice, following_advice
+from tpv_oom.plugin.core.record import Attempt, Cause, FailedAttempt, Plan, Record
+from tpv_oom.plugin.core.settings import Settings
 from tpv_oom.plugin.mapping.mapper import map_job, sizes_of
 
 
@@ -119,9 +119,10 @@ def test_a_retry_follows_its_plan_and_not_advice():
 
 
 @pytest.mark.parametrize(
-    ("planned_gb", "needed_gb", "is_said"), [(10, None, False), (40, None, True), (40, 25, False), (40, 12, True)]
+    ("advised_gb", "own_step_gb", "is_said"), [(8, 10, False), (40, 10, True), (40, 40, False), (40, 20, True)]
 )
-def test_a_retry_says_when_it_skipped_sizes_for_other_jobs_sake(planned_gb, needed_gb, is_said):
-    failure = FailedAttempt(Attempt("small", 5), Cause.MEMORY, needed_gb=needed_gb)
-    record = Record((failure,), plan=Plan(mem_gb=planned_gb, must_grow=True))
+def test_a_retry_says_when_it_skipped_sizes_for_other_jobs_sake(advised_gb, own_step_gb, is_said):
+    record = Record((FailedAttempt(Attempt("small", 5), Cause.MEMORY),))
+    plan = following_advice(record, Plan(mem_gb=own_step_gb, must_grow=True), Advice(advised_gb, ""), Settings())
+    record = Record(record.failures, plan=plan)
     assert ("similar jobs" in sizes_of(advised(tpv_config(), None, record=record)).sized_by) == is_said

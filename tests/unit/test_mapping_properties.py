@@ -9,10 +9,9 @@ from support.tpv_site import climb, rule, sizes, tpv_config
 
 from tpv_oom.admin.simulation.scenario import Scenario
 from tpv_oom.admin.simulation.stand_ins import OfflineApp, rule_arguments
-from tpv_oom.admin.simulation.tpv_loading import load_mapper
-from tpv_oom.plugin.config_files.entries import Entry
-from tpv_oom.plugin.core.causes import Cause
-from tpv_oom.plugin.core.record import Attempt, FailedAttempt, Plan, Record
+from tpv_oom.admin.simulation.traced_rules import load_mapper
+from tpv_oom.plugin.config_files import Entry
+from tpv_oom.plugin.core.record import Attempt, Cause, FailedAttempt, Plan, Record
 from tpv_oom.plugin.mapping.mapper import map_job, sizes_of
 
 SEEDS = range(20)

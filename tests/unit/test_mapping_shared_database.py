@@ -9,13 +9,11 @@ from support.tpv_site import SHARED_TOOL_PARAMS, rule, tool_id_for
 
 from tpv_oom.admin.simulation.scenario import Scenario
 from tpv_oom.admin.simulation.stand_ins import OfflineApp, rule_arguments
-from tpv_oom.admin.simulation.tpv_loading import load_mapper
-from tpv_oom.plugin.config_files.config_file import read_config_file
-from tpv_oom.plugin.config_files.entries import Entry
-from tpv_oom.plugin.core.causes import Cause
-from tpv_oom.plugin.core.conditions import Facts
+from tpv_oom.admin.simulation.traced_rules import load_mapper
+from tpv_oom.plugin.config_files import Entry, read_config_file
 from tpv_oom.plugin.core.decision import decide
-from tpv_oom.plugin.core.record import FailedAttempt, Stop
+from tpv_oom.plugin.core.record import Cause, FailedAttempt, Stop
+from tpv_oom.plugin.core.resubmit_rules import Facts
 from tpv_oom.plugin.core.settings import Settings
 from tpv_oom.plugin.mapping.attempts import attempt_or_wait, begin_attempt
 from tpv_oom.plugin.mapping.mapper import map_job

@@ -11,14 +11,14 @@ import pytest
 from support.measured_job import MeasuredJob
 
 from tpv_oom.harness.process import wait_for
-from tpv_oom.plugin.measure import lines
-from tpv_oom.plugin.measure.reading import Measurement
+from tpv_oom.plugin.measure import job_record
+from tpv_oom.plugin.measure.job_record import Measurement
 
 MB = 1 << 20
-RECORD = f"../metadata/{lines.JOB_RECORD}"
+RECORD = f"../metadata/{job_record.JOB_RECORD}"
 # The watcher and its children keep this job's file of functions open.
 KILL_WATCHER = (
-    f"for fd in /proc/[0-9]*/fd/4; do [ $fd -ef ../{lines.FUNCTIONS} ] || continue; "
+    f"for fd in /proc/[0-9]*/fd/4; do [ $fd -ef ../{job_record.FUNCTIONS} ] || continue; "
     "kill -9 $(echo $fd | cut -d/ -f3); while [ -e $fd ]; do sleep 0.1; done; done"
 )
 KILLED = "sh -c 'echo part; kill -9 $$'"
@@ -70,7 +70,7 @@ def test_no_process_outlives_the_job(job):
 
 
 @pytest.mark.parametrize(
-    "damage", [f"rm {lines.FUNCTIONS}", f"mkdir metadata/{lines.JOB_RECORD} outputs/{lines.TOOL_RECORD}"]
+    "damage", [f"rm {job_record.FUNCTIONS}", f"mkdir metadata/{job_record.JOB_RECORD} outputs/{job_record.TOOL_RECORD}"]
 )
 def test_a_job_that_cannot_record_runs_all_the_same(job, damage):
     result = job.run(f"{KILLED} | cat", site=f"set -eu; cd {job.folder}; {damage}", strict=True)
@@ -105,7 +105,7 @@ def test_a_script_that_died_of_sigkill_is_told_from_one_that_was_stopped(job, se
 
 
 def test_a_script_that_cannot_reach_its_watcher_is_not_taken_for_killed(job):
-    assert job.run(f"rm ../{lines.FUNCTIONS}")["status"] == 0
+    assert job.run(f"rm ../{job_record.FUNCTIONS}")["status"] == 0
     wait_for(lambda: b"gone" in job.records[0], "the watcher to end", 10)
     assert not job.measurement.script_was_killed
 
@@ -164,14 +164,14 @@ def test_kills_count_from_the_start_of_the_job(job, cgroup, shell):
 
 def test_the_tools_time_ends_where_the_metadata_step_begins(job, cgroup):
     job.run("sleep 0.3", metadata=f"{until_recorded('worked')}; sleep 0.5", **cgroup.options)
-    whole_ms = int(re.search(r"later_worked (\d+)", (job.folder / "metadata" / lines.JOB_RECORD).read_text())[1])
+    whole_ms = int(re.search(r"later_worked (\d+)", (job.folder / "metadata" / job_record.JOB_RECORD).read_text())[1])
     assert 0.29 <= job.measurement.tool_seconds <= whole_ms / 1000 - 0.49
 
 
 @pytest.mark.parametrize("shell", SHELLS[1:4])
 def test_the_watcher_runs_on_any_sh(job, cgroup, shell):
     script = job.write(f"{cgroup.kill}; sleep 100", **cgroup.options)
-    functions = job.folder / lines.FUNCTIONS
+    functions = job.folder / job_record.FUNCTIONS
     functions.write_text(functions.read_text().replace(" /bin/sh ", f" {shell} "))
     assert subprocess.run([script], timeout=90, capture_output=True).returncode == 137
     assert (job.measurement.oom_kills, job.measurement.need_bytes) == (1, about(10))
@@ -247,4 +247,4 @@ def test_a_job_that_may_not_be_ended_goes_on(job, cgroup):
 
 
 def test_the_calls_fit_in_a_url():
-    assert len(lines.around_job("", is_remote=True)) < 400
+    assert len(job_record.around_job("", is_remote=True)) < 400

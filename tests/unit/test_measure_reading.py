@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from tpv_oom.plugin.measure.reading import Measurement, measurement_of, read_file
+from tpv_oom.plugin.measure.job_record import Measurement, measurement_of, read_file
 
 SAME = b"same 1\n"
 

@@ -7,9 +7,8 @@ from dataclasses import replace
 import pytest
 
 from tpv_oom.plugin.core import messages
-from tpv_oom.plugin.core.causes import Cause
 from tpv_oom.plugin.core.decision import THE_MOST, Decision
-from tpv_oom.plugin.core.record import Attempt, Ending, FailedAttempt, Plan, Record, Stop
+from tpv_oom.plugin.core.record import Attempt, Cause, Ending, FailedAttempt, Plan, Record, Stop
 
 HELP = "Write to us at https://help.example.org/memory."
 

@@ -3,7 +3,7 @@ from datetime import datetime, timezone
 
 import pytest
 
-from tpv_oom.plugin.core.causes import Cause
+from tpv_oom.plugin.core.record import Cause
 from tpv_oom.plugin.diagnosis.facts import AttemptFacts, Kill
 from tpv_oom.plugin.diagnosis.judge import judge
 from tpv_oom.plugin.galaxy_patches.runners import kubernetes as pods

@@ -5,11 +5,11 @@ import random
 
 import pytest
 
-from tpv_oom.plugin.core.causes import Cause
 from tpv_oom.plugin.core.errors import InputError
 from tpv_oom.plugin.core.record import (
     PARAMETER,
     Attempt,
+    Cause,
     Ending,
     FailedAttempt,
     Plan,

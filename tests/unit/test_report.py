@@ -25,9 +25,8 @@ from support.history import (
 )
 
 from tpv_oom.admin.commands import database_options, output
-from tpv_oom.plugin.core.causes import Cause
-from tpv_oom.plugin.core.record import PARAMETER, Attempt, Ending, FailedAttempt, Plan, Record, Stop, with_record
-from tpv_oom.plugin.history import scan
+from tpv_oom.plugin.core.record import PARAMETER, Attempt, Cause, Ending, FailedAttempt, Plan, Record, Stop, with_record
+from tpv_oom.plugin.history import reader
 
 
 def report(tpv_oom, history, *options):
@@ -184,7 +183,7 @@ def test_tool_is_a_name_and_not_a_pattern(tpv_oom, history, tool, jobs):
 
 
 def test_pages_cover_every_job_once_and_progress_goes_to_stderr(tpv_oom, any_history, monkeypatch):
-    monkeypatch.setattr(scan, "PAGE_JOBS", 5)
+    monkeypatch.setattr(reader, "PAGE_JOBS", 5)
     monkeypatch.setattr(database_options, "PAGE_JOBS", 5)
     monkeypatch.setattr(output, "_LOG_SECONDS", 0)
     any_history.extend(Job(id=number**6) for number in range(1, 24))
@@ -428,21 +427,21 @@ def test_a_job_with_no_record_is_told_with_its_request(tpv_oom, history):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_since_gives_each_job_once_and_oldest_first_whatever_the_times(any_history, monkeypatch, seed):
-    monkeypatch.setattr(scan, "PAGE_JOBS", 4)
+    monkeypatch.setattr(reader, "PAGE_JOBS", 4)
     chance = random.Random(seed)
     minutes = {job_id: chance.randrange(12) for job_id in chance.sample(range(1, 5000), 80)}
     any_history.extend(Job(id=job_id, ended=START + timedelta(minutes=each)) for job_id, each in minutes.items())
-    found = scan.selected_ids(any_history.engine, START + timedelta(minutes=5), set())
+    found = reader.selected_ids(any_history.engine, START + timedelta(minutes=5), set())
     assert list(found) == sorted(each for each in minutes if minutes[each] >= 5)
 
 
 def test_an_old_job_that_changed_lately_does_not_bring_in_all_after_it(history, monkeypatch):
-    monkeypatch.setattr(scan, "PAGE_JOBS", 5)
+    monkeypatch.setattr(reader, "PAGE_JOBS", 5)
     lately = START + timedelta(days=9)
     history.extend(Job(ended=lately if number in (1, 200) else None) for number in range(1, 201))
     queries = []
     event.listen(history.engine, "before_execute", lambda *_: queries.append(1))
-    assert list(scan.selected_ids(history.engine, lately, set())) == [1, 200]
+    assert list(reader.selected_ids(history.engine, lately, set())) == [1, 200]
     assert len(queries) < 10
 
 

@@ -27,8 +27,7 @@ from support.history import (
 )
 
 from tpv_oom.admin.commands import database_options
-from tpv_oom.plugin.core.causes import Cause
-from tpv_oom.plugin.core.record import PARAMETER, Attempt, Ending, Plan, Record, Stop, with_record
+from tpv_oom.plugin.core.record import PARAMETER, Attempt, Cause, Ending, Plan, Record, Stop, with_record
 from tpv_oom.plugin.learning.observations import tool_key
 
 COUNTS = {

@@ -172,7 +172,7 @@ def test_a_job_without_metrics_is_timed_by_its_states(tpv_oom, any_history):
     assert (counts["memory_gb_hours"], counts["failures_of_unknown_size"]) == (4, 1)
 
 
-def test_select_on_five_tables_is_enough(tpv_oom, postgres_history):
+def test_select_on_five_tables_is_enough(tpv_oom, postgres_history, caplog):
     postgres_history.add(KILLED_WHOLE, failed(), Job(input_bytes=(), copies_of=(2,)))
     postgres_history.execute("CREATE ROLE reader LOGIN PASSWORD 'reader'")
     postgres_history.execute(f"GRANT SELECT ON {', '.join(GRANTED_TABLES)} TO reader")
@@ -180,7 +180,7 @@ def test_select_on_five_tables_is_enough(tpv_oom, postgres_history):
     outcome = tpv_oom("report", "--json", "--database", url)
     names = ("memory_failures", "memory_gb_hours", "failures_of_unknown_size", "reruns_by_hand")
     assert [outcome.json["total"][name] for name in names] == [2, 8, 1, 1]
-    assert "grant SELECT on job_state_history" in outcome.err
+    assert "Grant SELECT on job_state_history" in caplog.text
 
 
 def test_only_the_ends_of_a_long_stream_leave_the_database(any_history):

@@ -2,8 +2,7 @@
 
 import pytest
 
-from tpv_oom.plugin.core.causes import Cause
-from tpv_oom.plugin.core.record import Attempt, FailedAttempt, Record
+from tpv_oom.plugin.core.record import Attempt, Cause, FailedAttempt, Record
 from tpv_oom.plugin.core.request import (
     as_it_will_run,
     ran_in,

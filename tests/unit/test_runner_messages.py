@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 from galaxy.jobs.runners import slurm
 
-from tpv_oom.plugin.core.causes import Cause
+from tpv_oom.plugin.core.record import Cause
 from tpv_oom.plugin.diagnosis.facts import AttemptFacts, Kill
 from tpv_oom.plugin.diagnosis.judge import judge
 from tpv_oom.plugin.diagnosis.signs import load_signs

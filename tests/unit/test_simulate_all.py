@@ -6,7 +6,7 @@ import re
 import pytest
 from support.tpv_site import job_config, run_json, tpv_config, write
 
-from tpv_oom.admin.simulation.tool_patterns import PatternIndex, example_id
+from tpv_oom.admin.simulation.whole_site import PatternIndex, example_id
 from tpv_oom.cli import main
 
 SHED = "toolshed.example.org/repos"

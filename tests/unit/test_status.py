@@ -14,10 +14,9 @@ from support import unprivileged
 from support.history import Job, any_history, failure, history, ladder, postgres, postgres_history, tpv_oom
 
 from tpv_oom.harness.process import wait_for
-from tpv_oom.plugin.core.causes import Cause
-from tpv_oom.plugin.core.record import PARAMETER, Attempt, FailedAttempt, Plan, Record, Stop, with_record
+from tpv_oom.plugin.core.record import PARAMETER, Attempt, Cause, FailedAttempt, Plan, Record, Stop, with_record
 from tpv_oom.plugin.core.sizes import Ceiling
-from tpv_oom.plugin.handler import site
+from tpv_oom.plugin.history import handler_status
 from tpv_oom.plugin.history.handler_status import HandlerStatus, OpenBreaker, read_status
 
 FAR_OFF = 4_102_444_800
@@ -98,8 +97,10 @@ def modes(outcome):
 
 
 def test_a_handler_that_stays_out_says_why_until_it_is_killed(status, history):
-    code = "from tpv_oom.plugin.handler.site import *; report_staying_out('var/stop', 'one', 'no \\udcff put'); input()"
-    with subprocess.Popen([sys.executable, "-c", code], stdin=subprocess.PIPE) as handler:
+    code = (
+        "import tpv_oom.plugin.history.handler_status as s; s.report_staying_out('var/stop', 'one', 'no \\udcff put')"
+    )
+    with subprocess.Popen([sys.executable, "-c", f"{code}; input()"], stdin=subprocess.PIPE) as handler:
         wait_for(Path("var/tpv_oom_status/one.json").exists, "its file")
         assert "STAYING OUT: no ? put" in status(history).out
         assert 'tpv_oom_handlers{handler="one",mode="staying_out"} 1' in status(history, "--prometheus").out
@@ -108,8 +109,9 @@ def test_a_handler_that_stays_out_says_why_until_it_is_killed(status, history):
 
 
 def test_a_quiet_handler_keeps_its_file_fresh(tmp_path, monkeypatch):
-    monkeypatch.setattr(site, "HEARTBEAT_SECONDS", 0)
-    stop, path = site.report_staying_out(str(tmp_path / "stop"), "one", "why"), tmp_path / "tpv_oom_status/one.json"
+    monkeypatch.setattr(handler_status, "HEARTBEAT_SECONDS", 0)
+    stop = handler_status.report_staying_out(str(tmp_path / "stop"), "one", "why")
+    path = tmp_path / "tpv_oom_status/one.json"
     try:
         first = wait_for(lambda: path.exists() and read_status(path), "its file")
         assert wait_for(lambda: read_status(path).written_at > first.written_at, "a heartbeat")

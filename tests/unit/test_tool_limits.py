@@ -9,12 +9,11 @@ import pytest
 from galaxy.jobs.runners.state_handlers._safe_eval import safe_eval
 from galaxy.jobs.runners.util.job_script import MEMORY_STATEMENT_DEFAULT_TEMPLATE
 
-from tpv_oom.plugin.core.causes import Cause
-from tpv_oom.plugin.core.conditions import Facts
 from tpv_oom.plugin.core.decision import decide
-from tpv_oom.plugin.core.record import Attempt, FailedAttempt, Record, Stop
+from tpv_oom.plugin.core.record import Attempt, Cause, FailedAttempt, Record, Stop
+from tpv_oom.plugin.core.request import heap_option, heap_statement, java_notice, memory_statement, with_heap
+from tpv_oom.plugin.core.resubmit_rules import Facts
 from tpv_oom.plugin.core.settings import Settings
-from tpv_oom.plugin.core.tool_limits import heap_option, heap_statement, java_notice, memory_statement, with_heap
 
 MB = 1024**2
 RULE = {"condition": "memory_limit_reached and attempt <= 3", "scale_mem": 2}

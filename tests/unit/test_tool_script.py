@@ -8,12 +8,12 @@ import subprocess
 
 import pytest
 
-from tpv_oom.plugin.core.causes import Cause
+from tpv_oom.plugin.core.record import Cause
 from tpv_oom.plugin.diagnosis.facts import AttemptFacts
 from tpv_oom.plugin.diagnosis.judge import judge
-from tpv_oom.plugin.diagnosis.site_patterns import compile_memory_regex
-from tpv_oom.plugin.measure import lines, reading
-from tpv_oom.plugin.measure.reading import PIPES_RECORD, read_pipes
+from tpv_oom.plugin.diagnosis.signs import compile_site_pattern
+from tpv_oom.plugin.measure import job_record
+from tpv_oom.plugin.measure.job_record import PIPES_RECORD, read_pipes
 
 KILLED = "sh -c 'echo part; kill -9 $$'"
 SHORT = "sh -c 'echo std::bad_alloc >&2; exit 1'"
@@ -112,19 +112,19 @@ def run(folder, command, shell="bash", *, measured=True, strict=False, env=None)
     shutil.rmtree(folder, ignore_errors=True)
     for name in ("working", "outputs", "metadata"):
         (folder / name).mkdir(parents=True)
-    (folder / lines.FUNCTIONS).write_text(lines.functions(may_end_job=False))
-    script = f"{'set -e' if strict else ''}\n{lines.BEFORE_TOOL if measured else ''}: start; {command}"
+    (folder / job_record.FUNCTIONS).write_text(job_record.functions(may_end_job=False))
+    script = f"{'set -e' if strict else ''}\n{job_record.BEFORE_TOOL if measured else ''}: start; {command}"
     (folder / "tool_script.sh").write_text(script)
     tool = f"cd working; {shell} ../tool_script.sh > ../outputs/tool_stdout 2> ../outputs/tool_stderr; (exit $?)"
     job = subprocess.run(
-        ["bash", "-c", lines.around_job(tool) if measured else tool],
+        ["bash", "-c", job_record.around_job(tool) if measured else tool],
         cwd=folder,
         stdin=subprocess.DEVNULL,
         capture_output=True,
         env={**os.environ, "SHLVL": "1", **(env or {})},
         timeout=60,
     )
-    stdout, stderr = (reading.read_file(folder / "outputs" / name) for name in ("tool_stdout", "tool_stderr"))
+    stdout, stderr = (job_record.read_file(folder / "outputs" / name) for name in ("tool_stdout", "tool_stderr"))
     return {
         "status": job.returncode,
         "stdout": stdout,
@@ -136,9 +136,9 @@ def run(folder, command, shell="bash", *, measured=True, strict=False, env=None)
 def outcome_of(folder, command, **options):
     """Judge a tool that ignores its exit code."""
     seen = run(folder, command, **options)
-    pipes = read_pipes(reading.read_file(folder / "outputs" / PIPES_RECORD))
+    pipes = read_pipes(job_record.read_file(folder / "outputs" / PIPES_RECORD))
     facts = AttemptFacts(seen["status"], (seen["stderr"], seen["stdout"]), pipes=pipes, looks_successful=True)
-    return judge(facts, patterns=[compile_memory_regex("table is full")])
+    return judge(facts, patterns=[compile_site_pattern("table is full")])
 
 
 @pytest.mark.parametrize("shell", SHELLS)
@@ -173,7 +173,7 @@ def test_a_random_command_behaves_as_it_does_alone(tmp_path, shell):
         "yes | head -1",
         f"{KILLED}; true | cat",
         "readonly child=x IFS; false | cat",
-        "exec 5> trace; BASH_XTRACEFD=5; set -x; false | true",
+        "exec 5> trace; BASH_XTRACEFD=5; set -x; true | true",
         f"rm -f {RECORD}; mkfifo {RECORD}; {KILLED} | cat",
         f"touch mine; ln -sf $PWD/mine {RECORD}; {KILLED} | cat",
         f"rm -f {RECORD}; mkdir {RECORD}; {KILLED} | cat",

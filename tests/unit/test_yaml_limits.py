@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from tpv_oom.plugin.config_files.config_file import MAX_BYTES, MAX_DEPTH, MAX_VALUES, FileKind, read_config_file
+from tpv_oom.plugin.config_files import MAX_BYTES, MAX_DEPTH, MAX_VALUES, FileKind, read_config_file
 from tpv_oom.plugin.core.errors import InputError
 
 

@@ -1,4 +1,4 @@
-"""A throwaway Galaxy: its folder, its processes and its jobs."""
+"""A throwaway Galaxy: its folder and config files, its processes and its jobs."""
 
 from __future__ import annotations
 
@@ -6,18 +6,28 @@ import importlib.util
 import os
 import secrets
 import shutil
+import sys
 import tempfile
 import threading
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
-from tpv_oom.harness import configs
+import yaml
+
+from tpv_oom.harness.hog import MEM_VARIABLE
 from tpv_oom.harness.jobs import Job
 from tpv_oom.harness.process import GalaxyProcess, HarnessError, call, wait_for
 from tpv_oom.plugin.core.errors import InputError
 
 _LOG_TAIL_CHARS = 3000
+ADMIN_EMAIL = "admin@example.org"
+HANDLER_CLASS = "galaxy_plugins.tpv_oom:ResubmitHandler"
+
+_HERE = Path(__file__).parent
+# A tool entry that matches every id, under a name that no site uses. It tells the hog its memory.
+_TELL_THE_HOG = {"tools": {"(?#harness).*": {"env": {MEM_VARIABLE: "{mem}"}}}}
 
 
 class Galaxy:
@@ -70,8 +80,8 @@ class Galaxy:
 
     def start(self) -> None:
         """Start the processes that are not running, with `job_config` and `galaxy_config` as they now are."""
-        configs.write_yaml(self.folder / "job_conf.yml", self.job_config)
-        configs.write_yaml(self.folder / "galaxy.yml", {"galaxy": self.galaxy_config})
+        write_yaml(self.folder / "job_conf.yml", self.job_config)
+        write_yaml(self.folder / "galaxy.yml", {"galaxy": self.galaxy_config})
         # One at a time, as the first creates the database.
         for process in self._processes:
             if process.pid is None:
@@ -89,7 +99,7 @@ class Galaxy:
         *,
         need_gb: float = 0,
         script: str = "",
-        user: str = configs.ADMIN_EMAIL,
+        user: str = ADMIN_EMAIL,
         inputs: Mapping[str, Any] | None = None,
     ) -> Job:
         """Start a job that runs `script`, if any, and then needs `need_gb`."""
@@ -104,11 +114,11 @@ class Galaxy:
     def job(self, encoded_id: str) -> Job:
         return Job(self.api, self.folder / "tools" / "journal", encoded_id)
 
-    def api(self, method: str, path: str, body: object = None, *, user: str = configs.ADMIN_EMAIL) -> Any:
+    def api(self, method: str, path: str, body: object = None, *, user: str = ADMIN_EMAIL) -> Any:
         """Call /api/`path` as the user with this e-mail address, who is created on first use."""
         return call(self._processes[0].url, self._key_and_history(user)[0], method, path, body)
 
-    def history_of(self, user: str = configs.ADMIN_EMAIL) -> str:
+    def history_of(self, user: str = ADMIN_EMAIL) -> str:
         return self._key_and_history(user)[1]
 
     @property
@@ -125,11 +135,11 @@ class Galaxy:
 
     def _lay_out(self) -> None:
         job_changes, galaxy_changes, env_changes = self._changes
-        configs.write_tools(self.folder, self._tools)
-        base = configs.job_config(self.folder, self._tpv_files, self._rules_module, self._handler, self._quick_metadata)
-        self.job_config = configs.merged(base, job_changes)
-        self.galaxy_config = configs.merged(configs.galaxy_config(self.folder), galaxy_changes)
-        env = configs.environment(self.folder, self._quick_metadata, env_changes)
+        _write_tools(self.folder, self._tools)
+        base = _job_config(self.folder, self._tpv_files, self._rules_module, self._handler, self._quick_metadata)
+        self.job_config = merged(base, job_changes)
+        self.galaxy_config = merged(_galaxy_config(self.folder), galaxy_changes)
+        env = _environment(self.folder, self._quick_metadata, env_changes)
         self._processes = [GalaxyProcess(name, self.folder, env) for name in self._process_names]
 
     def _key_and_history(self, email: str) -> tuple[str, str]:
@@ -163,3 +173,94 @@ def _wait_until_ready(process: GalaxyProcess) -> None:
             return False
 
     wait_for(answers, "Galaxy to start")
+
+
+def _write_tools(folder: Path, tools: Iterable[str | Path]) -> None:
+    """Write the toolbox: a stand-in tool for each id, and each Path as it is."""
+    (folder / "tools" / "journal").mkdir(parents=True)
+    shutil.copy(_HERE / "hog.py", folder / "tools")
+    (folder / "tools" / "python").symlink_to(sys.executable)
+    toolbox = ElementTree.Element("toolbox")
+    for number, tool in enumerate(tools):
+        path = tool.resolve() if isinstance(tool, Path) else folder / "tools" / f"hog_{number}.xml"
+        if isinstance(tool, str):
+            hog = ElementTree.parse(_HERE / "hog.xml")
+            hog.getroot().set("id", tool)
+            # Pulsar would run a copy of the hog, which has no journal beside it.
+            text = ElementTree.tostring(hog.getroot(), "unicode")
+            path.write_text(text.replace("$__tool_directory__", str(path.parent)))
+        ElementTree.SubElement(toolbox, "tool", file=str(path))
+    ElementTree.ElementTree(toolbox).write(folder / "tool_conf.xml")
+    (folder / "tool_data_tables.xml").write_text("<tables/>")
+
+
+def _job_config(
+    folder: Path, tpv_files: Sequence[str], rules_module: str, handler: Mapping[str, Any] | None, quick_metadata: bool
+) -> dict[str, Any]:
+    write_yaml(folder / "harness_tpv.yml", _TELL_THE_HOG)
+    observer = {"journal": str(folder / "tools" / "journal"), "quick_metadata": quick_metadata}
+    dispatcher = {
+        "runner": "dynamic",
+        "type": "python",
+        "rules_module": rules_module,
+        "function": "map_tool_to_destination",
+        "tpv_config_files": [*tpv_files, str(folder / "harness_tpv.yml")],
+    }
+    return {
+        "runners": {
+            **({} if handler is None else {"tpv_oom": {"load": HANDLER_CLASS, **handler}}),
+            "harness": {"load": "tpv_oom.harness.observer:Observer", **observer},
+            "local": {"load": "galaxy.jobs.runners.local:LocalJobRunner", "workers": 4},
+        },
+        "execution": {"default": "tpv_dispatcher", "environments": {"tpv_dispatcher": dispatcher}},
+    }
+
+
+def _galaxy_config(folder: Path) -> dict[str, Any]:
+    return {
+        "data_dir": str(folder / "data"),
+        "managed_config_dir": str(folder / "data"),
+        "database_connection": f"sqlite:///{folder / 'galaxy.sqlite'}?isolation_level=IMMEDIATE&timeout=60",
+        "job_config_file": str(folder / "job_conf.yml"),
+        "tool_config_file": str(folder / "tool_conf.xml"),
+        "bootstrap_admin_api_key": secrets.token_hex(16),
+        "id_secret": secrets.token_hex(16),
+        "admin_users": ADMIN_EMAIL,
+        "log_level": "INFO",
+        "job_handler_monitor_sleep": 0.2,
+        "job_runner_monitor_sleep": 0.5,
+        "workflow_monitor_sleep": 0.5,
+        # Nothing here needs the network.
+        "enable_celery_tasks": False,
+        "tool_data_table_config_path": str(folder / "tool_data_tables.xml"),
+        "conda_auto_init": False,
+        "dependency_resolvers": [],
+        "container_resolvers": [{"type": "explicit"}],
+        "biotools_use_api": False,
+    }
+
+
+def _environment(folder: Path, quick_metadata: bool, changes: Mapping[str, str]) -> dict[str, str]:
+    """Return Galaxy's environment, without the caller's own Galaxy settings, which could point at a real site."""
+    env = {name: value for name, value in os.environ.items() if not name.startswith(("GALAXY_", "PYTHONDONTWRITE"))}
+    env.update(changes)
+    programs = folder / "bin"
+    programs.mkdir()
+    if quick_metadata:
+        (programs / "galaxy-set-metadata").write_text("#!/bin/sh\n")
+        (programs / "galaxy-set-metadata").chmod(0o755)
+    path = os.pathsep.join([str(programs), os.path.dirname(sys.executable), *os.get_exec_path(env)])
+    return {**env, "PATH": path}
+
+
+def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Return `base` with the changes. Nested mappings are merged too, and None removes a key."""
+    result = dict(base)
+    for key, value in changes.items():
+        both_are_mappings = isinstance(value, Mapping) and isinstance(base.get(key), Mapping)
+        result[key] = merged(base[key], value) if both_are_mappings else value
+    return {key: value for key, value in result.items() if value is not None}
+
+
+def write_yaml(path: Path, content: Mapping[str, Any]) -> None:
+    path.write_text(yaml.safe_dump(content, sort_keys=False))

@@ -27,9 +27,9 @@ def main(order_file: str, output: str) -> int:
     order = json.loads(Path(order_file).read_text())
     # Galaxy and Pulsar both run a job in <job id>/working. On Pulsar, a retry's id can have leading zeros.
     journal = Path(__file__).parent / "journal" / f"{Path.cwd().parent.name.lstrip('0')}.runs"
-    number = 1 + (journal.read_text().count('"started"') if journal.exists() else 0)
+    number = 1 + (journal.read_text().count('"started_at"') if journal.exists() else 0)
     mem_gb = _given_gb()
-    _note(journal, started=time.time(), mem_gb=mem_gb, env=dict(os.environ))
+    _note(journal, started_at=time.time(), mem_gb=mem_gb, env=dict(os.environ))
     with open(output, "a") as dataset:
         dataset.write(f"attempt {number}\n")
 
@@ -37,7 +37,7 @@ def main(order_file: str, output: str) -> int:
     variables = {**os.environ, "ATTEMPT": str(number), "OUTPUT": output}
     status = subprocess.call(["bash", "-c", script], env=variables) if script else 0
     status = (128 - status if status < 0 else status) or _allocate(float(order["need_gb"]), mem_gb)
-    _note(journal, number=number, ended=time.time(), exit_code=status)
+    _note(journal, number=number, ended_at=time.time(), exit_code=status)
     return status
 
 

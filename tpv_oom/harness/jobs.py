@@ -77,26 +77,12 @@ class Job:
     @property
     def attempts(self) -> list[Attempt]:
         runs, dispatches = self._read(".runs"), self._read(".dispatches")
-        ends = {run["number"]: run for run in runs if "ended" in run}
+        ends = {run.pop("number"): run for run in runs if "ended_at" in run}
         attempts = []
-        for number, run in enumerate((run for run in runs if "started" in run), start=1):
-            dispatch = [each for each in dispatches if each["time"] <= run["started"]][-1]
-            end = ends.get(number, {})
-            attempts.append(
-                Attempt(
-                    mem_gb=run["mem_gb"] and int_if_whole(run["mem_gb"]),
-                    destination=dispatch["id"],
-                    runner=dispatch["runner"],
-                    handler=dispatch["handler"],
-                    params=dispatch["params"],
-                    tags=dispatch["tags"] or [],
-                    env=run["env"],
-                    dispatched_at=dispatch["time"],
-                    started_at=run["started"],
-                    ended_at=end.get("ended"),
-                    exit_code=end.get("exit_code"),
-                )
-            )
+        for number, run in enumerate((run for run in runs if "started_at" in run), start=1):
+            dispatch = [each for each in dispatches if each["dispatched_at"] <= run["started_at"]][-1]
+            run["mem_gb"] = run["mem_gb"] and int_if_whole(run["mem_gb"])
+            attempts.append(Attempt(**dispatch, **run, **ends.get(number, {"ended_at": None, "exit_code": None})))
         return attempts
 
     @property

@@ -48,10 +48,10 @@ class Observer(BaseJobRunner):
     def _noting(self, queue_job: Callable[[JobWrapper], None], is_local: bool) -> Callable[[JobWrapper], None]:
         def note_and_queue(wrapper: JobWrapper) -> None:
             destination = wrapper.job_destination
-            facts = {name: getattr(destination, name) for name in ("id", "runner", "params", "tags")}
+            facts = {name: getattr(destination, name) for name in ("runner", "params")}
+            facts.update(destination=destination.id, tags=destination.tags or [], handler=self.app.config.server_name)
             with (self._journal / f"{wrapper.job_id}.dispatches").open("a") as file:
-                entry = {**facts, "handler": self.app.config.server_name, "time": time.time()}
-                file.write(json.dumps(entry, default=str) + "\n")
+                file.write(json.dumps({**facts, "dispatched_at": time.time()}, default=str) + "\n")
             clear = self._a_second_apart(wrapper.clear_working_directory, wrapper.job_id)
             vars(wrapper).update(clear_working_directory=clear)
             if is_local:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import socket
 import subprocess
@@ -40,7 +41,7 @@ class GalaxyProcess:
             probe.bind((LOOPBACK, 0))
             port = probe.getsockname()[1]
         self.url = f"http://{LOOPBACK}:{port}"
-        application = "tpv_oom.harness.application:factory"
+        application = "tpv_oom.harness.process:factory"
         options = ["--factory", "--no-access-log", f"--host={LOOPBACK}", f"--port={port}"]
         with self.log_file.open("ab") as log:
             self._process = subprocess.Popen(
@@ -105,3 +106,17 @@ def wait_for(check: Callable[[], _Result | None], what: str, timeout_seconds: fl
             raise HarnessError(f"Waited {timeout_seconds:g} s for {what}.")
         time.sleep(0.25)
     return result
+
+
+def factory() -> Any:
+    """Return what uvicorn serves: Galaxy's own application, started in half the time."""
+    # Galaxy builds millions of lasting objects while it starts, and collecting among them is wasted.
+    gc.disable()
+    from galaxy.webapps.galaxy import fast_app, fast_factory
+
+    # Nobody reads this server's API documentation.
+    fast_app.include_legacy_openapi = lambda *_: None
+    application = fast_factory.factory()
+    gc.freeze()
+    gc.enable()
+    return application

@@ -12,7 +12,7 @@ from galaxy.jobs.runners import BaseJobRunner
 from tpv_oom.plugin.core.errors import InputError
 from tpv_oom.plugin.core.settings import parse_settings
 from tpv_oom.plugin.galaxy_patches.patches import before_runners_start, why_not_imported
-from tpv_oom.plugin.handler.site import report_staying_out
+from tpv_oom.plugin.history.handler_status import report_staying_out
 
 if TYPE_CHECKING:
     from galaxy.app import GalaxyManagerApplication

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from galaxy.jobs.mapper import JobMappingException, JobNotReadyException
 from tpv.rules import gateway as tpv_gateway
 
-from tpv_oom.plugin.core.retry_variable import FIRST_ATTEMPT
+from tpv_oom.plugin.core.resubmit_rules import FIRST_ATTEMPT
 from tpv_oom.plugin.galaxy_patches.compatibility import incompatibilities
 from tpv_oom.plugin.handler.db_outages import is_transient_db_error
 
@@ -89,7 +89,7 @@ def _map_with_ours(
     # Imported late, as they rely on the parts that `incompatibilities` verifies.
     from tpv.core.explain import ExplainCollector, ExplainPhase
 
-    from tpv_oom.plugin.checks.startup_check import log_findings
+    from tpv_oom.plugin.checks.review import log_findings
     from tpv_oom.plugin.mapping.mapper import map_job
     from tpv_oom.plugin.mapping.tpv_internals import loaded_mapper
 

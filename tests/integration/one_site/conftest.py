@@ -5,7 +5,7 @@ import yaml
 from support.galaxy import GALAXY_RELEASE, ROOT, RULES, SABOTEUR, SAMPLES, TOOLS, WITH_SITE_PLUGINS, tools_in
 from support.slurm_site import galaxy_bound_by_permissions
 
-from tpv_oom.harness.configs import merged
+from tpv_oom.harness.galaxy import merged
 
 SAMPLE = yaml.safe_load((SAMPLES / "job_conf.yml").read_text())
 SAMPLE_RULES = SAMPLE["execution"]["environments"]["tpv_dispatcher"].pop("tpv_config_files")

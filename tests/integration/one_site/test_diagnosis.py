@@ -7,7 +7,7 @@ import sys
 import pytest
 from support.galaxy import record_of
 
-from tpv_oom.plugin.core.causes import Cause
+from tpv_oom.plugin.core.record import Cause
 
 SOURCES = {
     "Hog.java": "class Hog { public static void main(String[] a) { byte[] b = new byte[25 << 20]; } }",

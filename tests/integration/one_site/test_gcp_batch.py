@@ -6,7 +6,7 @@ from functools import cache
 import pytest
 from support.galaxy import GALAXY_RELEASE, record_of, states_of
 
-from tpv_oom.plugin.core.causes import Cause
+from tpv_oom.plugin.core.record import Cause
 
 pytestmark = pytest.mark.skipif(GALAXY_RELEASE < (26, 1), reason="Before 26.1, no wheel has the whole runner")
 

@@ -6,7 +6,7 @@ from functools import cache
 import pytest
 from support.galaxy import file_present, record_of, wait_for_retry
 
-from tpv_oom.plugin.core.causes import Cause
+from tpv_oom.plugin.core.record import Cause
 
 # Writes its first line, and its second only with 10 GB.
 DIES = "sh -c 'echo one; [ $TPV_OOM_MEM_GB -ge 10 ] || {how}; echo two'"

@@ -21,12 +21,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
-from tpv_oom.admin.commands.output import counted, print_any_text, print_json, printable, progress_bar, quiet_galaxy
+from tpv_oom.admin.commands.output import counted, print_json, printable, progress_bar, quiet_galaxy
 from tpv_oom.admin.simulation.scenario import SiteCheck
 from tpv_oom.plugin.checks.findings import CODES, ERROR, Finding, error, warning
-from tpv_oom.plugin.config_files.config_file import read_config_file
-from tpv_oom.plugin.config_files.entries import Entry, did_you_mean
-from tpv_oom.plugin.core.errors import InputError
+from tpv_oom.plugin.config_files import Entry, read_config_file
+from tpv_oom.plugin.core.errors import InputError, did_you_mean
 from tpv_oom.plugin.galaxy_patches.compatibility import incompatibilities, runner_incompatibilities, untested_galaxy
 
 if TYPE_CHECKING:
@@ -68,7 +67,6 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         print_json({**asdict(result), "errors": errors, "warnings": warnings, "job_config_checked": bool(job_config)})
         return 1 if errors else 0
-    print_any_text()
     for each in findings:
         print(printable(f"{each.place}: {each.severity}: {each.message} [{each.code}]"))
         print(printable(f"    fix: {each.fix}"), end="\n\n" if each is findings[-1] else "\n")

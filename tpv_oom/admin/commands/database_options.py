@@ -1,32 +1,36 @@
-"""Find the database, the jobs and the stop file that a command's options and galaxy.yml name."""
+"""Find the database, the jobs and the stop file that a command names. No message quotes a URL, for its password."""
 
 from __future__ import annotations
 
 import argparse
 import os
 import re
+import sqlite3
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from datetime import datetime, timedelta, timezone
+from importlib.util import find_spec
 from itertools import chain, islice
 from pathlib import Path
 from xml.etree import ElementTree
 
-from sqlalchemy import URL, Engine
+from sqlalchemy import URL, Engine, StaticPool, create_engine, make_url
+from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 
 from tpv_oom.admin.commands.output import counted, progress_bar, warn
-from tpv_oom.plugin.config_files.config_file import FileKind, job_config_of, read_config_file, setting
+from tpv_oom.plugin.config_files import FileKind, job_config_of, read_config_file, setting
 from tpv_oom.plugin.core.errors import InputError
-from tpv_oom.plugin.history.connection import parse_url, read_only_engine, sqlite_path
 from tpv_oom.plugin.history.handler_status import status_folder
-from tpv_oom.plugin.history.reader import PAGE_JOBS, read_jobs
-from tpv_oom.plugin.history.scan import selected_ids
+from tpv_oom.plugin.history.reader import PAGE_JOBS, explain, read_jobs, selected_ids
 from tpv_oom.plugin.history.stored_job import StoredJob
 
 _UNITS = {"h": timedelta(hours=1), "d": timedelta(days=1), "w": timedelta(weeks=1)}
 _KEY = "database_connection"
 _DEFAULT_FILE = "universe.sqlite"
 _DEFAULT_ID_SECRET = "USING THE DEFAULT IS NOT SECURE!"
+_WAIT_SECONDS = 30
+_DRIVERS = ("psycopg2", "psycopg")
+_FORMS = "Write postgresql://USER:PASSWORD@HOST/NAME or sqlite:////path/to/universe.sqlite."
 
 
 def add_database_options(parser: argparse.ArgumentParser) -> None:
@@ -187,3 +191,69 @@ def _only_database(candidates: Sequence[Path], source: str) -> URL | None:
     if len(found) > 1:
         raise InputError(f"{source}: the database could be {found[0]} or {found[1]}. Choose with --database URL.")
     return URL.create("sqlite", database=str(found[0])) if found else None
+
+
+@contextmanager
+def read_only_engine(url: URL, source: str) -> Iterator[Engine]:
+    """Open the database. Its errors in the block become InputErrors that name `source`, where the URL came from."""
+    path = sqlite_path(url)
+    if path and not re.search("@|password", str(path), re.IGNORECASE):
+        source = f"{source} ({path})"
+    engine = _sqlite_engine(path, source) if path else _postgres_engine(url, source)
+    try:
+        yield engine
+    except SQLAlchemyError as error:
+        raise InputError(f"{source}: {explain(error)}") from None
+    finally:
+        engine.dispose()
+
+
+def parse_url(text: str, source: str) -> URL:
+    text = re.sub(r"^postgres(?=[:+])", "postgresql", text.strip())
+    try:
+        url = make_url(text)
+    except (ArgumentError, ValueError):
+        raise InputError(f"{source}: this is not a database URL. {_FORMS}") from None
+    if url.get_backend_name() not in ("sqlite", "postgresql"):
+        raise InputError(f"{source}: only PostgreSQL and SQLite can be read. {_FORMS}")
+    if url.get_backend_name() == "sqlite":
+        if url.host or url.username or url.database in (None, "", ":memory:"):
+            raise InputError(f"{source}: this URL names no file. {_FORMS}")
+    elif "@" in f"{url.host}{url.database}" or re.search(r"[?&]password=", f"{url.username}{url.password}"):
+        # The rest of the password would be looked up as a host name.
+        raise InputError(f"{source}: an @ in this URL is out of place. In a password, write @ as %40.")
+    return url
+
+
+def sqlite_path(url: URL) -> Path | None:
+    if url.get_backend_name() != "sqlite" or not url.database:
+        return None
+    return Path(url.database.removeprefix("file:") if "uri" in url.query else url.database)
+
+
+def _sqlite_engine(path: Path, source: str) -> Engine:
+    if not path.is_file():
+        raise InputError(f"{source}: there is no such file. An absolute path takes four slashes: sqlite:////srv/x.")
+
+    def connect() -> sqlite3.Connection:
+        connection = sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True, timeout=_WAIT_SECONDS)
+        connection.text_factory = lambda raw: raw.decode(errors="replace")
+        return connection
+
+    return create_engine("sqlite://", creator=connect, poolclass=StaticPool)
+
+
+def _postgres_engine(url: URL, source: str) -> Engine:
+    named = url.drivername.partition("+")[2]
+    if named not in ("", *_DRIVERS):
+        raise InputError(f"{source}: this driver is not supported. Start the URL with postgresql://.")
+    # Either will do. Which one SQLAlchemy takes by itself depends on its version.
+    driver = next((each for each in (named, *_DRIVERS) if each and find_spec(each)), None)
+    if driver is None:
+        raise InputError(f"{source}: no driver for PostgreSQL is installed. Run: pip install psycopg2-binary")
+    url = url.set(drivername=f"postgresql+{driver}", query={"connect_timeout": str(_WAIT_SECONDS), **url.query})
+    try:
+        # This makes each transaction read-only. An option for the whole session would not pass through PgBouncer.
+        return create_engine(url, execution_options={"postgresql_readonly": True})
+    except (ArgumentError, ValueError, TypeError):
+        raise InputError(f"{source}: the driver refuses this URL. {_FORMS}") from None

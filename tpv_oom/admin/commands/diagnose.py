@@ -18,8 +18,7 @@ from tpv_oom.admin.commands.output import print_json, warn
 from tpv_oom.plugin.core.errors import InputError
 from tpv_oom.plugin.diagnosis.facts import AttemptFacts
 from tpv_oom.plugin.diagnosis.judge import judge
-from tpv_oom.plugin.diagnosis.signs import load_signs
-from tpv_oom.plugin.diagnosis.site_patterns import MemoryPattern, compile_memory_regex
+from tpv_oom.plugin.diagnosis.signs import MemoryPattern, compile_site_pattern, load_signs
 from tpv_oom.plugin.diagnosis.text import read_ends
 
 
@@ -47,9 +46,8 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         print_json({"cause": diagnosis.cause.value, "evidence": diagnosis.evidence, "needed_gb": diagnosis.needed_gb})
         return 0
-    encoding = sys.stdout.encoding or "utf-8"  # The terminal may know fewer characters than the job did.
     print(f"cause:    {diagnosis.cause.value}")
-    print(f"evidence: {diagnosis.evidence.encode(encoding, 'replace').decode(encoding)}")
+    print(f"evidence: {diagnosis.evidence}")
     if diagnosis.needed_gb is not None and diagnosis.needed_gb >= 0.01:
         print(f"needed:   at least {round(diagnosis.needed_gb, 2):g} GiB")
     return 0
@@ -60,7 +58,7 @@ def _usable_patterns(patterns: list[str]) -> list[MemoryPattern]:
     usable = []
     for pattern in patterns:
         try:
-            usable.append(compile_memory_regex(pattern))
+            usable.append(compile_site_pattern(pattern))
         except InputError as error:
             warn(f"{error} Going on without it.")
     return usable

@@ -12,7 +12,7 @@ from typing import Any
 from tpv_oom.admin.commands.output import printable
 from tpv_oom.admin.reports.tally import Counts, Tally
 from tpv_oom.plugin.core.errors import InputError
-from tpv_oom.plugin.history.scan import short_name
+from tpv_oom.plugin.history.reader import short_name
 
 _FORMATS = (".png", ".svg", ".pdf")
 _MOST_TOOLS = 15

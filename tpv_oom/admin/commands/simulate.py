@@ -29,7 +29,6 @@ from typing import Any
 from tpv_oom.admin.commands.check import print_by_reason
 from tpv_oom.admin.commands.output import (
     counted,
-    print_any_text,
     print_json,
     print_table,
     printable,
@@ -37,9 +36,9 @@ from tpv_oom.admin.commands.output import (
     quiet_galaxy,
 )
 from tpv_oom.admin.simulation.scenario import FAILURES, FLAGS, Ladder, Scenario, SimulatedAttempt
-from tpv_oom.plugin.config_files.config_file import read_config_file
-from tpv_oom.plugin.core.causes import Cause
+from tpv_oom.plugin.config_files import read_config_file
 from tpv_oom.plugin.core.errors import InputError
+from tpv_oom.plugin.core.record import Cause
 from tpv_oom.plugin.core.sizes import as_number, format_gb, format_number, int_if_whole, parse_ceiling
 from tpv_oom.plugin.galaxy_patches.compatibility import incompatibilities
 
@@ -84,7 +83,6 @@ def run(args: argparse.Namespace) -> int:
             ladders = list(progress_bar(terminal, iterable=simulate_all(site, scenario, tools), total=len(tools)))
         else:
             ladders = [simulate_one(site, scenario)]
-    print_any_text()
     if args.json:
         entries = list(map(asdict, ladders))
         result = {"tools": entries} if args.all else entries[0]

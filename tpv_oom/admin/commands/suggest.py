@@ -21,7 +21,7 @@ from dataclasses import replace
 from tpv_oom.admin.commands.database_options import add_database_options, selected_jobs
 from tpv_oom.admin.commands.output import counted
 from tpv_oom.plugin.core.sizes import BYTES_PER_GB, format_gb, format_number
-from tpv_oom.plugin.history.scan import has_versions, short_name
+from tpv_oom.plugin.history.reader import has_versions, short_name
 from tpv_oom.plugin.learning.learner import usable_gb
 from tpv_oom.plugin.learning.observations import Observation, Submission, to_gb, weigh
 from tpv_oom.plugin.learning.tool_model import MIN_SHORTAGES, RECENT_JOBS, ToolModel

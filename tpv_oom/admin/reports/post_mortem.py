@@ -2,31 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
-from sqlalchemy import ColumnElement, Engine, Float, Row, String, case, cast, func, select
-from sqlalchemy.exc import OperationalError, ProgrammingError
+from sqlalchemy import ColumnElement, Engine, Float, Row, String, case, cast, column, func, select, table
 
-from tpv_oom.plugin.core.causes import Cause
-from tpv_oom.plugin.core.record import Attempt, FailedAttempt
+from tpv_oom.plugin.core.record import Attempt, Cause, FailedAttempt
 from tpv_oom.plugin.diagnosis.facts import AttemptFacts, Kill, killed_in_own_cgroup
 from tpv_oom.plugin.diagnosis.judge import Outcome, judge
 from tpv_oom.plugin.diagnosis.text import HEAD_BYTES, TAIL_BYTES
-from tpv_oom.plugin.history.reader import (
-    PAGE_IDS,
-    as_json,
-    job,
-    metric,
-    read_rows,
-    rows_by_job,
-    state_history,
-    unix_time,
-)
+from tpv_oom.plugin.history.reader import PAGE_IDS, as_json, if_granted, job, metric, read_rows, rows_by_job, unix_time
 from tpv_oom.plugin.history.stored_job import ERROR_STATES, StoredJob, UnrecordedFailure
 
 # Galaxy stores a runner's verdict only as the sentence that it shows to the user.
@@ -53,92 +40,70 @@ _OUT_OF_MEMORY_LEVEL = 4
 _JOBS_AT_A_TIME = 50
 
 
-def _ends(stream: ColumnElement[Any]) -> ColumnElement[Any]:
+def _ends(name: str) -> ColumnElement[Any]:
+    stream: ColumnElement[Any] = column(name)
     head = func.substr(stream, 1, HEAD_BYTES, type_=String)
     tail = func.substr(stream, func.length(stream) - TAIL_BYTES + 1, type_=String)
-    return case((func.length(stream) > HEAD_BYTES + TAIL_BYTES, head + "\n" + tail), else_=stream)
+    return case((func.length(stream) > HEAD_BYTES + TAIL_BYTES, head + "\n" + tail), else_=stream).label(name)
 
 
 _STORED_OUTPUT = select(
     job.c.id,
-    job.c.exit_code,
-    job.c.info,
-    job.c.job_messages,
-    *(_ends(job.c[name]).label(name) for name in ("tool_stderr", "tool_stdout", "job_stderr", "job_stdout")),
+    *map(column, ("exit_code", "info", "job_messages")),
+    *map(_ends, ("tool_stderr", "tool_stdout", "job_stderr", "job_stdout")),
 ).where(
     job.c.id.in_(PAGE_IDS),
     # A job from the cache or from another server did not fail here.
     job.c.copied_from_job_id.is_(None),
     job.c.imported.is_not(True),
 )
+_HISTORY = table("job_state_history", column("job_id"), column("state"), column("create_time"))
 _MEMORY_METRICS = select(metric.c.job_id, metric.c.metric_name, cast(metric.c.metric_value, Float)).where(
     metric.c.job_id.in_(PAGE_IDS), metric.c.metric_name.like("memory.%")
 )
-_STATE_CHANGES = select(state_history).where(state_history.c.job_id.in_(PAGE_IDS))
+_STATE_CHANGES = select(_HISTORY).where(_HISTORY.c.job_id.in_(PAGE_IDS))
 
 
-class PostMortem:
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
-        self.lacked_state_history = False
-        """A run time was unknown, and this user may not read the table that could tell it."""
+def examine(engine: Engine, jobs: Sequence[StoredJob]) -> list[StoredJob]:
+    """Return the jobs, each with its last attempt's failure if that is not in its record."""
+    failed = [each for each in jobs if each.state in ERROR_STATES and each.last_attempt and not each.damage]
+    found: dict[int, UnrecordedFailure] = {}
+    for start in range(0, len(failed), _JOBS_AT_A_TIME):
+        found.update(_diagnose(engine, {each.id: each for each in failed[start : start + _JOBS_AT_A_TIME]}))
+    return [replace(each, unrecorded=found[each.id]) if each.id in found else each for each in jobs]
 
-    def examine(self, jobs: Sequence[StoredJob]) -> list[StoredJob]:
-        """Return the jobs, each with its last attempt's failure if that is not in its record."""
-        failed = [each for each in jobs if each.state in ERROR_STATES and each.last_attempt and not each.damage]
-        found: dict[int, UnrecordedFailure] = {}
-        for start in range(0, len(failed), _JOBS_AT_A_TIME):
-            found |= self._diagnose({each.id: each for each in failed[start : start + _JOBS_AT_A_TIME]})
-        return [replace(each, unrecorded=found[each.id]) if each.id in found else each for each in jobs]
 
-    def _diagnose(self, jobs: Mapping[int, StoredJob]) -> dict[int, UnrecordedFailure]:
-        metrics = rows_by_job(self._engine, _MEMORY_METRICS, list(jobs))
-        attempts = {}
-        for row in read_rows(self._engine, _STORED_OUTPUT, ids=list(jobs)):
-            given = jobs[row.id].last_attempt or Attempt()
-            stop = _said_in(row.info, _STOPPED_BY_GALAXY)
-            diagnosis = stop or _outcome(row, killed_in_own_cgroup(dict(metrics[row.id]), given.mem_gb))
-            # An ordinary error with no destination came before the job could run, and is no attempt.
-            if given.destination or diagnosis.cause is not Cause.OTHER:
-                attempts[row.id] = given, diagnosis, row.exit_code, stop is None
-        seconds = self._run_times([jobs[job_id] for job_id in attempts])
-        return {
-            job_id: UnrecordedFailure(
-                FailedAttempt(
-                    given,
-                    found.cause,
-                    found.evidence,
-                    found.needed_gb,
-                    exit_code,
-                    seconds.get(job_id, 0),
-                    stream=found.stream,
-                ),
-                is_timed=job_id in seconds,
-                is_retriable=is_retriable,
+def _diagnose(engine: Engine, jobs: Mapping[int, StoredJob]) -> Iterator[tuple[int, UnrecordedFailure]]:
+    metrics, seconds = rows_by_job(engine, _MEMORY_METRICS, list(jobs)), _run_times(engine, list(jobs.values()))
+    for row in read_rows(engine, _STORED_OUTPUT, ids=list(jobs)):
+        given = jobs[row.id].last_attempt or Attempt()
+        stop = _said_in(row.info, _STOPPED_BY_GALAXY)
+        found = stop or _outcome(row, killed_in_own_cgroup(dict(metrics[row.id]), given.mem_gb))
+        # An ordinary error with no destination came before the job could run, and is no attempt.
+        if given.destination or found.cause is not Cause.OTHER:
+            attempt = FailedAttempt(
+                given,
+                found.cause,
+                found.evidence,
+                found.needed_gb,
+                row.exit_code,
+                seconds.get(row.id, 0),
+                stream=found.stream,
             )
-            for job_id, (given, found, exit_code, is_retriable) in attempts.items()
-        }
+            yield row.id, UnrecordedFailure(attempt, is_timed=row.id in seconds, is_retriable=stop is None)
 
-    def _run_times(self, jobs: Sequence[StoredJob]) -> dict[int, float]:
-        """Return the known run times in seconds. A job that was killed whole wrote no such metric."""
-        seconds = {each.id: each.runtime_s for each in jobs if each.runtime_s is not None}
-        untimed = [each.id for each in jobs if each.runtime_s is None]
-        if untimed and self._may_read_state_history:
-            for job_id, changes in rows_by_job(self._engine, _STATE_CHANGES, untimed).items():
-                timed = [(moment, state) for state, stored in changes if (moment := unix_time(stored))]
-                for (start, state), (end, _) in pairwise(sorted(timed, key=lambda change: change[0])):
-                    if state == "running":
-                        seconds[job_id] = end - start
-        elif untimed:
-            self.lacked_state_history = True
-        return seconds
 
-    @cached_property
-    def _may_read_state_history(self) -> bool:
-        with suppress(OperationalError, ProgrammingError):
-            read_rows(self._engine, select(state_history).limit(0))
-            return True
-        return False
+def _run_times(engine: Engine, jobs: Sequence[StoredJob]) -> dict[int, float]:
+    """Return the known run times in seconds. A job that was killed whole wrote no such metric."""
+    seconds = {each.id: each.runtime_s for each in jobs if each.runtime_s is not None}
+    untimed = [each.id for each in jobs if each.runtime_s is None]
+    histories = if_granted(engine, _STATE_CHANGES, untimed, _HISTORY.name) if untimed else None
+    for job_id, changes in (histories or {}).items():
+        timed = [(moment, state) for state, stored in changes if (moment := unix_time(stored))]
+        for (start, state), (end, _) in pairwise(sorted(timed, key=lambda change: change[0])):
+            if state == "running":
+                seconds[job_id] = end - start
+    return seconds
 
 
 def _outcome(row: Row[Any], metrics_show_kill: bool) -> Outcome:

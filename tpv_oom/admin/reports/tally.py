@@ -6,9 +6,8 @@ from collections import defaultdict
 from dataclasses import dataclass, fields, replace
 
 from tpv_oom.admin.reports.scoring import LEARNER, RAISED_ONLY, SITE, Replay, Score
-from tpv_oom.plugin.core.causes import Cause
 from tpv_oom.plugin.core.decision import THE_MOST
-from tpv_oom.plugin.core.record import Ending, Stop
+from tpv_oom.plugin.core.record import Cause, Ending, Stop
 from tpv_oom.plugin.core.sizes import BYTES_PER_GB
 from tpv_oom.plugin.history.stored_job import OK, StoredJob, gb_hours
 from tpv_oom.plugin.learning.learner import Learner

@@ -15,7 +15,7 @@ from tpv_oom.admin.simulation.ladder_findings import ACCEPT_NO_MORE, Step, is_lo
 from tpv_oom.admin.simulation.scenario import SMALLEST_STEP
 from tpv_oom.admin.simulation.traced_rules import TracedRules, last_with, section_of
 from tpv_oom.plugin.checks.findings import Finding, warning
-from tpv_oom.plugin.config_files.entries import Entry
+from tpv_oom.plugin.config_files import Entry
 from tpv_oom.plugin.core.errors import InputError
 from tpv_oom.plugin.core.sizes import Ceiling, as_number, exceeds, format_gb, int_if_whole, parse_ceiling
 from tpv_oom.plugin.mapping.one_job import evaluated_request

@@ -20,11 +20,10 @@ from tpv_oom.admin.simulation.traced_rules import TracedRules, last_with, quick_
 from tpv_oom.plugin.checks.findings import Finding, distinct, error, warning
 from tpv_oom.plugin.checks.job_config import USUAL_NAME
 from tpv_oom.plugin.checks.rule_checks import COSTLY
-from tpv_oom.plugin.config_files.entries import Entry
+from tpv_oom.plugin.config_files import Entry
 from tpv_oom.plugin.core import messages
-from tpv_oom.plugin.core.causes import Cause
 from tpv_oom.plugin.core.decision import decide
-from tpv_oom.plugin.core.record import Attempt, Ending, Plan, Record, Stop
+from tpv_oom.plugin.core.record import Attempt, Cause, Ending, Plan, Record, Stop
 from tpv_oom.plugin.core.sizes import as_number, exceeds, format_gb
 from tpv_oom.plugin.mapping.attempts import attempt_or_wait, begin_attempt
 from tpv_oom.plugin.mapping.mapper import Mapped

@@ -14,7 +14,7 @@ from typing import Any
 from tpv_oom.admin.simulation.scenario import SMALLEST_STEP
 from tpv_oom.admin.simulation.traced_rules import is_a_rules_item, last_with, section_of
 from tpv_oom.plugin.checks.findings import Finding, error, own_file, warning
-from tpv_oom.plugin.config_files.entries import Entry
+from tpv_oom.plugin.config_files import Entry
 from tpv_oom.plugin.core.record import Attempt
 from tpv_oom.plugin.core.request import read_request
 from tpv_oom.plugin.core.sizes import BYTES_PER_GB, exceeds, format_gb

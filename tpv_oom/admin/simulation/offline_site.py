@@ -30,11 +30,10 @@ from tpv_oom.plugin.checks.job_config import (
     setup_of,
     why_tpv_is_not_reached,
 )
-from tpv_oom.plugin.config_files.config_file import ConfigFile, FileKind, job_config_of
-from tpv_oom.plugin.config_files.entries import Entry, Keys, did_you_mean, plain_copy
-from tpv_oom.plugin.core.errors import InputError
+from tpv_oom.plugin.config_files import ConfigFile, Entry, FileKind, Keys, job_config_of, plain_copy
+from tpv_oom.plugin.core.errors import InputError, did_you_mean
 from tpv_oom.plugin.core.record import Attempt, Record
-from tpv_oom.plugin.core.retry_variable import FIRST_ATTEMPT
+from tpv_oom.plugin.core.resubmit_rules import FIRST_ATTEMPT
 from tpv_oom.plugin.core.settings import parse_settings
 from tpv_oom.plugin.mapping.attempts import as_resubmitted
 from tpv_oom.plugin.mapping.mapper import Mapped, map_job, sizes_of

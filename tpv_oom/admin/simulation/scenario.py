@@ -8,9 +8,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tpv_oom.plugin.checks.findings import Finding
-from tpv_oom.plugin.core.causes import Cause
-from tpv_oom.plugin.core.conditions import Facts
-from tpv_oom.plugin.core.record import Attempt, FailedAttempt
+from tpv_oom.plugin.core.record import Attempt, Cause, FailedAttempt
+from tpv_oom.plugin.core.resubmit_rules import Facts
 from tpv_oom.plugin.core.sizes import exceeds
 
 OK = "ok"

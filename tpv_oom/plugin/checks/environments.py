@@ -16,8 +16,7 @@ from tpv_oom.plugin.checks.job_config import (
     why_tpv_is_not_reached,
 )
 from tpv_oom.plugin.checks.rule_checks import RULE_KEYS, WrittenRule, check_order, read_rule, unknown_key
-from tpv_oom.plugin.config_files.entries import did_you_mean, nearest
-from tpv_oom.plugin.core.errors import InputError
+from tpv_oom.plugin.core.errors import InputError, did_you_mean, nearest
 from tpv_oom.plugin.core.resubmit_rules import galaxy_understands
 from tpv_oom.plugin.core.settings import Settings, parse_settings
 from tpv_oom.plugin.diagnosis.signs import load_signs

@@ -6,8 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from tpv_oom.plugin.config_files.config_file import is_url
-from tpv_oom.plugin.config_files.entries import Entry
+from tpv_oom.plugin.config_files import Entry, is_url
 from tpv_oom.plugin.core.errors import InputError
 
 ERROR = "error"

@@ -11,8 +11,7 @@ from typing import TYPE_CHECKING, Any, cast
 from galaxy.jobs import JobConfiguration, JobDestination, job_config_xml_to_dict
 from galaxy.util import listify, xml_macros
 
-from tpv_oom.plugin.config_files.config_file import ConfigFile, FileKind, is_url, read_config_file
-from tpv_oom.plugin.config_files.entries import Entry, Keys
+from tpv_oom.plugin.config_files import ConfigFile, Entry, FileKind, Keys, is_url, read_config_file
 from tpv_oom.plugin.core.errors import InputError
 from tpv_oom.plugin.core.resubmit_rules import GALAXY_KEYS
 

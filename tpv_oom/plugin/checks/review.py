@@ -1,18 +1,30 @@
-"""Run every static check on a job config and its TPV files. This is all that a server runs."""
+"""Run every static check on a job config and its TPV files. A server runs these beside its work, and logs them."""
 
 from __future__ import annotations
 
+import logging
+import os
+import threading
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from tpv_oom.plugin.checks.environments import Environments, check_handler_setup, settings_of
 from tpv_oom.plugin.checks.findings import Finding, finding, is_published, own_file, refused, warning
-from tpv_oom.plugin.checks.job_config import Dispatcher, Setup
+from tpv_oom.plugin.checks.job_config import Dispatcher, Setup, local_paths, running_job_config, setup_of
 from tpv_oom.plugin.checks.rule_checks import WrittenRule
 from tpv_oom.plugin.checks.tpv_files import Layout
-from tpv_oom.plugin.config_files.config_file import is_url
-from tpv_oom.plugin.core.conditions import names_in
+from tpv_oom.plugin.config_files import is_url
+from tpv_oom.plugin.core.resubmit_rules import names_in
+
+if TYPE_CHECKING:
+    from galaxy.structured_app import MinimalManagerApp
+
+log = logging.getLogger(__name__)
+
+THREAD_NAME = "tpv-oom-check"
+_NO_DIGITS = str.maketrans("", "", "0123456789")
 
 
 def for_the_admin(findings: Sequence[Finding], setup: Setup) -> list[Finding]:
@@ -103,3 +115,51 @@ def _with_an_override(found: Finding, setup: Setup) -> Finding:
         if is_in_anothers and (place := own_file(found.file, files)) and place not in found.fix:
             return replace(found, fix=f"{found.fix} To override it, write {found.key} anew in {place}.")
     return found
+
+
+def log_findings(app: MinimalManagerApp) -> None:
+    """Check `app`'s job config and its TPV files in a thread. Returns at once, and never raises."""
+    try:
+        checks = vars(app).setdefault("tpv_oom_checks", _Checks())
+        threading.Thread(target=checks.run, args=(app,), name=THREAD_NAME, daemon=True).start()
+    except Exception:
+        log.exception("tpv-oom could not start to check the resubmit rules")
+
+
+class _Checks:
+    """Remembers only what it has logged, and which files it read; the rules themselves are dropped after each run."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._logged: set[tuple[str, ...]] = set()
+        self._stamps: dict[str, tuple[int, int] | None] | None = None
+
+    def run(self, app: MinimalManagerApp) -> None:
+        with self._lock:
+            try:
+                if self._stamps is None or self._stamps != _stamps(self._stamps):
+                    self._check(app)
+            except Exception as error:
+                if self._is_new(repr(error)):
+                    log.warning("tpv-oom could not check the resubmit rules; they apply all the same", exc_info=True)
+
+    def _check(self, app: MinimalManagerApp) -> None:
+        job_config = running_job_config(app)
+        self._stamps = _stamps(local_paths(job_config))
+        ignored = settings_of(job_config).ignore_findings
+        for each in Review(setup_of(job_config, folders=())).findings:
+            words = each.message.translate(_NO_DIGITS)  # Line numbers move with any edit above them.
+            if each.code not in ignored and self._is_new(each.file, each.key, each.code, words):
+                log.warning(
+                    "tpv-oom: %s: %s: %s Fix: %s [%s]", each.place, each.severity, each.message, each.fix, each.code
+                )
+
+    def _is_new(self, *identity: str) -> bool:
+        is_new = identity not in self._logged
+        self._logged.add(identity)
+        return is_new
+
+
+def _stamps(paths: Iterable[str]) -> dict[str, tuple[int, int] | None]:
+    statuses = {path: os.stat(path) if os.path.exists(path) else None for path in paths}
+    return {path: (status.st_mtime_ns, status.st_size) if status else None for path, status in statuses.items()}

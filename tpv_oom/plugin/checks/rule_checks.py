@@ -10,28 +10,30 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cache, lru_cache
 from types import CodeType
 
 from galaxy.jobs.runners.state_handlers._safe_eval import safe_eval
 
 from tpv_oom.plugin.checks.findings import Finding, error, finding, refused, warning
-from tpv_oom.plugin.config_files.entries import Entry, did_you_mean, nearest
-from tpv_oom.plugin.core.causes import Cause
-from tpv_oom.plugin.core.conditions import (
+from tpv_oom.plugin.config_files import Entry
+from tpv_oom.plugin.core.errors import InputError, did_you_mean, nearest
+from tpv_oom.plugin.core.record import Cause
+from tpv_oom.plugin.core.resubmit_rules import (
     COUNT_NAMES,
+    GALAXY_KEYS,
     HIGHEST_BOUND,
     NEVER_MEMORY,
+    OUR_KEYS,
+    PARSERS,
     Facts,
     Variables,
     is_unbounded,
     names_in,
     variables,
 )
-from tpv_oom.plugin.core.errors import InputError
-from tpv_oom.plugin.core.resubmit_rules import GALAXY_KEYS, OUR_KEYS, PARSERS
 from tpv_oom.plugin.core.sizes import as_number
-from tpv_oom.plugin.diagnosis.site_patterns import compile_memory_regex
+from tpv_oom.plugin.diagnosis.signs import compile_site_pattern
 
 FIRST_MEMORY_FAILURE = variables(Facts(attempt=1, exit_code=137), [Cause.MEMORY])
 
@@ -58,12 +60,10 @@ class Situations:
         self.all = list(itertools.islice(_failures(names, _compared_values(trees)), _MOST_SITUATIONS))
         self.is_complete = len(self.all) < _MOST_SITUATIONS and not any(map(_calculates, trees))
         """Whether a condition that holds in none of them can never hold."""
-        self._where: dict[str | None, list[Variables]] = {}
+        self.where = cache(self._where)
 
-    def where(self, condition: str | None) -> list[Variables]:
-        if condition not in self._where:
-            self._where[condition] = [situation for situation in self.all if holds(condition, situation)]
-        return self._where[condition]
+    def _where(self, condition: str | None) -> list[Variables]:
+        return [situation for situation in self.all if holds(condition, situation)]
 
 
 situations_for = lru_cache(maxsize=64)(Situations)
@@ -303,7 +303,7 @@ def _check_memory_regex(item: Entry, text: str, fields: list[ast.expr], known: C
         yield error("bad-regex", item, message, "Put the pattern in single quotes, and in a TPV file write \\\\b.")
     elif not fields:
         try:
-            compile_memory_regex(text)
+            compile_site_pattern(text)
         except InputError as refusal:
             yield refused("bad-regex", item, refusal, "The rule applies without it.")
 

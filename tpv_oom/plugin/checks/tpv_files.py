@@ -14,9 +14,9 @@ from tpv.core.entities import Destination, GlobalConfig, Rule, Tool, TPVConfig
 from tpv_oom.plugin.checks.findings import Finding, error, finding, warning
 from tpv_oom.plugin.checks.job_config import OUR_RULES, STOCK_RULES, Dispatcher
 from tpv_oom.plugin.checks.rule_checks import RULE_KEYS, WrittenRule, read_rule
-from tpv_oom.plugin.config_files.entries import Entry, Keys, Position, nearest
-from tpv_oom.plugin.core.resubmit_rules import OUR_KEYS, merge_rules
-from tpv_oom.plugin.core.retry_variable import FIRST_ATTEMPT
+from tpv_oom.plugin.config_files import Entry, Keys, Position
+from tpv_oom.plugin.core.errors import nearest
+from tpv_oom.plugin.core.resubmit_rules import FIRST_ATTEMPT, OUR_KEYS, merge_rules
 from tpv_oom.plugin.mapping.one_job import stands_in_for_retry
 
 # TPV has a `max_mem` of its own, and the other words are too common to tell.

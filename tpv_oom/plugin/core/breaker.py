@@ -44,16 +44,11 @@ class Breaker:
         self._streaks: OrderedDict[BreakerKey, _Streak] = OrderedDict()
         self._lock = threading.RLock()
 
-    def is_open(self, key: BreakerKey, now: float) -> bool:
-        with self._lock:
-            streak = self._recent(key, now)
-            return streak is not None and 0 < self._jobs <= streak.lost
-
     def open_until(self, now: float) -> dict[BreakerKey, float]:
         """Return the time at which each open breaker closes, if no news comes."""
         with self._lock:
-            lost = ((key, streak) for key, streak in self._streaks.items() if streak.lost)
-            return {key: streak.last_news + self._seconds for key, streak in lost if self.is_open(key, now)}
+            opened = ((key, streak) for key, streak in self._streaks.items() if 0 < self._jobs <= streak.lost)
+            return {key: streak.last_news + self._seconds for key, streak in opened if self._recent(key, now)}
 
     def lets_through(self, key: BreakerKey, job_id: int, now: float) -> bool:
         """Tell whether a retry may start. While others are held, it takes a free place or waits too."""

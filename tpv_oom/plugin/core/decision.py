@@ -7,31 +7,40 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tpv_oom.plugin.core.advice import Advice
-from tpv_oom.plugin.core.causes import Cause
-from tpv_oom.plugin.core.conditions import (
+from tpv_oom.plugin.core.errors import InputError
+from tpv_oom.plugin.core.record import Attempt, Cause, Ending, FailedAttempt, Plan, Record, Stop
+from tpv_oom.plugin.core.request import as_it_will_run, has_a_larger_heap, ignored_its_heap
+from tpv_oom.plugin.core.resubmit_rules import (
     HIGHEST_BOUND,
     Evaluate,
     Facts,
+    Rule,
     Variables,
     holds,
     is_unbounded,
+    parse_rule,
     value_of,
     variables,
+    would_hold,
 )
-from tpv_oom.plugin.core.errors import InputError
-from tpv_oom.plugin.core.record import Attempt, Ending, FailedAttempt, Plan, Record, Stop
-from tpv_oom.plugin.core.request import as_it_will_run
-from tpv_oom.plugin.core.resubmit_rules import Rule, parse_rule
 from tpv_oom.plugin.core.settings import Settings
 from tpv_oom.plugin.core.sizes import as_number, denoised, exceeds, format_gb
-from tpv_oom.plugin.core.tool_limits import has_a_larger_heap, ignored_its_heap
 
 # Past this, a delay is a mistake in its expression, and the job would in effect be lost.
 LONGEST_DELAY_SECONDS = 30 * 24 * 3600
 _JUST_BELOW = 1 - 1e-6
 THE_MOST = "That is the most that this server allows for this job."
 NEARLY_THE_MOST = "That is nearly the most that this server allows for this job."
+
+
+@dataclass(frozen=True)
+class Advice:
+    """A size that history suggests for an attempt."""
+
+    mem_gb: float
+    reason: str
+    is_too_small: bool = False
+    """The same job was lost with `mem_gb`, so it should start one step of `scale_mem` higher."""
 
 
 class CannotRetry(Exception):
@@ -161,17 +170,10 @@ def _matching_rules(
         try:
             rule = parse_rule(raw)
             if holds(rule.condition, known, evaluate):
-                yield rule, cause is Cause.MEMORY and not _surely_holds(rule, if_not_memory, evaluate)
+                yield rule, cause is Cause.MEMORY and not would_hold(rule.condition, if_not_memory, evaluate, False)
         except Exception as error:
             reason = error if isinstance(error, InputError) else f"its condition raised {error!r}."
             problems.append(f"The rule with the condition {raw.get('condition')!r} is skipped: {reason}")
-
-
-def _surely_holds(rule: Rule, known: Variables, evaluate: Evaluate) -> bool:
-    try:
-        return holds(rule.condition, known, evaluate)
-    except Exception:
-        return False
 
 
 def _tried(decision: Decision, plan: Plan, try_mapping: TryMapping) -> Decision:
@@ -258,14 +260,7 @@ def following_advice(record: Record, plan: Plan, advice: Advice | None, settings
     if not (advice and plan.must_grow and plan.mem_gb):
         return plan
     size_gb = next_size_gb(too_small_gb(record), plan.scale_mem, advice.mem_gb * _JUST_BELOW, settings.max_jump)
-    return replace(plan, mem_gb=max(plan.mem_gb, size_gb))
-
-
-def followed_advice(record: Record, plan: Plan) -> bool:
-    """Return whether a step of `scale_mem` went further than the job's own failure calls for."""
-    failure = record.failures[-1]
-    step_gb = max(too_small_gb(record), failure.needed_gb or 0) * plan.scale_mem
-    return exceeds(plan.mem_gb or 0, max(step_gb, failure.given.configured_mem_gb or 0))
+    return replace(plan, mem_gb=size_gb, follows_advice=True) if size_gb > plan.mem_gb else plan
 
 
 def too_small_gb(record: Record) -> float:

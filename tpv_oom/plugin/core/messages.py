@@ -5,9 +5,8 @@ from __future__ import annotations
 import textwrap
 from datetime import datetime, timezone
 
-from tpv_oom.plugin.core.causes import Cause
 from tpv_oom.plugin.core.decision import NEARLY_THE_MOST, THE_MOST, Decision
-from tpv_oom.plugin.core.record import LOST, Attempt, Ending, FailedAttempt, Record, Stop
+from tpv_oom.plugin.core.record import LOST, Attempt, Cause, Ending, FailedAttempt, Record, Stop
 from tpv_oom.plugin.core.sizes import format_gb, format_number
 
 INFO_CHARS = 255

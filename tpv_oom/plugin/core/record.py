@@ -13,9 +13,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, FiniteFloat, TypeAdapter
 
-from tpv_oom.plugin.core.causes import Cause
 from tpv_oom.plugin.core.errors import InputError
-from tpv_oom.plugin.core.resubmit_rules import RawRule
 from tpv_oom.plugin.core.sizes import Ceiling
 
 PARAMETER = "tpv_oom_record"
@@ -31,6 +29,26 @@ _INERT = {ord(character): f"\\u{ord(character):04x}" for character in "$`'"}
 # A whole number stays an int, as 10 and 10.0 are not the same in a command line.
 _Whole = Annotated[int, Field(ge=0, lt=2**62)]
 _Number = _Whole | FiniteFloat
+RawRule = Mapping[str, object]
+
+
+class Cause(str, Enum):
+    """Why an attempt failed."""
+
+    MEMORY = "memory"
+    GPU_MEMORY = "gpu_memory"
+    WALLTIME = "walltime"
+    OTHER = "other"
+
+    @property
+    def resource(self) -> str | None:
+        """Return what the attempt lacked, in a user's words."""
+        return {Cause.MEMORY: "memory", Cause.GPU_MEMORY: "GPU memory", Cause.WALLTIME: "time"}.get(self)
+
+    @property
+    def outcome(self) -> str:
+        """Return what a user is told that the attempt did."""
+        return f"ran out of {self.resource}" if self.resource else "failed"
 
 
 class Stop(str, Enum):
@@ -185,6 +203,8 @@ class Plan:
     """What a trial mapping gave, with every ceiling applied. It is only shown."""
     is_for_memory: bool = False
     """The rule holds only because memory ran out, so the retry must have more."""
+    follows_advice: bool = False
+    """`mem_gb` is past the sizes that were too small for similar jobs."""
 
 
 @dataclass(frozen=True)

@@ -1,18 +1,155 @@
-"""The entries of a destination's `resubmit`: how they are merged, and read into typed values."""
+"""A `resubmit` rule's keys, and the names that its `condition` and `delay`, or a TPV expression, can read."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import ast
+import re
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from tpv_oom.plugin.core.conditions import OUR_NAMES, names_in
 from tpv_oom.plugin.core.errors import InputError
-from tpv_oom.plugin.core.sizes import Ceiling, as_number, parse_ceiling
+from tpv_oom.plugin.core.record import Cause, RawRule, Record
+from tpv_oom.plugin.core.sizes import Ceiling, as_number, int_if_whole, parse_ceiling
 
-RawRule = Mapping[str, object]
+Variables = Mapping[str, bool | float | None]
+Evaluate = Callable[[str, dict[str, bool | float | None]], object]
+"""Galaxy's `safe_eval`, passed in so that conditions have Galaxy's syntax and the core imports none of Galaxy."""
+
+COUNT_NAMES = {cause: f"{cause.value}_failures" for cause in Cause}
+OUR_NAMES = frozenset({"gpu_memory_limit_reached", "exit_code", *COUNT_NAMES.values()})
+
+NEVER_MEMORY = {
+    "tool_timelimit_reached": "Galaxy stopped the job at the tool's own time limit",
+    "node_failure": "the job's node failed",
+    "preempted": "the job was preempted",
+}
+"""The runner states that are never a shortage, with their evidence. Each is a name for conditions."""
+
+HIGHEST_BOUND = 100
+"""A condition that still holds after this attempt counts as having no bound. No job is retried more often."""
 Rules = Mapping[str, Mapping[str, Any]]
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What Galaxy itself knows of a failure."""
+
+    attempt: int
+    tool_detected_failure: bool = False
+    unknown_error: bool = False
+    tool_timelimit_reached: bool = False
+    node_failure: bool = False
+    preempted: bool = False
+    seconds_running: float = 0
+    seconds_since_queued: float = 0
+    exit_code: int | None = None
+
+
+def variables(facts: Facts, causes: Sequence[Cause]) -> Variables:
+    """Return the value of each name. `causes` has one entry per failed attempt, and ends with this failure."""
+    return {
+        **vars(facts),
+        "any_failure": True,
+        "any_potential_job_failure": True,
+        "memory_limit_reached": causes[-1] is Cause.MEMORY,
+        "gpu_memory_limit_reached": causes[-1] is Cause.GPU_MEMORY,
+        "walltime_reached": causes[-1] is Cause.WALLTIME,
+        **{name: causes.count(cause) for cause, name in COUNT_NAMES.items()},
+    }
+
+
+def is_unbounded(condition: str | None, now: Variables, evaluate: Evaluate) -> bool:
+    """Return whether a condition that holds now would still hold after many more failures of the same kind."""
+    counts = ["attempt", *(name for name in COUNT_NAMES.values() if now[name])]
+    return would_hold(condition, {**now, **dict.fromkeys(counts, HIGHEST_BOUND + 1)}, evaluate, if_it_raises=True)
+
+
+def would_hold(condition: str | None, supposed: Variables, evaluate: Evaluate, if_it_raises: bool) -> bool:
+    with suppress(Exception):
+        return holds(condition, supposed, evaluate)
+    return if_it_raises
+
+
+def holds(condition: str | None, now: Variables, evaluate: Evaluate) -> bool:
+    return condition is None or bool(value_of(condition, now, evaluate))
+
+
+def value_of(expression: str, now: Variables, evaluate: Evaluate) -> object:
+    """Evaluate a condition or a delay. A comparison that orders an unknown exit code is false."""
+    try:
+        return evaluate(expression, dict(now))
+    except TypeError:
+        if now["exit_code"] is not None:
+            raise
+    tree = _WithoutUnknownExitCode(now, evaluate).visit(ast.parse(expression))
+    return evaluate(ast.unparse(tree), dict(now))
+
+
+@dataclass
+class _WithoutUnknownExitCode(ast.NodeTransformer):
+    """Replaces each comparison that cannot be made without the exit code by False."""
+
+    now: Variables
+    evaluate: Evaluate
+
+    def visit_Compare(self, node: ast.Compare) -> ast.AST:
+        text = ast.unparse(self.generic_visit(node))
+        try:
+            self.evaluate(text, dict(self.now))
+        except TypeError as error:
+            if "exit_code" in names_in(text) and "NoneType" in str(error):
+                return ast.Constant(False)
+        except ArithmeticError:
+            pass  # It counts only if the whole expression reaches it.
+        return node
+
+
+def names_in(expression: str) -> set[str]:
+    return set(re.findall(r"[A-Za-z_]\w*", expression))
+
+
+@dataclass(frozen=True)
+class Retry:
+    """Fields can also be read as `retry["attempt"]`, so that a plain mapping in `global.context` can stand in."""
+
+    attempt: int = 1
+    factor: float = 1
+    time_factor: float = 1
+    causes: tuple[str, ...] = ()
+    memory_failures: int = 0
+    gpu_memory_failures: int = 0
+    walltime_failures: int = 0
+    other_failures: int = 0
+
+    def __getitem__(self, name: str) -> object:
+        return vars(self)[name]
+
+
+FIRST_ATTEMPT = Retry()
+
+
+def retry_of(record: Record | None, mem_gb: float | None = None) -> Retry:
+    """Return `retry` for the attempt being mapped, which gets `mem_gb` or else what its plan asks for."""
+    if record is None or record.plan is None:
+        return FIRST_ATTEMPT
+    causes = record.causes
+    return Retry(
+        len(causes) + 1,
+        memory_factor(record, mem_gb or record.plan.mem_gb),
+        record.plan.time_factor,
+        tuple(cause.value for cause in causes),
+        **{name: causes.count(cause) for cause, name in COUNT_NAMES.items()},
+    )
+
+
+def memory_factor(record: Record | None, mem_gb: float | None) -> float:
+    """Return `mem_gb` over the first attempt's memory."""
+    if record is None or not mem_gb or not record.base_sizes_gb:
+        return 1
+    return int_if_whole(round(mem_gb / record.base_sizes_gb[0], 9))
 
 
 @dataclass(frozen=True)

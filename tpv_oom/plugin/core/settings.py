@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import math
 import re
 from collections.abc import Mapping
@@ -10,8 +9,8 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, Field, StringConstraints, ValidationError, field_validator
 
-from tpv_oom.plugin.core.conditions import HIGHEST_BOUND
-from tpv_oom.plugin.core.errors import InputError
+from tpv_oom.plugin.core.errors import InputError, did_you_mean
+from tpv_oom.plugin.core.resubmit_rules import HIGHEST_BOUND
 
 # Galaxy passes its own keys for a runner on to the runner.
 _GALAXY_KEYS = ("id", "load", "workers", "type")
@@ -87,6 +86,4 @@ def parse_settings(raw: Mapping[str, object]) -> Settings:
     if key in known:
         why = f" ({reason})" if (reason := fault.get("ctx", {}).get("error")) else ""
         raise InputError(f"{key}: {given[key]!r} will not do.", f"Write {known[key].description}{why}.")
-    nearest = difflib.get_close_matches(key, known, n=1)
-    fix = f"Did you mean {nearest[0]}?" if nearest else f"Use one of: {', '.join(known)}."
-    raise InputError(f"{key}: tpv-oom has no such setting.", fix)
+    raise InputError(f"{key}: tpv-oom has no such setting.", did_you_mean(key, known))

@@ -8,13 +8,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from tpv_oom.plugin.core.causes import Cause
+from tpv_oom.plugin.core.record import Cause
 from tpv_oom.plugin.core.sizes import BYTES_PER_GB, as_number
 from tpv_oom.plugin.diagnosis.matches import SHORTAGES, Match, unexplained_matches
-from tpv_oom.plugin.diagnosis.signs import SignKind, Signs
-from tpv_oom.plugin.diagnosis.site_patterns import MemoryPattern
+from tpv_oom.plugin.diagnosis.signs import MemoryPattern, SignKind, Signs
 from tpv_oom.plugin.diagnosis.text import clean_ends
-from tpv_oom.plugin.measure.reading import Measurement, Pipe
+from tpv_oom.plugin.measure.job_record import Measurement, Pipe
 
 _PEAKS = ("memory.peak", "memory.max_usage_in_bytes")
 _KILLS = ("memory.events.oom_kill", "memory.oom_control.oom_kill")

@@ -9,14 +9,13 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from tpv_oom.plugin.core.causes import Cause
+from tpv_oom.plugin.core.record import Cause
 from tpv_oom.plugin.core.sizes import BYTES_PER_GB
 from tpv_oom.plugin.diagnosis.facts import TOOL_STREAMS, AttemptFacts, Evidence
 from tpv_oom.plugin.diagnosis.matches import FAULTS, Match, ends_in_error, last_words
-from tpv_oom.plugin.diagnosis.signs import SignKind, Signs, load_signs
-from tpv_oom.plugin.diagnosis.site_patterns import MemoryPattern
+from tpv_oom.plugin.diagnosis.signs import MemoryPattern, SignKind, Signs, load_signs
 from tpv_oom.plugin.diagnosis.text import clean_ends, excerpt
-from tpv_oom.plugin.measure.reading import Measurement
+from tpv_oom.plugin.measure.job_record import Measurement
 
 NO_EXIT_CODE = "This job was killed before its tool had ended, and nothing says why."
 

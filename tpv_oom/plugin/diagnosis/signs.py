@@ -1,19 +1,23 @@
-"""Read the table of signs: the bundled `signs.yml` and a site's own files."""
+"""The patterns that are looked for in a job's output: the bundled `signs.yml`, and a site's own."""
 
 from __future__ import annotations
 
+import logging
 import re
+import reprlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 from functools import cache, cached_property
 from pathlib import Path
 
+import regex
 import yaml
 
-from tpv_oom.plugin.config_files.config_file import read_nodes
+from tpv_oom.plugin.config_files import read_nodes
 from tpv_oom.plugin.core.errors import InputError
-from tpv_oom.plugin.diagnosis.site_patterns import MemoryPattern, compile_site_pattern
+
+log = logging.getLogger(__name__)
 
 BUNDLED_TABLE = Path(__file__).with_name("signs.yml")
 MAX_FILE_BYTES = 256 * 1024
@@ -21,6 +25,16 @@ MAX_FILE_PATTERNS = 2_000
 MAX_FILE_PARTS = 100_000
 _TOKEN = re.compile(r"\\.|\[\^?(?:\\.|[^\]])+\]|\{[\d,]+\}|\(\?(?:<?[=!]|-?i?:)|.")
 _LOOK_AROUND = ("(?=", "(?!", "(?<=", "(?<!")
+TIMEOUT_SECONDS = 0.25
+MAX_CHARACTERS = 10_000
+MAX_PARTS = 50_000
+
+_FLAGS = regex.IGNORECASE | regex.MULTILINE
+# A repeat's least count. Verbose mode allows spaces and comments in it, and between it and its group.
+_REPEAT = re.compile(r"(?P<of_group>(?<=[)\s]))?\{(?P<count>(?:[\d\s]|#.*\n)+)|(?<=[)\s])\+")
+# Under (?f) or (?V1), a set is compiled with a branch for each letter that folds to several, as ß does to ss.
+_FULL_CASE_FOLDING = re.compile(r"\(\?(?:[\w\s]|#.*\n)*[fV]")
+_FOLDED_SET_PARTS = 100
 
 
 class SignKind(str, Enum):
@@ -151,3 +165,75 @@ def _group(tokens: Iterator[str]) -> tuple[str, ...]:
 
 def _rarity(texts: tuple[str, ...]) -> tuple[int, int]:
     return min(map(len, texts)), -len(texts)
+
+
+@dataclass(frozen=True)
+class MemoryPattern:
+    """A site's pattern, with a time limit. It ignores case, as Galaxy's stdio rules do; `^` and `$` match each line."""
+
+    pattern: str
+    parts: float
+    """At least its size with its repeats written out."""
+    _compiled: regex.Pattern[str] = field(repr=False, compare=False)
+
+    def spans(self, text: str) -> list[tuple[int, int]]:
+        """Return where the pattern matches: nowhere if it takes too long, which does not disable it for later jobs."""
+        try:
+            # The limit counts the whole process's time, so keep other threads from spending it.
+            matches = self._compiled.finditer(text, timeout=TIMEOUT_SECONDS, concurrent=False)
+            return [match.span() for match in matches if match[0]]
+        except (TimeoutError, MemoryError):
+            log.warning(
+                "The pattern %r took over %s s and is left out of this diagnosis. Remove its nested repetition.",
+                self.pattern,
+                TIMEOUT_SECONDS,
+            )
+            return []
+
+
+def compile_site_pattern(pattern: object, place: str = "memory_regex") -> MemoryPattern:
+    """Return a compiled pattern. Raises InputError, naming `place`, if it is invalid or past a limit."""
+    if not isinstance(pattern, str):
+        raise InputError(f"{place}: {pattern!r} is not text.", "Put the pattern in single quotes.")
+    if len(pattern) > MAX_CHARACTERS:
+        raise InputError(
+            f"{place}: {reprlib.repr(pattern)} is longer than the limit of {MAX_CHARACTERS:,} characters.",
+            "Shorten it.",
+        )
+    parts = _written_out_parts(pattern)
+    if parts > MAX_PARTS:
+        raise InputError(
+            f"{place}: the repeats in {reprlib.repr(pattern)} take it past the limit of {MAX_PARTS:,} parts.",
+            "Use smaller counts and fewer repeated groups, or split it into several patterns.",
+        )
+    try:
+        compiled = regex.compile(pattern, _FLAGS)
+        matches_empty_output = compiled.search("", timeout=TIMEOUT_SECONDS)
+    except (RecursionError, TimeoutError, MemoryError) as error:
+        raise InputError(
+            f"{place}: {reprlib.repr(pattern)} is past the limit on nesting, or takes over {TIMEOUT_SECONDS} s on "
+            "empty output.",
+            "Use fewer groups within groups.",
+        ) from error
+    except (regex.error, ValueError, KeyError, OverflowError) as error:
+        raise InputError(
+            f"{place}: {pattern!r} is not a regular expression: {error}.",
+            "Put a backslash before a literal ( [ * + or ?.",
+        ) from error
+    if matches_empty_output:
+        raise InputError(
+            f"{place}: {pattern!r} matches empty output, and so any failure.", "Give words of the message."
+        )
+    return MemoryPattern(pattern, parts, compiled)
+
+
+def _written_out_parts(pattern: str) -> float:
+    """Return a bound on the compiled size, as if all repeated groups were nested. `regex` writes each repeat out."""
+    parts, copies = float(len(pattern)), 1.0
+    for repeat in _REPEAT.finditer(pattern):
+        count = float(re.sub(r"\D", "", repeat["count"] or "1") or 0)
+        if repeat["count"] and repeat["of_group"] is None:
+            parts += count * repeat.start()  # It may repeat a set of that length.
+        else:
+            copies *= count + 1
+    return parts * copies * (_FOLDED_SET_PARTS if _FULL_CASE_FOLDING.search(pattern) else 1)

@@ -12,9 +12,8 @@ from enum import IntEnum
 from pathlib import Path
 from typing import Any
 
-from tpv_oom.plugin.core.causes import Cause
-from tpv_oom.plugin.core.conditions import names_in
-from tpv_oom.plugin.core.record import Record
+from tpv_oom.plugin.core.record import Cause, Record
+from tpv_oom.plugin.core.resubmit_rules import names_in
 from tpv_oom.plugin.diagnosis.facts import Kill
 from tpv_oom.plugin.galaxy_patches.job_files import FROM_PULSAR, read_text
 

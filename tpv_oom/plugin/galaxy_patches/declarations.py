@@ -5,12 +5,11 @@ from __future__ import annotations
 from tpv_oom.plugin.galaxy_patches.patches import RUNNERS_START, Part, parameters_of
 from tpv_oom.plugin.galaxy_patches.queue import NewJobs, StoppedJobs
 from tpv_oom.plugin.galaxy_patches.retrying_wrapper import RetryingWrapper
-from tpv_oom.plugin.galaxy_patches.runners.cli_runner import Cli
+from tpv_oom.plugin.galaxy_patches.runners.cli_and_local import Cli, Local
 from tpv_oom.plugin.galaxy_patches.runners.condor import Condor, HTCondor
 from tpv_oom.plugin.galaxy_patches.runners.every_runner import Runner
 from tpv_oom.plugin.galaxy_patches.runners.gcp_batch import GcpBatch
 from tpv_oom.plugin.galaxy_patches.runners.kubernetes import Kubernetes
-from tpv_oom.plugin.galaxy_patches.runners.local import Local
 from tpv_oom.plugin.galaxy_patches.runners.pulsar import Pulsar
 from tpv_oom.plugin.galaxy_patches.wrapper import AttemptWrapper
 from tpv_oom.plugin.mapping import tpv_internals

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from datetime import datetime, timezone
 from pathlib import Path
+from types import SimpleNamespace
 
 from galaxy.jobs import JobWrapper
 from galaxy.jobs.runners import JobState
@@ -12,18 +13,17 @@ from galaxy.jobs.runners.state_handlers._safe_eval import safe_eval
 from galaxy.model import Job
 from galaxy.tool_util.output_checker import DETECTED_JOB_STATE
 
-from tpv_oom.plugin.core.causes import Cause
-from tpv_oom.plugin.core.conditions import NEVER_MEMORY, Facts
 from tpv_oom.plugin.core.errors import InputError
-from tpv_oom.plugin.core.record import Attempt, FailedAttempt, without_record
+from tpv_oom.plugin.core.record import Attempt, Cause, FailedAttempt
 from tpv_oom.plugin.core.request import ran_in
+from tpv_oom.plugin.core.resubmit_rules import NEVER_MEMORY, Facts
 from tpv_oom.plugin.diagnosis.facts import AttemptFacts, Kill, killed_in_own_cgroup, peak_bytes
 from tpv_oom.plugin.diagnosis.judge import Outcome, judge
-from tpv_oom.plugin.diagnosis.site_patterns import compile_memory_regex
+from tpv_oom.plugin.diagnosis.signs import compile_site_pattern
 from tpv_oom.plugin.diagnosis.text import plain_tail
 from tpv_oom.plugin.galaxy_patches.galaxy_job import GalaxyJob
 from tpv_oom.plugin.galaxy_patches.job_files import FROM_PULSAR, Output, Result, own_base_directory
-from tpv_oom.plugin.measure.reading import Measurement, Pipe
+from tpv_oom.plugin.measure.job_record import Measurement, Pipe
 
 STDERR_TAIL_CHARS = 2000
 MAY_STILL_RUN = "may_still_run"
@@ -41,7 +41,7 @@ def _judge_with_site_signs(job: GalaxyJob, facts: AttemptFacts) -> Outcome:
     for rule in job.record.rules:
         try:
             if (pattern := rule.get("memory_regex")) is not None:
-                patterns.append(compile_memory_regex(str(pattern)))
+                patterns.append(compile_site_pattern(str(pattern)))
         except InputError as error:
             job.site.report_once(f"{error} The rule applies without it.")
     return judge(facts, job.site.signs, patterns)
@@ -80,12 +80,6 @@ class RunnerReport:
         """Evaluate as Galaxy does. Each reason that a later Galaxy gives for a failure is a name too."""
         reasons = {each: each == self.runner_state for each in STATES.values() if each.isidentifier()}
         return safe_eval(expression, {**reasons, **names})
-
-    def destination_params(self) -> dict[str, object]:
-        return without_record(self.job.galaxy_job().destination_params)
-
-    def clean_up(self) -> None:
-        self.job.clean_up_after_cancel()
 
     def diagnose(self) -> tuple[FailedAttempt, Facts]:
         job, output, facts = self.job.galaxy_job(), self.result.output, self.result.facts
@@ -132,9 +126,7 @@ class RunnerReport:
             attempt=1 + len(starts),
             tool_detected_failure=self.runner_state == STATES.TOOL_DETECT_ERROR,
             unknown_error=self.runner_state == STATES.UNKNOWN_ERROR,
-            tool_timelimit_reached=self.runner_state == "tool_timelimit_reached",
-            node_failure=self.runner_state == "node_failure",
-            preempted=self.runner_state == "preempted",
+            **{name: self.runner_state == name for name in NEVER_MEMORY},
             seconds_running=(now - since.get(Job.states.RUNNING, now)).total_seconds(),
             seconds_since_queued=(now - since.get(Job.states.QUEUED, now)).total_seconds(),
         )
@@ -156,22 +148,11 @@ def reported_kill(job_state: JobState) -> Kill | None:
     return Kill(cause, message) if cause or message else None
 
 
-@dataclass
-class _MetricsOf:
-    """Takes the metrics that Galaxy would add to a job."""
-
-    job: Job
-    values: dict[str, object] = field(default_factory=dict)
-
-    def get_job(self) -> Job:
-        return self.job
-
-    def add_metric(self, plugin: str, name: str, value: object) -> None:
-        self.values[name] = value
-
-
 def _galaxys_metrics(wrapper: JobWrapper) -> dict[str, object]:
-    metrics, from_pulsar = _MetricsOf(wrapper.get_job()), Path(wrapper.working_directory, FROM_PULSAR)
+    """Return the metrics that Galaxy would add to the job, without adding them."""
+    values: dict[str, object] = {}
+    taker = SimpleNamespace(get_job=wrapper.get_job, add_metric=lambda _, name, value: values.update({name: value}))
+    from_pulsar = Path(wrapper.working_directory, FROM_PULSAR)
     is_from_pulsar = any(from_pulsar.glob("__instrument_cgroup*"))
-    JobWrapper._collect_metrics(wrapper, metrics, str(from_pulsar) if is_from_pulsar else wrapper.working_directory)
-    return metrics.values
+    JobWrapper._collect_metrics(wrapper, taker, str(from_pulsar) if is_from_pulsar else wrapper.working_directory)
+    return values

@@ -28,7 +28,7 @@ from tpv_oom.plugin.core.breaker import BreakerKey
 from tpv_oom.plugin.core.decision import CannotRetry
 from tpv_oom.plugin.core.errors import InputError
 from tpv_oom.plugin.core.record import Attempt, Record, Stop, read_record, with_record
-from tpv_oom.plugin.galaxy_patches import upload_inputs, workspace
+from tpv_oom.plugin.galaxy_patches import workspace
 from tpv_oom.plugin.galaxy_patches.job_files import Output, Result
 from tpv_oom.plugin.handler.db_outages import WriteRefused, is_transient_db_error
 from tpv_oom.plugin.handler.phases import IN_FLIGHT_STATES, Phase, Row
@@ -145,7 +145,7 @@ class GalaxyJob:
 
     def map_retry(self, record: Record) -> Attempt | None:
         if len(record.failures) > len(self.record.failures):  # The failure is new, so the tool has just run.
-            upload_inputs.require_unchanged(self.wrapper)
+            workspace.require_unchanged_input(self.wrapper)
         before, self.record = self.record, record  # Galaxy calls `map_with_tpv` within this.
         try:
             return attempt_or_wait(lambda: self.mapped_to(self._map_afresh()), self.wrapper.app.job_config)

@@ -3,28 +3,25 @@
 from __future__ import annotations
 
 import logging
-import re
-import threading
 from collections.abc import Mapping
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING, cast
 
 from galaxy.jobs.handler import JobHandler, JobHandlerQueue, JobHandlerStopQueue
-from galaxy.model import Job
-from sqlalchemy import update
-from sqlalchemy.exc import SQLAlchemyError
 
-from tpv_oom.plugin.checks.startup_check import log_findings
+from tpv_oom.plugin.checks.review import log_findings
 from tpv_oom.plugin.core.errors import InputError
 from tpv_oom.plugin.core.settings import Settings
 from tpv_oom.plugin.galaxy_patches.compatibility import incompatibilities, untested_galaxy, why_left_to_galaxy
 from tpv_oom.plugin.galaxy_patches.declarations import patches_for
 from tpv_oom.plugin.galaxy_patches.queue import NewJobs, StoppedJobs
 from tpv_oom.plugin.galaxy_patches.runners.every_runner import JobScripts
-from tpv_oom.plugin.handler.advisor import HistoryAdvisor
-from tpv_oom.plugin.handler.site import Site, keep_writing_status
+from tpv_oom.plugin.handler.db_outages import Database
+from tpv_oom.plugin.handler.site import Site
+from tpv_oom.plugin.history.advisor import Advisor
+from tpv_oom.plugin.history.handler_status import keep_writing_status
 from tpv_oom.plugin.mapping.tpv_internals import refine_rules_in_tpv
 
 if TYPE_CHECKING:
@@ -51,7 +48,8 @@ def install(app: GalaxyManagerApplication, settings: Settings, stop_file: str) -
         for name, runner in handler.dispatcher.job_runners.items()
         if not type(runner).__module__.startswith("tpv_oom.plugin.")
     }
-    site = Site(settings, stop_file, _Database(app), partial(_count, app))
+    database = Database(app.model.engine, app.model.context)
+    site = Site(settings, stop_file, database, lambda: app.execution_timer_factory.galaxy_statsd_client)
     with ExitStack() as undo, ExitStack() as running:
         patched = _patch_runners(site, runners, undo)
         NewJobs(site, new_jobs, frozenset(runners.keys() - patched)).apply(undo)
@@ -60,11 +58,10 @@ def install(app: GalaxyManagerApplication, settings: Settings, stop_file: str) -
             undo.enter_context(refine_rules_in_tpv())
         running.callback(site.stopping.set)
         if settings.learn:
-            site.advisor = advisor = HistoryAdvisor(app.model.engine, settings)
+            site.advisor = advisor = Advisor(app.model.engine, settings)
             advisor.start()
             running.callback(advisor.stop)
-        arguments = (site, app.config.server_name)
-        threading.Thread(target=keep_writing_status, args=arguments, name="tpv-oom status", daemon=True).start()
+        running.callback(keep_writing_status(stop_file, partial(site.status, app.config.server_name)))
         if warning := untested_galaxy():
             log.warning("%s All the parts that it relies on are as it expects, so it runs.", warning)
         undo.pop_all()  # The patches outlast the shutdown, as the other runners' threads may.
@@ -93,27 +90,3 @@ def _patch_runners(site: Site, runners: Mapping[str, object], undo: ExitStack) -
     for module in script_modules:
         JobScripts(site, import_module(module)).apply(undo)
     return patched
-
-
-class _Database:
-    def __init__(self, app: GalaxyManagerApplication) -> None:
-        self._model = app.model
-
-    def rollback(self) -> None:
-        with suppress(SQLAlchemyError):
-            self._model.context.rollback()
-
-    def takes_writes(self) -> bool:
-        """Try a write that changes no row. A standby that is yet to be promoted answers reads."""
-        with suppress(SQLAlchemyError), self._model.engine.begin() as connection:
-            connection.execute(update(Job).where(Job.id == -1).values(state=Job.state))
-            return True
-        return False
-
-
-def _count(app: GalaxyManagerApplication, name: str, tags: dict[str, str]) -> None:
-    if client := getattr(app.execution_timer_factory, "galaxy_statsd_client", None):
-        # Galaxy writes tags into the packet as they are, and statsd has no way to quote.
-        client.incr(
-            name, tags={key: re.sub(r"[^\w./+-]", "_", value, flags=re.ASCII) for key, value in tags.items() if value}
-        )

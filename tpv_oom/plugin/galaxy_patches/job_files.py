@@ -20,8 +20,8 @@ from tpv_oom.plugin.core.sizes import BYTES_PER_GB, as_number
 from tpv_oom.plugin.diagnosis.facts import AttemptFacts
 from tpv_oom.plugin.diagnosis.judge import Outcome
 from tpv_oom.plugin.diagnosis.text import read_output
-from tpv_oom.plugin.measure import lines, reading
-from tpv_oom.plugin.measure.reading import PIPES_RECORD, Measurement, Pipe, read_pipes
+from tpv_oom.plugin.measure import job_record
+from tpv_oom.plugin.measure.job_record import PIPES_RECORD, TOOL_RECORD, Measurement, Pipe, functions, read_pipes
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +59,7 @@ def tool_command(wrapper: MinimalJobWrapper, command: str | None) -> str | None:
     # With `remote_tool_eval` there is no command yet, and the node will append both after our line.
     if not _has_tool_script(wrapper) or (command is None and wrapper.tool and wrapper.tool.version_string_cmd):
         return command
-    return after_version_command(wrapper, command, lines.BEFORE_TOOL)
+    return after_version_command(wrapper, command, job_record.BEFORE_TOOL)
 
 
 def after_version_command(wrapper: MinimalJobWrapper, command: str | None, statement: str) -> str:
@@ -77,20 +77,20 @@ def job_command(
     is_remote = bool(options.get("remote_job_directory"))
     is_extended = wrapper.get_destination_configuration("metadata_strategy", None) == "extended"
     folder = _MODEL_STORE if is_remote and is_extended and options.get("include_metadata") else "metadata"
-    path = Path(wrapper.working_directory, lines.FUNCTIONS)
+    path = Path(wrapper.working_directory, job_record.FUNCTIONS)
     draft = path.with_suffix(".draft")  # A shell that read half of the file would stop.
     try:
         path.parent.mkdir(exist_ok=True)
         request_bytes = round((request_gb or 0) * BYTES_PER_GB)
-        draft.write_text(lines.functions(may_end_job=may_end_job, request_bytes=request_bytes, record_folder=folder))
+        draft.write_text(functions(may_end_job=may_end_job, request_bytes=request_bytes, record_folder=folder))
         draft.chmod(0o644)
         draft.replace(path)
     except OSError as error:
         log.warning("(%s) tpv-oom cannot measure this job, which runs all the same: %s", wrapper.job_id, error)
         return command
     if not wrapper.is_cwl_job:  # For those, this line comes before the outputs are moved.
-        command = command.replace(SETUP_GALAXY_FOR_METADATA, lines.BEFORE_METADATA + SETUP_GALAXY_FOR_METADATA, 1)
-    return lines.around_job(command, is_remote=is_remote)
+        command = command.replace(SETUP_GALAXY_FOR_METADATA, job_record.BEFORE_METADATA + SETUP_GALAXY_FOR_METADATA, 1)
+    return job_record.around_job(command, is_remote=is_remote)
 
 
 def read_job_record(wrapper: MinimalJobWrapper) -> tuple[Measurement, tuple[Pipe, ...]]:
@@ -99,12 +99,12 @@ def read_job_record(wrapper: MinimalJobWrapper) -> tuple[Measurement, tuple[Pipe
         return Measurement(), ()
 
     def first(name: str, *folders: str) -> bytes:
-        texts = (reading.read_file(Path(wrapper.working_directory, folder, name)) for folder in folders)
+        texts = (job_record.read_file(Path(wrapper.working_directory, folder, name)) for folder in folders)
         return next(filter(None, texts), b"")
 
-    of_job = first(lines.JOB_RECORD, "metadata", _MODEL_STORE)
-    of_tool, of_pipes = (first(name, "outputs", "metadata", _MODEL_STORE) for name in (lines.TOOL_RECORD, PIPES_RECORD))
-    return reading.measurement_of(of_job, of_tool), read_pipes(of_pipes or of_tool)
+    of_job = first(job_record.JOB_RECORD, "metadata", _MODEL_STORE)
+    of_tool, of_pipes = (first(name, "outputs", "metadata", _MODEL_STORE) for name in (TOOL_RECORD, PIPES_RECORD))
+    return job_record.measurement_of(of_job, of_tool), read_pipes(of_pipes or of_tool)
 
 
 def own_base_directory(job: Job) -> str | None:

@@ -9,12 +9,11 @@ from galaxy.model import Job
 from galaxy.tool_util.parser.stdio import StdioErrorLevel
 
 from tpv_oom.plugin.core import messages
-from tpv_oom.plugin.core.causes import Cause
-from tpv_oom.plugin.core.record import Record
+from tpv_oom.plugin.core.record import Cause, Record
 from tpv_oom.plugin.diagnosis.judge import NO_EXIT_CODE
 from tpv_oom.plugin.galaxy_patches import workspace
 from tpv_oom.plugin.galaxy_patches.job_files import Result
-from tpv_oom.plugin.measure.lines import BEFORE_TOOL
+from tpv_oom.plugin.measure.job_record import BEFORE_TOOL
 
 log = logging.getLogger(__name__)
 

@@ -29,6 +29,8 @@ class Part:
     """A function's first parameters, apart from `self`. Any further ones must be optional. None for an attribute."""
     uses: str = ""
     """Names that the function's code must use."""
+    while_observing: bool = False
+    """For a part that we replace: whether we do so under `observe_only` too."""
 
     def __str__(self) -> str:
         return f"{self.owner}.{self.name}"
@@ -68,14 +70,6 @@ class Call:
         return self.original(*first, *self.args[len(first) :], **{**self.options, **changes})
 
 
-@dataclass(frozen=True)
-class Patch:
-    name: str
-    parameters: list[str]
-    uses: str
-    while_observing: bool
-
-
 def replaces(name: str = "", *, uses: str = "", while_observing: bool = False) -> Callable[[_Method], _Method]:
     """Mark a method of a `Patches` class as the replacement of Galaxy's method of that name, or of `name`.
 
@@ -83,34 +77,31 @@ def replaces(name: str = "", *, uses: str = "", while_observing: bool = False) -
     """
 
     def mark(method: _Method) -> _Method:
-        vars(method)["patch"] = Patch(name or method.__name__, parameters_of(method)[1:], uses, while_observing)
+        vars(method)["patch"] = (name or method.__name__, ", ".join(parameters_of(method)[1:]), uses, while_observing)
         return method
 
     return mark
 
 
+@dataclass(eq=False)
 class Patches(Generic[_Target]):
     """All that we change in one of Galaxy's objects. A subclass overrides a patch, so no method is patched twice."""
 
     OWNER: ClassVar[str]
-    RELIES_ON: ClassVar[dict[str, str | None]] = {}
-    """The owner's other private parts that this class uses, each with its parameters."""
-
-    def __init__(self, site: Site, target: _Target) -> None:
-        self.site = site
-        self.target = target
+    RELIES_ON: ClassVar[tuple[Part, ...]] = ()
+    """The other private parts that this class uses."""
+    site: Site
+    target: _Target
 
     @classmethod
-    def patches(cls) -> dict[str, Patch]:
-        return {name: each.patch for name, each in inspect.getmembers(cls, lambda each: hasattr(each, "patch"))}
+    def patches(cls) -> dict[str, Part]:
+        """Return the part that each marked method replaces, by the method's name."""
+        marked = inspect.getmembers(cls, lambda each: hasattr(each, "patch"))
+        return {name: Part(cls.OWNER, *method.patch) for name, method in marked}
 
     @classmethod
     def parts(cls) -> list[Part]:
-        replaced = [
-            Part(cls.OWNER, each.name, ", ".join(each.parameters), each.uses) for each in cls.patches().values()
-        ]
-        relied_on = (vars(kind).get("RELIES_ON", {}).items() for kind in cls.__mro__)
-        return replaced + [Part(cls.OWNER, name, parameters) for items in relied_on for name, parameters in items]
+        return [*cls.patches().values(), *(each for kind in cls.__mro__ for each in vars(kind).get("RELIES_ON", ()))]
 
     def apply(self, undo: ExitStack) -> None:
         for name, patch in self.patches().items():
@@ -121,16 +112,16 @@ class Patches(Generic[_Target]):
         """Tell whether a call goes to the replacement. Any other goes straight to Galaxy."""
         return True
 
-    def _in_place_of(self, patch: Patch, method: Callable[..., object]) -> Callable[..., object]:
-        original = getattr(self.target, patch.name)
+    def _in_place_of(self, patch: Part, method: Callable[..., object]) -> Callable[..., object]:
+        original, names = getattr(self.target, patch.name), parameters_of(method)[1:]
 
         @wraps(original)
         def replacement(*args: object, **options: object) -> object:
-            call = Call(original, patch.parameters, args, options)
+            call = Call(original, names, args, options)
             if not self.is_ours(call):
                 return call()
-            named = {name: value for name, value in options.items() if name in patch.parameters}
-            return method(call, *args[: len(patch.parameters)], **named)
+            named = {name: value for name, value in options.items() if name in names}
+            return method(call, *args[: len(names)], **named)
 
         return replacement
 

@@ -7,6 +7,7 @@ import inspect
 import logging
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from dataclasses import dataclass
 from typing import Any, ClassVar, cast
 
 from galaxy.jobs import JobDestination, JobWrapper
@@ -21,21 +22,18 @@ from tpv_oom.plugin.galaxy_patches.patches import Call, Patches, replace, replac
 from tpv_oom.plugin.galaxy_patches.retrying_wrapper import RetryingWrapper, one_step
 from tpv_oom.plugin.galaxy_patches.wrapper import AttemptWrapper
 from tpv_oom.plugin.handler.pickup import Outcome, pick_up
-from tpv_oom.plugin.handler.site import Site
 
 log = logging.getLogger(__name__)
 
 _Verdict = tuple[str, JobDestination | None]
 
 
+@dataclass(eq=False)
 class NewJobs(Patches[JobHandlerQueue]):
     """Each job gets our wrapper. A retry goes through `pickup`, and is left out of Galaxy's search while it waits."""
 
     OWNER = "galaxy.jobs.handler:JobHandlerQueue"
-
-    def __init__(self, site: Site, target: JobHandlerQueue, runners_left_to_galaxy: frozenset[str]) -> None:
-        super().__init__(site, target)
-        self._runners_left_to_galaxy = runners_left_to_galaxy
+    _runners_left_to_galaxy: frozenset[str]
 
     def apply(self, undo: ExitStack) -> None:
         super().apply(undo)
@@ -107,15 +105,13 @@ class _JobQuery(Query[Any]):
         return joined.filter(Job.id.not_in(bindparam(None, self.parked, expanding=True, literal_execute=True)))
 
 
+@dataclass(eq=False)
 class StoppedJobs(Patches[JobHandlerStopQueue]):
     """Only a runner cleans up after a cancelled job, and no runner has a retry that waits."""
 
     OWNER = "galaxy.jobs.handler:JobHandlerStopQueue"
     _cleaner: ClassVar = ThreadPoolExecutor(1, "tpv-oom cleaner")
-
-    def __init__(self, site: Site, target: JobHandlerStopQueue, new_jobs: JobHandlerQueue) -> None:
-        super().__init__(site, target)
-        self._new_jobs = new_jobs
+    _new_jobs: JobHandlerQueue
 
     @replaces(while_observing=True)
     def _check_jobs(self, call: Call, jobs_to_check: list[tuple[Job, str | None]]) -> None:

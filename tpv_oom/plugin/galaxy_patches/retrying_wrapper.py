@@ -19,7 +19,7 @@ from galaxy.jobs.runners import BaseJobRunner, JobState
 from galaxy.model import Dataset, Job
 from typing_extensions import override
 
-from tpv_oom.plugin.core import tool_limits
+from tpv_oom.plugin.core import request
 from tpv_oom.plugin.core.record import Attempt
 from tpv_oom.plugin.galaxy_patches import claims, job_files, workspace
 from tpv_oom.plugin.galaxy_patches.failure_report import report_of
@@ -148,7 +148,7 @@ class RetryingWrapper(AttemptWrapper):
         if self.tracked.attempt_record and workspace.begin_preparing(self):
             self._job_io = None
         prepared = super().prepare(*args, **options)
-        if statement := tool_limits.memory_statement(self.tracked.record):
+        if statement := request.memory_statement(self.tracked.record):
             self.environment_variables = [*self.environment_variables, {"execute": statement}]
         return prepared
 
@@ -158,7 +158,7 @@ class RetryingWrapper(AttemptWrapper):
         command: str | None = super().get_command_line(*args, **options)
         if not (attempt := self._attempt_with_heap()):
             return command
-        return job_files.after_version_command(self, command, tool_limits.heap_statement(attempt))
+        return job_files.after_version_command(self, command, request.heap_statement(attempt))
 
     @override
     def check_tool_output(
@@ -172,7 +172,7 @@ class RetryingWrapper(AttemptWrapper):
     ) -> str:
         """Leave out the notice that our heap makes Java write. Any stderr fails a tool with no `<stdio>`."""
         if tool_stderr and (attempt := self._attempt_with_heap()):
-            tool_stderr = re.sub(f"(?m){tool_limits.java_notice(attempt)}\n?", "", tool_stderr)
+            tool_stderr = re.sub(f"(?m){request.java_notice(attempt)}\n?", "", tool_stderr)
         state: str = super().check_tool_output(tool_stdout, tool_stderr, tool_exit_code, job, *args, **options)
         return state
 
@@ -183,7 +183,7 @@ class RetryingWrapper(AttemptWrapper):
         if not (command and (attempt := self._attempt_with_heap()) and self.external_output_metadata.extended):
             return command
         files = "outputs/tool_stderr metadata/tool_stderr"  # Pulsar has the second.
-        return f"sed -i '/{tool_limits.java_notice(attempt)}/d' {files} 2> /dev/null; {command}"
+        return f"sed -i '/{request.java_notice(attempt)}/d' {files} 2> /dev/null; {command}"
 
     @override
     def get_env_setup_clause(self, *args: Any, **options: Any) -> str:

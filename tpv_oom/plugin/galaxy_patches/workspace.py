@@ -1,10 +1,12 @@
-"""Clear what a failed attempt wrote, through the object store's own calls. Doing it twice is harmless.
+"""Leave a job's files as they were before its failed attempt, or tell that they cannot be. Doing it twice is harmless.
 
 A tool may leave a link where its output should be. The stores follow links, so each is removed before they are called.
+Uploads, imports and exports may use up their input. That is never changed here, and only validated paths are looked at.
 """
 
 from __future__ import annotations
 
+import hashlib
 import json
 import os
 import shutil
@@ -15,20 +17,22 @@ from pathlib import Path
 from typing import Any
 from uuid import UUID
 
-from galaxy.exceptions import ObjectNotFound
+from galaxy.exceptions import MessageException, ObjectNotFound
+from galaxy.files.sources.posix import PosixFilesSource
 from galaxy.jobs import JobWrapper
-from galaxy.model import Dataset, DatasetInstance, Job, MetadataFile
+from galaxy.model import Dataset, DatasetInstance, Job, JobExportHistoryArchive, MetadataFile
 from galaxy.model.store import ATTRS_FILENAME_DATASETS
 from galaxy.objectstore import ObjectStore
 from galaxy.util import directory_hash_id
 from sqlalchemy import select
 
-from tpv_oom.plugin.core.record import Record
-from tpv_oom.plugin.galaxy_patches import upload_inputs
+from tpv_oom.plugin.core.decision import CannotRetry
+from tpv_oom.plugin.core.record import Record, Stop
 from tpv_oom.plugin.galaxy_patches.claims import copy_voids, has_voids
 from tpv_oom.plugin.galaxy_patches.job_files import own_base_directory, read_text
 from tpv_oom.plugin.handler.db_outages import is_transient_db_error
 from tpv_oom.plugin.mapping.attempts import temporary_attributes
+from tpv_oom.plugin.measure.job_record import read_file
 
 # Galaxy's own names for these places, as its stores take them.
 _WORKING_DIRECTORY: dict[str, Any] = {"base_dir": "job_work", "dir_only": True, "obj_dir": True}
@@ -37,6 +41,9 @@ _PREPARED = "tpv_oom_prepared"
 # Galaxy fills these before it queues an export, and a job that sets metadata.
 _GIVEN_FOLDERS = ("working", "metadata")
 _METADATA_FILES: dict[str, Any] = {"extra_dir": "_metadata_files", "extra_dir_at_root": True}
+_NOTE = "metadata/tpv_oom_input"
+_NO_PROOF = (OSError, ValueError, LookupError, MessageException)
+_NOT_RETRIED = "It was not retried, as it may already have moved or changed its input. Start again from the original."
 
 
 def outputs(job: Job) -> list[DatasetInstance]:
@@ -46,7 +53,7 @@ def outputs(job: Job) -> list[DatasetInstance]:
 def clear_attempt(wrapper: JobWrapper, record: Record) -> None:
     """Leave the job with empty outputs and a new working directory. Any error of storage is raised as OSError."""
     job, store = wrapper.get_job(), wrapper.app.object_store
-    upload_inputs.require_unchanged(wrapper)  # Or what the tool wrote may be the only copy of an upload.
+    require_unchanged_input(wrapper)  # Or what the tool wrote may be the only copy of an upload.
     try:
         _delete_unowned_files(wrapper)
         for dataset in _own_datasets(job):
@@ -65,10 +72,10 @@ def clear_attempt(wrapper: JobWrapper, record: Record) -> None:
 def begin_preparing(wrapper: JobWrapper) -> bool:
     """Note what Galaxy has put in the job's directory. Return True if it was prepared before, and renewed."""
     note = Path(wrapper.working_directory, _PREPARED)
-    upload_inputs.release(wrapper)
+    delete_input_links(wrapper)
     if was_prepared := note.exists():
         _renew_working_directory(wrapper, "interrupted-")
-    upload_inputs.note_input(wrapper)
+    _note_input(wrapper)
     given = (f"{folder}/{each.name}" for folder in _GIVEN_FOLDERS for each in (note.parent / folder).glob("*"))
     with suppress(FileNotFoundError):  # Galaxy makes a missing directory itself.
         note.write_text("\n".join(given))
@@ -227,3 +234,72 @@ def _listed_files(wrapper: JobWrapper) -> Iterator[tuple[type[Dataset | Metadata
             for value in entry["metadata"].values():
                 if isinstance(value, dict) and value.get("model_class") == MetadataFile.__name__:
                     yield MetadataFile, UUID(value["uuid"]), store_id
+
+
+def _note_input(wrapper: JobWrapper) -> None:
+    """Store the input's fingerprint before the tool runs. If that fails, the job runs but cannot be retried."""
+    with suppress(*_NO_PROOF):
+        if fingerprint := _fingerprint(wrapper):
+            (note := Path(wrapper.working_directory, _NOTE)).parent.mkdir(exist_ok=True)
+            note.write_bytes(fingerprint)
+
+
+def require_unchanged_input(wrapper: JobWrapper) -> None:
+    """Raise CannotRetry unless the job's input is provably as `_note_input` found it."""
+    with suppress(*_NO_PROOF):
+        fingerprint = _fingerprint(wrapper)
+        if not fingerprint or fingerprint == read_file(Path(wrapper.working_directory, _NOTE)):
+            return
+    raise CannotRetry(Stop.INPUT_CHANGED, _NOT_RETRIED)
+
+
+def delete_input_links(wrapper: JobWrapper) -> None:
+    """Delete the hard links that 0.2.0 made to a job's input. They would outlast a purge of the dataset."""
+    if wrapper.working_directory_exists():
+        shutil.rmtree(Path(wrapper.working_directory, "tpv_oom_sources"), ignore_errors=True)
+
+
+def _fingerprint(wrapper: JobWrapper) -> bytes | None:
+    """Return a digest that changes when any file of the input is written, replaced or moved. None if there is none."""
+    states: list[object] = []
+    for source in _sources(wrapper):
+        if isinstance(source, Path):
+            states += map(_state, (source, *sorted(source.rglob("*"))))
+            continue
+        store = wrapper.app.file_sources.find_best_match(source.strip())
+        if isinstance(store, PosixFilesSource) and (store.template_config.delete_on_realize or store.prefer_links()):
+            raise ValueError("The tool may move this file, as from gxftp, and only the tool validates its path.")
+    return hashlib.sha256(repr(states).encode()).hexdigest().encode() if states else None
+
+
+def _state(path: Path) -> tuple[object, ...]:
+    if path.is_file() or path.is_dir():  # NFS may answer from its cache until the file is opened.
+        os.close(os.open(path, os.O_RDONLY))
+    found = path.lstat()
+    return str(path), found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
+
+
+def _sources(wrapper: JobWrapper) -> Iterator[Path | str]:
+    """Yield each path and each URL that the job's tool may use up."""
+    job = wrapper.get_job()
+    if job.tool_id == "__DATA_FETCH__":  # Galaxy validates each `src` under `targets`, and nothing else.
+        yield from _fetched(json.loads(json.loads(job.raw_param_dict()["request_json"]))["targets"])
+    elif job.tool_id == "upload1":
+        for dataset in json.loads(Path(json.loads(job.raw_param_dict()["paramfile"])).read_bytes() or "[]"):
+            parts = [part["path"] for part in dataset.get("composite_file_paths", {}).values() if part]
+            for source in (dataset.get("primary_file") or dataset["path"], *parts):
+                yield Path(source) if os.path.isabs(source) else source
+    elif job.tool_id == "__IMPORT_HISTORY__":  # A file is only read, so this counts only if it is a URL.
+        yield str(json.loads(job.raw_param_dict()["__ARCHIVE_SOURCE__"]))
+    elif job.tool_id == "__EXPORT_HISTORY__":
+        archives = wrapper.sa_session.scalars(select(JobExportHistoryArchive).filter_by(job_id=job.id))
+        yield from (Path(archive.temp_directory) for archive in archives)
+
+
+def _fetched(part: object) -> Iterator[Path | str]:
+    if isinstance(part, dict):
+        if part.get("src") in ("path", "url"):
+            yield Path(str(part["path"])) if part["src"] == "path" else str(part["url"])
+        part = list(part.values())
+    for each in part if isinstance(part, list) else ():
+        yield from _fetched(each)

@@ -21,7 +21,7 @@ from tpv_oom.plugin.core import messages
 from tpv_oom.plugin.core.record import PARAMETER, Record, with_record, without_record
 from tpv_oom.plugin.core.resubmit_rules import galaxy_understands
 from tpv_oom.plugin.diagnosis.facts import Kill
-from tpv_oom.plugin.galaxy_patches import job_files, job_page, upload_inputs, workspace
+from tpv_oom.plugin.galaxy_patches import job_files, job_page, workspace
 from tpv_oom.plugin.galaxy_patches.failure_report import report_of
 from tpv_oom.plugin.galaxy_patches.galaxy_job import GalaxyJob
 from tpv_oom.plugin.handler import phases
@@ -200,7 +200,7 @@ class AttemptWrapper(JobWrapper):
         super().cleanup(delete_files, *args, **options)
         record = self.tracked.attempt_record
         if record:
-            self.tracked.log_errors(lambda: upload_inputs.release(self))
+            self.tracked.log_errors(lambda: workspace.delete_input_links(self))
         if delete_files and record and (record.failures or not self.site.settings.observe_only):
             self.tracked.log_errors(lambda: workspace.delete_archives(self.object_store, self.get_job(), record))
 

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable
-from typing import Protocol, TypeVar
+from contextlib import suppress
+from typing import Any, TypeVar
 
-from sqlalchemy import exc
+from sqlalchemy import Engine, exc, text
+from sqlalchemy.orm import scoped_session
 
 log = logging.getLogger(__name__)
 
@@ -27,11 +29,21 @@ class GaveUp(Exception):
     """A step could not be finished. The message is fit for a user."""
 
 
-class Database(Protocol):
+class Database:
+    def __init__(self, engine: Engine, session: scoped_session[Any]) -> None:
+        self._engine, self._session = engine, session
+
     def rollback(self) -> None:
         """Drop this thread's transaction. Never raises."""
+        with suppress(exc.SQLAlchemyError):
+            self._session.rollback()
 
-    def takes_writes(self) -> bool: ...
+    def takes_writes(self) -> bool:
+        """Try a write that changes no row. A standby that is yet to be promoted answers reads."""
+        with suppress(exc.SQLAlchemyError), self._engine.begin() as connection:
+            connection.execute(text("UPDATE job SET state = state WHERE id = -1"))
+            return True
+        return False
 
 
 def is_transient_db_error(error: BaseException | None) -> bool:

@@ -8,10 +8,9 @@ from dataclasses import replace
 from typing import Protocol
 
 from tpv_oom.plugin.core import messages
-from tpv_oom.plugin.core.advice import Advice
-from tpv_oom.plugin.core.conditions import Evaluate, Facts
-from tpv_oom.plugin.core.decision import CannotRetry, Decision, decide
-from tpv_oom.plugin.core.record import LOST, Ending, FailedAttempt, Record, Stop
+from tpv_oom.plugin.core.decision import Advice, CannotRetry, Decision, decide
+from tpv_oom.plugin.core.record import LOST, Ending, FailedAttempt, Record, Stop, without_record
+from tpv_oom.plugin.core.resubmit_rules import Evaluate, Facts
 from tpv_oom.plugin.handler import phases
 from tpv_oom.plugin.handler.db_outages import GaveUp, is_transient_db_error
 from tpv_oom.plugin.handler.phases import Phase, TrackedJob
@@ -28,11 +27,6 @@ class Report(Protocol):
 
     def diagnose(self) -> tuple[FailedAttempt, Facts]: ...
 
-    def destination_params(self) -> dict[str, object]: ...
-
-    def clean_up(self) -> None:
-        """Delete the working directory, as far as `cleanup_job` allows."""
-
 
 def handle_failure(site: Site, job: TrackedJob, report: Report) -> bool:
     """Retry the job, or record why not. Return False if Galaxy is to fail it. Never raises."""
@@ -41,7 +35,7 @@ def handle_failure(site: Site, job: TrackedJob, report: Report) -> bool:
             lambda: None if phases.cancel_if_unwanted(job) else _decide(site, job, report)
         )
         if decision is None or not _record(site, job, decision := _under_site_settings(site, decision)):
-            return site.retry_on_db_error(lambda: _is_dealt_with(job, report))
+            return site.retry_on_db_error(lambda: _is_dealt_with(job))
     except Exception:
         _log_fault(site, job)
         return False
@@ -89,7 +83,7 @@ def advice_after(site: Site, job: TrackedJob, failure: FailedAttempt) -> Advice 
 
 def give_up(site: Site, job: TrackedJob, record: Record, ending: Ending) -> None:
     """End a job whose retry was already decided, and say why."""
-    if ended := phases.record_ending(job, record, _with_help(site, ending)):
+    if ended := phases.record_ending(job, record, replace(ending, help_text=site.settings.help_text or "")):
         job.fail(ended)
         log.warning("(%s) tpv-oom: the retry is abandoned (%s). %s", job.id, ending.stop.value, ending.detail)
         site.count("stopped", job.breaker_key.tool_id, ended)
@@ -118,7 +112,7 @@ def _decide(site: Site, job: TrackedJob, report: Report) -> Decision | None:
     if row.phase is not Phase.RUNNING or row.attempt_is_already_handled(job.record):
         return None
     failure, facts = report.diagnose()
-    params = report.destination_params()
+    params = without_record(job.galaxy_job().destination_params)
     advice = advice_after(site, job, failure)
     decision = decide(job.record, failure, facts, params, site.settings, report.evaluate, job.map_retry, advice=advice)
     for problem in decision.problems:
@@ -133,11 +127,7 @@ def _under_site_settings(site: Site, decision: Decision) -> Decision:
     ending = decision.record.ending
     if not ending and site.retries_are_stopped():
         ending = Ending(Stop.SWITCHED_OFF, "An administrator has stopped all retries for now.")
-    return decision.ended(_with_help(site, ending)) if ending else decision
-
-
-def _with_help(site: Site, ending: Ending) -> Ending:
-    return replace(ending, help_text=site.settings.help_text or "")
+    return decision.ended(replace(ending, help_text=site.settings.help_text or "")) if ending else decision
 
 
 def _record(site: Site, job: TrackedJob, decision: Decision) -> bool:
@@ -162,13 +152,13 @@ def _record(site: Site, job: TrackedJob, decision: Decision) -> bool:
     return True
 
 
-def _is_dealt_with(job: TrackedJob, report: Report) -> bool:
+def _is_dealt_with(job: TrackedJob) -> bool:
     """Tell whether a failure that we did not record must be kept from Galaxy too."""
     row = job.read()
     if row.attempt_is_already_handled(job.record):
         return True
     if row.phase is Phase.CANCELLED:  # Galaxy's way of finishing the job would turn the cancel into an error.
-        report.clean_up()
+        job.clean_up_after_cancel()
     return row.phase is Phase.CANCELLED
 
 

@@ -103,6 +103,8 @@ class TrackedJob(Protocol):
     def clear_attempt(self, record: Record) -> None:
         """Take away all that the failed attempt wrote. Raises OSError."""
 
+    def clean_up_after_cancel(self) -> None: ...
+
     def map_retry(self, record: Record) -> Attempt | None:
         """Return what the plan would be given, or None if it must wait. Raises CannotRetry."""
 

@@ -4,27 +4,31 @@ from __future__ import annotations
 
 import logging
 import os
+import re
 import threading
 import time
 from collections.abc import Callable
-from functools import lru_cache
-from typing import TypeVar
+from functools import lru_cache, partial
+from typing import Any, TypeVar
 
-from tpv_oom.plugin.core.advice import Advisor
 from tpv_oom.plugin.core.breaker import Breaker
 from tpv_oom.plugin.core.record import Record
 from tpv_oom.plugin.core.settings import Settings
 from tpv_oom.plugin.diagnosis.signs import load_signs
 from tpv_oom.plugin.handler.db_outages import Database, retry_on_db_error
-from tpv_oom.plugin.history.handler_status import HEARTBEAT_SECONDS, HandlerStatus, Hold, OpenBreaker, status_folder
+from tpv_oom.plugin.history.advisor import Advisor
+from tpv_oom.plugin.history.handler_status import (
+    HandlerStatus,
+    Hold,
+    Mode,
+    OpenBreaker,
+)
 
 log = logging.getLogger(__name__)
 
 _CHECKS_PER_SECOND = 10
 _LONGEST_RECHECK_SECONDS = 300
 _Result = TypeVar("_Result")
-Counter = Callable[[str, dict[str, str]], None]
-_EVERY_SECONDS = 1
 
 
 class WaitingRetries:
@@ -66,7 +70,7 @@ class WaitingRetries:
 
 
 class Site:
-    def __init__(self, settings: Settings, stop_file: str, database: Database, counter: Counter) -> None:
+    def __init__(self, settings: Settings, stop_file: str, database: Database, statsd: Callable[[], Any]) -> None:
         self.settings = settings
         self.stop_file = stop_file
         self.database = database
@@ -75,8 +79,8 @@ class Site:
         self.waiting = WaitingRetries()
         self.advisor: Advisor | None = None
         self.stopping = threading.Event()
-        self.report_once = lru_cache(maxsize=1000)(self._report)
-        self._counter = counter
+        self.report_once = lru_cache(maxsize=1000)(partial(log.error, "tpv-oom: %s"))
+        self._statsd = statsd
 
     def now(self) -> float:
         return time.time()
@@ -94,55 +98,18 @@ class Site:
             tags.update(cause=record.failures[-1].cause.value, destination=record.attempts[-1].destination or "")
         if record and record.ending:
             tags.update(reason=record.ending.stop.value)
+        # Galaxy writes tags into the packet as they are, and statsd has no way to quote.
+        tags = {key: re.sub(r"[^\w./+-]", "_", value, flags=re.ASCII) for key, value in tags.items() if value}
         try:
-            self._counter(f"tpv_oom.{event}", tags)
+            if client := self._statsd():
+                client.incr(f"tpv_oom.{event}", tags=tags)
         except Exception as error:
             self.report_once(f"statsd did not take a counter: {error!r}")
 
-    @staticmethod
-    def _report(problem: str) -> None:
-        log.error("tpv-oom: %s", problem)
-
-
-def keep_writing_status(site: Site, server_name: str) -> None:
-    """Write until Galaxy shuts down. Give it a thread of its own, so that a slow disk holds up no job."""
-
-    def status() -> HandlerStatus:
-        now = site.now()
+    def status(self, server_name: str) -> HandlerStatus:
+        mode: Mode = "observing" if self.settings.observe_only else "active"
         breakers = tuple(
             OpenBreaker(tool=key.tool_id, user_id=key.user_id, open_until=until)
-            for key, until in site.breaker.open_until(now).items()
+            for key, until in self.breaker.open_until(self.now()).items()
         )
-        return HandlerStatus(
-            handler=server_name,
-            mode="observing" if site.settings.observe_only else "active",
-            breakers=breakers,
-            holds=site.waiting.holds(now),
-        )
-
-    _write_until(site.stopping, site.stop_file, status)
-
-
-def report_staying_out(stop_file: str, server_name: str, reason: str) -> Callable[[], None]:
-    """Start a thread that tells why this handler is not active, and return the function that stops it."""
-    # An error's text can hold what UTF-8 cannot, such as an undecodable path.
-    status = HandlerStatus(handler=server_name, mode="staying_out", reason=reason.encode(errors="replace").decode())
-    arguments = (stopping := threading.Event(), stop_file, lambda: status)
-    threading.Thread(target=_write_until, args=arguments, name="tpv-oom status", daemon=True).start()
-    return stopping.set
-
-
-def _write_until(stopping: threading.Event, stop_file: str, current: Callable[[], HandlerStatus]) -> None:
-    """Write each change, and at each heartbeat, so that a dead handler's file can be told from a quiet one's."""
-    written, due, has_failed, folder = None, 0.0, False, status_folder(stop_file)
-    while True:
-        try:
-            if (status := current()) != written or time.monotonic() >= due:
-                status.stamped().write(folder)
-                written, due = status, time.monotonic() + HEARTBEAT_SECONDS
-        except OSError as error:
-            if not has_failed:
-                log.error("tpv-oom: %s: %s. Jobs go on, but `tpv-oom status` cannot see all.", folder, error.strerror)
-            has_failed = True
-        if stopping.wait(_EVERY_SECONDS):
-            return
+        return HandlerStatus(handler=server_name, mode=mode, breakers=breakers, holds=self.waiting.holds(self.now()))

@@ -5,9 +5,12 @@ docs/status.md describes the format. A new field needs a default; any other chan
 
 from __future__ import annotations
 
+import logging
 import os
 import socket
+import threading
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
 from urllib.parse import quote
@@ -17,11 +20,14 @@ from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 
 from tpv_oom.plugin.core.errors import InputError
 
+log = logging.getLogger(__name__)
+
 Hold = Literal["breaker", "rule", "galaxy_limit", "database"]
 """What keeps a retry that is due from starting."""
 Mode = Literal["active", "observing", "staying_out", "unknown"]
 
 HEARTBEAT_SECONDS = 10
+_EVERY_SECONDS = 1
 _STALE_SECONDS = 60
 
 
@@ -84,3 +90,33 @@ def read_status(path: Path) -> HandlerStatus:
         raise InputError(
             f"{path}: it is damaged, or from a later tpv-oom. Upgrade tpv-oom here, or restart that handler."
         ) from None
+
+
+def report_staying_out(stop_file: str, server_name: str, reason: str) -> Callable[[], None]:
+    """Keep telling why this handler is not active, and return the function that stops that."""
+    # An error's text can hold what UTF-8 cannot, such as an undecodable path.
+    status = HandlerStatus(handler=server_name, mode="staying_out", reason=reason.encode(errors="replace").decode())
+    return keep_writing_status(stop_file, lambda: status)
+
+
+def keep_writing_status(stop_file: str, current: Callable[[], HandlerStatus]) -> Callable[[], None]:
+    """Write in a thread, so that a slow disk holds up no job, and return the function that stops it."""
+    arguments = (stopping := threading.Event(), stop_file, current)
+    threading.Thread(target=_write_until, args=arguments, name="tpv-oom status", daemon=True).start()
+    return stopping.set
+
+
+def _write_until(stopping: threading.Event, stop_file: str, current: Callable[[], HandlerStatus]) -> None:
+    """Write each change, and at each heartbeat, so that a dead handler's file can be told from a quiet one's."""
+    written, due, has_failed, folder = None, 0.0, False, status_folder(stop_file)
+    while True:
+        try:
+            if (status := current()) != written or time.monotonic() >= due:
+                status.stamped().write(folder)
+                written, due = status, time.monotonic() + HEARTBEAT_SECONDS
+        except OSError as error:
+            if not has_failed:
+                log.error("tpv-oom: %s: %s. Jobs go on, but `tpv-oom status` cannot see all.", folder, error.strerror)
+            has_failed = True
+        if stopping.wait(_EVERY_SECONDS):
+            return

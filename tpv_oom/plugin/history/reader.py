@@ -1,18 +1,33 @@
-"""Read a page of jobs, with their records, metrics, inputs and parameters."""
+"""Page through Galaxy's jobs, and read them with their records, metrics, inputs and parameters."""
 
 from __future__ import annotations
 
 import json
 import logging
 import re
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import replace
 from datetime import datetime, timezone
 from functools import cache
 from typing import Any, TypeVar
 
-from sqlalchemy import BindParameter, Engine, Executable, Float, Row, bindparam, cast, column, func, select, table
+from sqlalchemy import (
+    BindParameter,
+    DateTime,
+    Engine,
+    Executable,
+    Float,
+    Row,
+    bindparam,
+    cast,
+    column,
+    func,
+    literal,
+    select,
+    table,
+    true,
+)
 from sqlalchemy.exc import OperationalError, ProgrammingError
 
 from tpv_oom.plugin.core.errors import InputError
@@ -20,7 +35,7 @@ from tpv_oom.plugin.core.record import Attempt, FailedAttempt, Record, read_reco
 from tpv_oom.plugin.core.request import is_on, ran_in, read_request, runs_in_docker, with_request
 from tpv_oom.plugin.core.sizes import BYTES_PER_GB, as_number
 from tpv_oom.plugin.history.stored_job import LONGEST_VALUE, InputDataset, StoredJob, submission_of, total_bytes
-from tpv_oom.plugin.learning.observations import KERNEL_SLACK
+from tpv_oom.plugin.learning.observations import KERNEL_SLACK, tool_key
 
 log = logging.getLogger(__name__)
 
@@ -43,15 +58,7 @@ job = table(
     column("handler"),
     column("job_runner_name"),
     column("job_runner_external_id"),
-    column("exit_code"),
-    column("info"),
-    column("job_messages"),
-    column("tool_stderr"),
-    column("tool_stdout"),
-    column("job_stderr"),
-    column("job_stdout"),
 )
-state_history = table("job_state_history", column("job_id"), column("state"), column("create_time"))
 metric = table("job_metric_numeric", column("job_id"), column("plugin"), column("metric_name"), column("metric_value"))
 job_input = table("job_to_input_dataset", column("job_id"), column("dataset_id"), column("name"))
 history_dataset = table("history_dataset_association", column("id"), column("dataset_id"), column("extension"))
@@ -68,21 +75,7 @@ _MOST_BYTES, _MOST_SECONDS = 2**46, 365 * 86400
 _MOST = {_RUNTIME: _MOST_SECONDS, _ALLOCATED_MB: _MOST_BYTES / 2**20}
 _KUBERNETES_ID_PREFIX = "gxy-"
 
-_JOBS = select(
-    job.c.id,
-    job.c.tool_id,
-    job.c.state,
-    job.c.user_id,
-    job.c.destination_id,
-    job.c.destination_params,
-    job.c.copied_from_job_id,
-    job.c.dynamic_tool_id,
-    job.c.imported,
-    job.c.create_time,
-    job.c.update_time,
-    job.c.job_runner_name,
-    job.c.job_runner_external_id,
-).where(job.c.id.in_(PAGE_IDS))
+_JOBS = select(job).where(job.c.id.in_(PAGE_IDS))
 _METRICS = select(metric.c.job_id, metric.c.metric_name, cast(metric.c.metric_value, Float)).where(
     metric.c.job_id.in_(PAGE_IDS),
     metric.c.metric_name.in_((_PEAK_V2, _PEAK_V1, _RUNTIME, _ALLOCATED_MB)) | (metric.c.plugin == "tpv_oom"),
@@ -100,8 +93,28 @@ _CONTAINERS = select(container.c.job_id, container.c.id, container.c.container_t
     container.c.job_id.in_(PAGE_IDS)
 )
 
+_NOT_GALAXYS = "it lacks the job tables of Galaxy 25.1 or later. Name the database in Galaxy's database_connection."
+_EXPLANATIONS = {
+    r"authentication failed|no password supplied": "the server refused the login. Check the user and the password.",
+    r"pg_hba\.conf": "the server does not admit this user from this host. Check its pg_hba.conf.",
+    r"database \".*\" does not exist": "the server has no database of that name. Check the end of the URL.",
+    r"role \".*\" does not exist": "the server has no such user. Check the user in the URL.",
+    r"translate host name|resolve host": "the host name is unknown. Check the host in the URL.",
+    r"is the server running|connection refused|timeout expired": "no server answers. Check the host and the port.",
+    r"invalid dsn|invalid connection option|invalid .* value": "the driver refuses an option. Check those after the ?.",
+    r"permission denied": "this user may not read Galaxy's tables. Grant it SELECT on them.",
+    r"no such (table|column)|(relation|column) .* does not exist": _NOT_GALAXYS,
+    r"not a database": "this is not an SQLite file. Name the database in Galaxy's database_connection.",
+    r"malformed": "the SQLite file is damaged. Check it with PRAGMA integrity_check.",
+    r"unable to open|readonly database": "the file cannot be opened for reading. Run this as Galaxy's user.",
+    r"is locked": "another process keeps it locked. Try again later.",
+    r"ssl|certificate": "the encrypted connection failed. Check sslmode and the certificates.",
+    r"closed the connection|terminating connection|canceling statement": "the server broke off. Try again.",
+}
+
 _Number = TypeVar("_Number", int, float)
 _RowsByJob = dict[int, list[Any]]
+_IDS_PER_BLOCK = 1024
 
 
 def unix_time(stored: object) -> float | None:
@@ -126,6 +139,15 @@ def read_rows(engine: Engine, query: Executable, **values: object) -> Sequence[R
         return connection.execute(query, values).all()
 
 
+def explain(error: Exception) -> str:
+    """Say what went wrong in our own words, as a driver's can quote any part of a URL."""
+    cause = getattr(error, "orig", None) or error
+    for pattern, explanation in _EXPLANATIONS.items():
+        if re.search(pattern, str(cause), re.IGNORECASE):
+            return explanation
+    return f"reading it failed with {type(cause).__name__}. Try the same connection with psql or sqlite3."
+
+
 def rows_by_job(engine: Engine, query: Executable, ids: Sequence[int]) -> _RowsByJob:
     """Run a query whose first column is a job's id, and return the rest of each row under that."""
     rows: _RowsByJob = defaultdict(list)
@@ -138,8 +160,8 @@ def read_jobs(engine: Engine, ids: Sequence[int]) -> list[StoredJob]:
     """Return the jobs that exist, in the order of `ids`. Ask for at most PAGE_JOBS."""
     jobs = {row.id: row for row in read_rows(engine, _JOBS, ids=list(ids))}
     metrics, inputs = (rows_by_job(engine, query, ids) for query in (_METRICS, _INPUTS))
-    parameters = _if_granted(engine, _PARAMETERS, ids, parameter.name) or {}
-    containers = _if_granted(engine, _CONTAINERS, ids, container.name)
+    parameters = if_granted(engine, _PARAMETERS, ids, parameter.name) or {}
+    containers = if_granted(engine, _CONTAINERS, ids, container.name)
     return [
         _stored_job(
             jobs[each],
@@ -153,7 +175,7 @@ def read_jobs(engine: Engine, ids: Sequence[int]) -> list[StoredJob]:
     ]
 
 
-def _if_granted(engine: Engine, query: Executable, ids: Sequence[int], table: str) -> _RowsByJob | None:
+def if_granted(engine: Engine, query: Executable, ids: Sequence[int], table: str) -> _RowsByJob | None:
     """Return None if this database role may not read the table."""
     try:
         return rows_by_job(engine, query, ids)
@@ -256,3 +278,66 @@ def _largest_need(attempt: Attempt | None) -> float:
 
 def _possible(value: _Number | None, most: float) -> _Number | None:
     return value if value is not None and 0 <= value <= most else None
+
+
+class IdSet:
+    """A set of job ids that takes one bit for each."""
+
+    def __init__(self) -> None:
+        self._blocks: Counter[int] = Counter()
+
+    def add(self, job_id: int) -> None:
+        self._blocks[job_id // _IDS_PER_BLOCK] |= 1 << job_id % _IDS_PER_BLOCK
+
+    def __contains__(self, job_id: int) -> bool:
+        return bool(self._blocks[job_id // _IDS_PER_BLOCK] >> job_id % _IDS_PER_BLOCK & 1)
+
+    def __len__(self) -> int:
+        return sum(bits.bit_count() for bits in self._blocks.values())
+
+    def __iter__(self) -> Iterator[int]:
+        """Yield the ids in rising order."""
+        for block, bits in sorted(self._blocks.items()):
+            yield from (block * _IDS_PER_BLOCK + bit for bit in range(bits.bit_length()) if bits >> bit & 1)
+
+
+def short_name(tool_id: str) -> str:
+    """Return a Tool Shed tool's own id, and any other id as it is."""
+    key = tool_key(tool_id)
+    return key.rpartition("/")[2] if has_versions(key) else key
+
+
+def has_versions(key: str) -> bool:
+    """Return whether the ids of this tool are the key, a slash and a version."""
+    return tool_key(f"{key}/1") == key
+
+
+def job_pages(engine: Engine, since: datetime | None, descending: bool = False) -> Iterator[list[Row[Any]]]:
+    """Yield the jobs that changed since then by their time of change, or else all jobs by id. Each page uses an index.
+
+    Tools and states stay out of WHERE: a query would read many pages to fill one, or SQLite would take another index.
+    """
+    key = job.c.update_time if since else job.c.id
+    query = select(job.c.id, job.c.tool_id, job.c.state, key.label("key"))
+    pages = query.order_by(key.desc() if descending else key).limit(PAGE_JOBS)
+    start = key >= literal(since, DateTime) if since else true()
+    unread = start
+    while rows := list(read_rows(engine, pages.where(unread))):
+        last, is_full = rows[-1].key, len(rows) == PAGE_JOBS
+        if is_full and since:
+            # The index has no ids, so paging within one moment would sort all its jobs again for each page.
+            rows = [row for row in rows if row.key != last] + list(read_rows(engine, query.where(key == last)))
+        yield sorted(rows, key=lambda row: (row.key, row.id), reverse=descending)
+        if not is_full:
+            return
+        unread = start & (key < last) if descending else key > last
+
+
+def selected_ids(engine: Engine, since: datetime | None, tools: Set[str]) -> IdSet:
+    """Return the jobs that changed since a time in UTC. `tools` are ids or short names; with none, all tools count."""
+    found = IdSet()  # A set, as a job that changes meanwhile is found twice.
+    for rows in job_pages(engine, since):
+        for job_id, tool_id in ((row.id, row.tool_id or "") for row in rows):
+            if not tools or tools & {tool_id, tool_key(tool_id), short_name(tool_id)}:
+                found.add(job_id)
+    return found

@@ -10,8 +10,7 @@ from decimal import Decimal
 from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from tpv_oom.plugin.core.causes import Cause
-from tpv_oom.plugin.core.record import Attempt, FailedAttempt, Record, Stop
+from tpv_oom.plugin.core.record import Attempt, Cause, FailedAttempt, Record, Stop
 from tpv_oom.plugin.learning.observations import Input, Observation, Submission, to_bytes
 
 if TYPE_CHECKING:

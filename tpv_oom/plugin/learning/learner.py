@@ -7,7 +7,7 @@ import threading
 from collections import OrderedDict
 from dataclasses import replace
 
-from tpv_oom.plugin.core.advice import Advice
+from tpv_oom.plugin.core.decision import Advice
 from tpv_oom.plugin.core.sizes import int_if_whole
 from tpv_oom.plugin.learning.observations import KERNEL_SLACK, Observation, to_gb, tool_key
 from tpv_oom.plugin.learning.tool_model import ToolModel

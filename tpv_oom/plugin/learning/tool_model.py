@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tpv_oom.plugin.core.advice import Advice
+from tpv_oom.plugin.core.decision import Advice
 from tpv_oom.plugin.core.sizes import BYTES_PER_GB, format_gb
 from tpv_oom.plugin.learning.likeness import MAX_COLUMNS, Array, Likeness, Mask, Traits, traits_of
 from tpv_oom.plugin.learning.observations import KERNEL_SLACK, THRASHING_SHARE, Evidence, Observation, weigh

@@ -15,11 +15,10 @@ from sqlalchemy.orm import object_session
 from sqlalchemy.orm.attributes import set_committed_value
 from tpv.core.mapper import EntityToDestinationMapper
 
-from tpv_oom.plugin.core.causes import Cause
 from tpv_oom.plugin.core.decision import CannotRetry
-from tpv_oom.plugin.core.record import Attempt, Plan, Record, Stop
+from tpv_oom.plugin.core.record import Attempt, Cause, Plan, RawRule, Record, Stop
 from tpv_oom.plugin.core.request import as_it_will_run
-from tpv_oom.plugin.core.resubmit_rules import RawRule, galaxy_understands
+from tpv_oom.plugin.core.resubmit_rules import galaxy_understands
 from tpv_oom.plugin.core.sizes import int_if_whole
 from tpv_oom.plugin.mapping.mapper import Mapped, sizes_of
 from tpv_oom.plugin.mapping.one_job import FACTOR_PARAMETER, digest

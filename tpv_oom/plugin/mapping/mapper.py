@@ -12,11 +12,11 @@ from galaxy.jobs.mapper import JobMappingException, JobNotReadyException
 from tpv.core.entities import Destination, Entity, EntityWithRules
 from tpv.core.mapper import EntityToDestinationMapper
 
-from tpv_oom.plugin.core.advice import Advisor
 from tpv_oom.plugin.core.errors import InputError
 from tpv_oom.plugin.core.record import Attempt, Record
-from tpv_oom.plugin.core.retry_variable import memory_factor
+from tpv_oom.plugin.core.resubmit_rules import memory_factor
 from tpv_oom.plugin.core.sizes import as_number, denoised, format_number, parse_ceiling
+from tpv_oom.plugin.history.advisor import Advisor
 from tpv_oom.plugin.mapping.one_job import (
     FACTOR_PARAMETER,
     OneJobMapper,
@@ -28,8 +28,7 @@ from tpv_oom.plugin.mapping.one_job import (
 )
 from tpv_oom.plugin.mapping.retry_size import size_retry
 from tpv_oom.plugin.mapping.side_effects import has_side_effects
-from tpv_oom.plugin.mapping.size_search import ceiling_gb
-from tpv_oom.plugin.mapping.whole_numbers import FIRST_MEM
+from tpv_oom.plugin.mapping.size_search import FIRST_MEM, ceiling_gb
 
 if TYPE_CHECKING:
     from galaxy.model import User

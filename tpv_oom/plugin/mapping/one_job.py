@@ -15,13 +15,11 @@ from tpv.core.explain import ExplainCollector
 from tpv.core.mapper import EntityToDestinationMapper
 
 from tpv_oom.plugin.core.record import Attempt, Record, Request
-from tpv_oom.plugin.core.request import LOCAL_RUNNER, Params, as_it_will_run, with_request, with_requests
-from tpv_oom.plugin.core.retry_variable import FIRST_ATTEMPT, retry_of
+from tpv_oom.plugin.core.request import LOCAL_RUNNER, Params, as_it_will_run, heap_option, with_request, with_requests
+from tpv_oom.plugin.core.resubmit_rules import FIRST_ATTEMPT, retry_of
 from tpv_oom.plugin.core.sizes import as_number
-from tpv_oom.plugin.core.tool_limits import heap_option
-from tpv_oom.plugin.mapping.size_search import Search, tpv_limit_gb
+from tpv_oom.plugin.mapping.size_search import Search, for_a_retry, tpv_limit_gb
 from tpv_oom.plugin.mapping.tpv_internals import inherited_destinations
-from tpv_oom.plugin.mapping.whole_numbers import for_a_retry
 
 FACTOR_PARAMETER = "SCALING_FACTOR"
 _NOT_FOR_A_SCHEDULER = re.compile(rf"(?i)^(?:tpv_|docker_|singularity_|GALAXY_MEMORY_|{FACTOR_PARAMETER})|JAVA")

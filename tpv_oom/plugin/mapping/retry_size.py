@@ -10,16 +10,8 @@ from galaxy.jobs.mapper import JobMappingException
 from tpv.core.entities import Destination, Entity
 from tpv.core.explain import ExplainCollector
 
-from tpv_oom.plugin.core.causes import Cause
-from tpv_oom.plugin.core.decision import (
-    NEARLY_THE_MOST,
-    THE_MOST,
-    asks_for_more,
-    followed_advice,
-    helps_at_the_same_size,
-    too_small_gb,
-)
-from tpv_oom.plugin.core.record import AT_THE_CEILING, Attempt, FailedAttempt, Plan, Record
+from tpv_oom.plugin.core.decision import NEARLY_THE_MOST, THE_MOST, asks_for_more, helps_at_the_same_size, too_small_gb
+from tpv_oom.plugin.core.record import AT_THE_CEILING, Attempt, Cause, FailedAttempt, Plan, Record
 from tpv_oom.plugin.core.sizes import as_number, exceeds, format_gb
 from tpv_oom.plugin.mapping.one_job import OneJobMapper, bare, evaluated_request
 from tpv_oom.plugin.mapping.size_search import Fit, Search, ceiling_gb
@@ -58,7 +50,7 @@ def size_retry(
     if fit is None:
         raise _why_no_more(search)
     reason = "scale_mem" if plan.must_grow else "kept from the attempt before"
-    if plan.must_grow and followed_advice(record, plan):
+    if plan.follows_advice:
         reason += ", past the sizes that were too small for similar jobs"
     if exceeds(plan.mem_gb, fit.given_gb) or not exceeds(search.top_gb, fit.given_gb):
         if plan.must_grow:

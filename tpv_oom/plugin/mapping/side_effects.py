@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 from tpv.core.entities import EntityWithRules
 from tpv.core.mapper import EntityToDestinationMapper
 
-from tpv_oom.plugin.core.resubmit_rules import RawRule, merge_rules
+from tpv_oom.plugin.core.record import RawRule
+from tpv_oom.plugin.core.resubmit_rules import merge_rules
 
 if TYPE_CHECKING:
     from galaxy.tools import Tool

@@ -1,6 +1,6 @@
 # shellcheck shell=bash disable=SC2016,SC2154
 # These functions run in the tool's own shell, and must not change what its command does. Under bash, they record each
-# pipe at the command's top level that lost a stage. pipes.py reads that record.
+# pipe at the command's top level that lost a stage. job_record.py reads that record.
 
 # A command that shows or changes the shell's own state would notice a trap, so it gets none.
 _tpv_oom_shell_state='(^|[^[:alnum:]_-])(trap *($|-p|[;&|)>`])|set ([^;&|]* )?-[[:alpha:]]*[aTv]|ulimit [^;&|]*-[HS]*u)'

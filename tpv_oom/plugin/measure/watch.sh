@@ -1,4 +1,4 @@
-# The watcher samples a script's cgroup and prints the record, which reading.py describes. It has a shell of its own.
+# The watcher samples a script's cgroup and prints the record, which job_record.py describes. It has a shell of its own.
 # shellcheck shell=dash disable=SC2015,SC2086 # `a && b || continue` is meant, and lists are words in a string.
 
 GRACE_MS=5000                    # After a kill, the tool has this long to write its error.

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 from weakref import WeakKeyDictionary
 
-from tpv_oom.plugin.core.causes import Cause
+from tpv_oom.plugin.core.record import Cause
 from tpv_oom.plugin.diagnosis.facts import Kill
 from tpv_oom.plugin.galaxy_patches.condor_log import (
     OUT_OF_RESOURCES,
@@ -26,7 +26,7 @@ from tpv_oom.plugin.galaxy_patches.condor_log import (
     is_ours_to_remove,
     read_job,
 )
-from tpv_oom.plugin.galaxy_patches.patches import Call, replaces
+from tpv_oom.plugin.galaxy_patches.patches import Call, Part, replaces
 from tpv_oom.plugin.galaxy_patches.runners.every_runner import Runner, wrapper_of
 from tpv_oom.plugin.galaxy_patches.wrapper import AttemptWrapper
 
@@ -114,7 +114,7 @@ class HTCondor(_EitherRunner):
     """Galaxy's `htcondor` runner takes every hold with code 26 or 34 for memory. We treat holds as on `condor`."""
 
     OWNER = "galaxy.jobs.runners.htcondor:HTCondorJobRunner"
-    RELIES_ON: ClassVar[dict[str, str | None]] = {"_condor_remove": "external_id, job_destination"}
+    RELIES_ON = (Part(OWNER, "_condor_remove", "external_id, job_destination"),)
 
     @replaces()
     def _summarize_event_log(self, call: Call, cjs: HTCondorJobState) -> Any:

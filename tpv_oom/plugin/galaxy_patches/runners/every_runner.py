@@ -29,7 +29,7 @@ from tpv_oom.plugin.galaxy_patches.retrying_wrapper import RetryingWrapper
 from tpv_oom.plugin.galaxy_patches.wrapper import AttemptWrapper
 from tpv_oom.plugin.handler.db_outages import GaveUp
 from tpv_oom.plugin.handler.phases import Phase
-from tpv_oom.plugin.measure.reading import Measurement
+from tpv_oom.plugin.measure.job_record import Measurement
 
 if TYPE_CHECKING:
     from galaxy.app import GalaxyManagerApplication
@@ -43,6 +43,8 @@ _report_locks_lock = threading.Lock()
 
 class JobScripts(Patches[ModuleType]):
     """Put the lines that measure a job around its command. Each module that builds one has its own copy of the name."""
+
+    OWNER = "galaxy.jobs.runners"
 
     @replaces(while_observing=True)
     def build_command(self, call: Call, runner: BaseJobRunner, job_wrapper: object) -> str:
@@ -59,14 +61,14 @@ class Runner(Patches[Any]):
     """A subclass says why a job was killed, and patches what else its runner needs. Only our jobs reach a patch."""
 
     OWNER = "galaxy.jobs.runners:BaseJobRunner"
-    RELIES_ON: ClassVar[dict[str, str | None]] = {"runner_state_handlers": None, "_job_io_for_db": "stream"}
     EXIT_CODE_WAIT_SECONDS: ClassVar[int] = 30
     """A shared disk may be slow to show the exit code."""
     SCRIPTS_MODULE: ClassVar[str] = "galaxy.jobs.runners"
-
-    @classmethod
-    def parts(cls) -> list[Part]:
-        return [*super().parts(), Part(cls.SCRIPTS_MODULE, "build_command", "runner, job_wrapper")]
+    RELIES_ON: ClassVar[tuple[Part, ...]] = (
+        Part(OWNER, "runner_state_handlers"),
+        Part(OWNER, "_job_io_for_db", "stream"),
+        Part(SCRIPTS_MODULE, "build_command", "runner, job_wrapper"),
+    )
 
     def why_killed(self, job_state: Any, exit_code: int | None, oom_kills: int | None) -> Kill | None:
         """Return what this runner can learn of a kill beyond what Galaxy's own code has."""

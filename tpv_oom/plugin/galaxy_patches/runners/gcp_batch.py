@@ -9,7 +9,7 @@ from typing import Any
 from galaxy.jobs.runners import AsynchronousJobState
 from galaxy.model import Job
 
-from tpv_oom.plugin.core.causes import Cause
+from tpv_oom.plugin.core.record import Cause
 from tpv_oom.plugin.diagnosis.facts import Kill
 from tpv_oom.plugin.galaxy_patches.patches import Call, replace, replaces
 from tpv_oom.plugin.galaxy_patches.runners.every_runner import Runner, wrapper_of

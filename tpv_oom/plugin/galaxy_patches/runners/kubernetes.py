@@ -5,15 +5,15 @@ from __future__ import annotations
 import logging
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timezone
-from typing import Any, ClassVar
+from typing import Any
 
 from galaxy.jobs.runners import AsynchronousJobState, JobState
 
-from tpv_oom.plugin.core.causes import Cause
+from tpv_oom.plugin.core.record import Cause
 from tpv_oom.plugin.diagnosis.facts import Kill
 from tpv_oom.plugin.galaxy_patches.failure_report import MAY_STILL_RUN
 from tpv_oom.plugin.galaxy_patches.job_files import read_exit_code
-from tpv_oom.plugin.galaxy_patches.patches import Call, replaces
+from tpv_oom.plugin.galaxy_patches.patches import Call, Part, replaces
 from tpv_oom.plugin.galaxy_patches.runners.every_runner import Runner, wrapper_of
 
 log = logging.getLogger(__name__)
@@ -37,7 +37,7 @@ class _PodIsStopping(Exception):
 
 class Kubernetes(Runner):
     OWNER = "galaxy.jobs.runners.kubernetes:KubernetesJobRunner"
-    RELIES_ON: ClassVar[dict[str, str | None]] = {"_pykube_api": None}
+    RELIES_ON = (Part(OWNER, "_pykube_api"),)
 
     def why_killed(self, job_state: AsynchronousJobState, exit_code: int | None, oom_kills: int | None) -> Kill | None:
         return OOM_KILLED if getattr(job_state, "job_id", None) and was_oom_killed(self._pod_of(job_state)) else None

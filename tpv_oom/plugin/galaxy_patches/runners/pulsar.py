@@ -12,14 +12,14 @@ import time
 from contextlib import ExitStack
 from functools import partial
 from importlib import import_module
-from typing import Any, ClassVar
+from typing import Any
 
 from galaxy.jobs.runners import AsynchronousJobState, JobState
 from galaxy.model import Job
 from galaxy.tool_util.output_checker import DETECTED_JOB_STATE
 from galaxy.util import unicodify
 
-from tpv_oom.plugin.core.causes import Cause
+from tpv_oom.plugin.core.record import Cause
 from tpv_oom.plugin.core.sizes import as_number
 from tpv_oom.plugin.diagnosis.facts import Kill
 from tpv_oom.plugin.galaxy_patches import condor_log
@@ -41,18 +41,15 @@ _Client = Any  # Pulsar's clients share no type that has their methods.
 
 class Pulsar(Runner):
     OWNER = "galaxy.jobs.runners.pulsar:PulsarJobRunner"
-    RELIES_ON: ClassVar[dict[str, str | None]] = {"_job_state": "job, job_wrapper"}
     EXIT_CODE_WAIT_SECONDS = 0
     SCRIPTS_MODULE = "galaxy.jobs.runners.pulsar"
-
-    @classmethod
-    def parts(cls) -> list[Part]:
-        return [
-            *super().parts(),
-            Part("pulsar.client.client:JobClient", "job_manager_interface"),
-            Part("pulsar.client.manager:MessageQueueClientManager", "status_cache"),
-            Part(cls.SCRIPTS_MODULE, _SENT_BACK),
-        ]
+    RELIES_ON = (
+        Part(OWNER, "_job_state", "job, job_wrapper"),
+        Part(SCRIPTS_MODULE, "build_command", "runner, job_wrapper"),
+        Part(SCRIPTS_MODULE, _SENT_BACK),
+        Part("pulsar.client.client:JobClient", "job_manager_interface"),
+        Part("pulsar.client.manager:MessageQueueClientManager", "status_cache"),
+    )
 
     def apply(self, undo: ExitStack) -> None:
         """Have Pulsar send back our files under extended metadata too, where Galaxy asks only for the model store."""

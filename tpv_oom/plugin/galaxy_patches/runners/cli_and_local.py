@@ -1,17 +1,33 @@
-"""Galaxy's `local` runner drops the status of the job script, and so takes a killed one for a success."""
+"""Galaxy's `cli` and `local` runners take a killed job script for a success, as neither asks how it ended."""
 
 from __future__ import annotations
 
 import threading
 from contextlib import ExitStack
 from subprocess import Popen
-from typing import Any, ClassVar
+from typing import Any
 
-from galaxy.jobs.runners import JobState
+from galaxy.jobs.runners import AsynchronousJobState, JobState
 
 from tpv_oom.plugin.diagnosis.facts import Kill
-from tpv_oom.plugin.galaxy_patches.patches import replace
+from tpv_oom.plugin.galaxy_patches.failure_report import VERDICTS
+from tpv_oom.plugin.galaxy_patches.patches import Part, replace
 from tpv_oom.plugin.galaxy_patches.runners.every_runner import Runner
+
+
+class Cli(Runner):
+    OWNER = "galaxy.jobs.runners.cli:ShellJobRunner"
+
+    def why_killed(self, job_state: AsynchronousJobState, exit_code: int | None, oom_kills: int | None) -> Kill | None:
+        has_told_all = exit_code is not None and oom_kills is not None
+        if job_state.runner_state or not getattr(job_state, "job_id", None) or has_told_all:
+            return None
+        params = self.target.parse_destination_params(job_state.job_destination.params)
+        shell, scheduler = self.target.get_cli_plugins(*params)
+        if not (command := scheduler.get_failure_reason(job_state.job_id)):
+            return None
+        cause = VERDICTS.get(scheduler.parse_failure_reason(shell.execute(command).stdout, job_state.job_id))
+        return Kill(cause, f"The scheduler says that this job {cause.outcome}.") if cause else None
 
 
 class _Processes(list[Popen[bytes]]):
@@ -26,7 +42,7 @@ class _Processes(list[Popen[bytes]]):
 
 class Local(Runner):
     OWNER = "galaxy.jobs.runners.local:LocalJobRunner"
-    RELIES_ON: ClassVar[dict[str, str | None]] = {"_procs": None}
+    RELIES_ON = (Part(OWNER, "_procs"),)
     EXIT_CODE_WAIT_SECONDS = 0
 
     def apply(self, undo: ExitStack) -> None:

@@ -18,14 +18,11 @@ from typing import TYPE_CHECKING
 from sqlalchemy import Engine
 from sqlalchemy.exc import DBAPIError
 
-from tpv_oom.plugin.core.advice import Advice
-from tpv_oom.plugin.core.causes import Cause
-from tpv_oom.plugin.core.record import FailedAttempt, Record, Stop
+from tpv_oom.plugin.core.decision import Advice
+from tpv_oom.plugin.core.record import Cause, FailedAttempt, Record, Stop
 from tpv_oom.plugin.core.settings import Settings
 from tpv_oom.plugin.core.sizes import int_if_whole
-from tpv_oom.plugin.history.connection import explain
-from tpv_oom.plugin.history.reader import PAGE_JOBS, read_jobs
-from tpv_oom.plugin.history.scan import IdSet, job_pages
+from tpv_oom.plugin.history.reader import PAGE_JOBS, IdSet, explain, job_pages, read_jobs
 from tpv_oom.plugin.history.stored_job import ERROR_STATES, OK, StoredJob, live_inputs, submission_of, total_bytes
 from tpv_oom.plugin.learning.learner import Learner
 from tpv_oom.plugin.learning.observations import Observation, to_bytes, tool_key
@@ -49,8 +46,8 @@ _STOP_WAIT_SECONDS = 5
 _REMEMBERED_JOBS = 50_000
 
 
-class HistoryAdvisor:
-    """Sizes jobs from history. It gives no advice until the history has been read, or while it cannot be."""
+class Advisor:
+    """Sizes jobs from history, once it has been read. Galaxy's own threads ask, so no answer may wait or raise."""
 
     def __init__(self, engine: Engine, settings: Settings) -> None:
         self._settings = settings
@@ -77,6 +74,7 @@ class HistoryAdvisor:
         return self._is_up_to_date and self._is_chosen(tool_id) and self._learner.knows(tool_id)
 
     def advise(self, job: Job, tool_id: str, configured_gb: float) -> Advice | None:
+        """Return the size of a first attempt, or None if the configured memory stands."""
         with self._logging_faults():
             if self.has_history(tool_id) and not job.dynamic_tool_id:
                 if (key := (job.id, tool_id, configured_gb)) not in self._given:
@@ -87,12 +85,14 @@ class HistoryAdvisor:
         return None
 
     def after_failure(self, job: Job, record: Record, failure: FailedAttempt) -> Advice | None:
+        """Note the job's last failure, and return the least that its retry should get. It can be asked again."""
         with self._logging_faults():
             if (seen := self._shortage(job, record, failure)) and (advice := self._learner.after_failure(seen)):
                 return replace(advice, mem_gb=int_if_whole(round(advice.mem_gb, 8)))
         return None
 
     def after_loss(self, job: Job, record: Record) -> bool:
+        """Note a job that is not retried, and return whether its rerun will ask for a step more, the ceiling aside."""
         with self._logging_faults():
             is_tool_limit = record.ending and record.ending.stop is Stop.TOOL_LIMIT
             if not is_tool_limit and (seen := self._shortage(job, record, record.failures[-1])):

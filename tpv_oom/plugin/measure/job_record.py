@@ -1,4 +1,7 @@
-"""Turn what a job recorded into a Measurement. The job is a user's, so its files may hold anything.
+"""The shell lines that make a job record itself, and the reading of that record, which a user's job can overwrite.
+
+The calls in Galaxy's scripts are short, because Pulsar sends a job's command in a URL. They add no line, which keeps
+the line numbers in the shell's messages. Without the file of functions they do nothing.
 
 The job's script and the tool's script each write a record. A line is a word and numbers, and a word's last line counts.
 
@@ -24,10 +27,25 @@ from __future__ import annotations
 
 import os
 import re
+import shlex
 import stat
 from dataclasses import dataclass
+from importlib.resources import files
 from pathlib import Path
 
+FUNCTIONS = "metadata/tpv_oom.sh"
+"""Pulsar stages this folder, and containers can read it."""
+
+JOB_RECORD = "__instrument_tpv_oom_job"
+TOOL_RECORD = "__instrument_tpv_oom_tool"
+"""Pulsar sends back the files of `metadata` that are named like those of job metrics."""
+
+# Galaxy would strip a final "; ", and with `remote_tool_eval` the command is appended later: hence the tab.
+BEFORE_TOOL = f"{{ [ -r ../{FUNCTIONS} ] && . ../{FUNCTIONS} && _tpv_oom_begin_tool || :; }} 2> /dev/null;\t"
+BEFORE_METADATA = "_tpv_oom begin_metadata;"
+
+# Calls a function in silence, and keeps `$?`.
+_CALLER = '_tpv_oom() { set -- $? "$1"; { "_tpv_oom_$2" || :; } 2> /dev/null; return "$1"; }'
 _LINE = re.compile(rb"^([a-z_]{1,20})((?: [0-9]{1,15}){1,3})\n", re.MULTILINE)
 _MAX_RECORD_BYTES = 1 << 20
 _LARGEST_MACHINE_BYTES = 1 << 46
@@ -36,6 +54,35 @@ _LATELY_MS = 120_000
 PIPES_RECORD = "__instrument_tpv_oom_pipes"
 
 _PIPE = re.compile(rb"^pipe((?: [0-9]{1,3}){2,100})\n((?:> .*\n)*)", re.MULTILINE)
+
+
+def functions(
+    *, may_end_job: bool, request_bytes: int = 0, record_folder: str = "metadata", cgroups: str = "/sys/fs/cgroup"
+) -> str:
+    """Return the text of the file `FUNCTIONS`."""
+    settings = {"folder": record_folder, "may_end": int(may_end_job), "request": request_bytes, "cgroups": cgroups}
+    watch, job, tool = (files(__package__).joinpath(f"{name}.sh").read_text() for name in ("watch", "job", "tool"))
+    return "\n".join(
+        [
+            "# tpv-oom: records what the kernel does to this job.",
+            *(f"_tpv_oom_{name}={shlex.quote(str(value))}" for name, value in settings.items()),
+            f'if [ "${{1-}}" = --watch ]; then\n{watch}shift\nwatch_script "$@"\nexit\nfi\n',
+            job,
+            tool,
+        ]
+    )
+
+
+def around_job(command: str, *, is_remote: bool = False) -> str:
+    """Return a job script's command between the calls that start and end the record. Its exit code stays the same.
+
+    The command starts in the job's directory, or on Pulsar (`is_remote`) in `working`.
+    """
+    job, stop = ("${PWD%/*}", "stop_remotely") if is_remote else ("$PWD", "stop")
+    path = f'"{job}/{FUNCTIONS}"'
+    sets_no_trap = not re.search(r"\btrap\b", command)  # Galaxy sets one for Docker.
+    begin = f'{{ [ -r {path} ] && . {path} && _tpv_oom_begin_job "{job}" {sets_no_trap:d} || :; }} 2> /dev/null'
+    return f"{_CALLER}; {begin}; {command}; _tpv_oom {stop}"
 
 
 @dataclass(frozen=True)

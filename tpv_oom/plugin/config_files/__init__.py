@@ -1,1 +1,0 @@
-"""Read the admin's YAML files, within limits and with the line of each value. Nothing here needs Galaxy."""
