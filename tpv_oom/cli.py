@@ -1,7 +1,5 @@
 """The `tpv-oom` command. Only the chosen subcommand is imported, so `diagnose` starts without Galaxy."""
 
-from __future__ import annotations
-
 import argparse
 import importlib
 import os

@@ -3,8 +3,6 @@
 Galaxy runs a copy of this file as a job, so it uses the standard library alone.
 """
 
-from __future__ import annotations
-
 import json
 import math
 import mmap

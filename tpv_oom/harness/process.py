@@ -1,7 +1,5 @@
 """One Galaxy process on a loopback port, and calls to its API."""
 
-from __future__ import annotations
-
 import gc
 import os
 import socket

@@ -1,7 +1,5 @@
 """Find the database, the jobs and the stop file that a command names. No message quotes a URL, for its password."""
 
-from __future__ import annotations
-
 import argparse
 import os
 import re

@@ -7,8 +7,6 @@ example:
   tpv-oom demo --without-plugin
 """
 
-from __future__ import annotations
-
 import argparse
 import signal
 import threading

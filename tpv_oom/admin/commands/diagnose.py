@@ -9,8 +9,6 @@ example:
 The exit status is 0 for any diagnosis, and 2 if none could be made.
 """
 
-from __future__ import annotations
-
 import argparse
 import sys
 

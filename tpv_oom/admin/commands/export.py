@@ -10,8 +10,6 @@ example:
 The exit status is 0 if the whole trace was written, and 2 if not.
 """
 
-from __future__ import annotations
-
 import argparse
 import hashlib
 import secrets

@@ -13,8 +13,6 @@ example:
 The exit status is 0 whichever policy wins, and 2 if the trace could not be scored.
 """
 
-from __future__ import annotations
-
 import argparse
 import os
 

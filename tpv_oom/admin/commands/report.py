@@ -12,8 +12,6 @@ example:
 The exit status is 0 whatever the report says, and 2 if it could not be made.
 """
 
-from __future__ import annotations
-
 import argparse
 import re
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """Show single jobs: a list with a line for each, or one job with all its attempts."""
 
-from __future__ import annotations
-
 import json
 import sys
 from collections.abc import Iterable, Iterator

@@ -1,7 +1,5 @@
 """Draw the tools that lose and waste most. matplotlib is imported late, as it is an optional extra."""
 
-from __future__ import annotations
-
 import importlib.util
 import warnings
 from collections import Counter

@@ -16,8 +16,6 @@ With neither --need nor --causes, every attempt runs out of memory.
 The exit status is 0 however the ladder ends, 1 if it met a fault in the rules, and 2 if it could not run.
 """
 
-from __future__ import annotations
-
 import argparse
 import json
 import sys

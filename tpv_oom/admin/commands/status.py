@@ -9,8 +9,6 @@ example:
 The exit status is 0 whatever it shows, and 2 if the database could not be read.
 """
 
-from __future__ import annotations
-
 import argparse
 import os
 import re

@@ -9,8 +9,6 @@ example:
 The exit status is 0 even if there is nothing to suggest, and 2 if the history could not be read.
 """
 
-from __future__ import annotations
-
 import argparse
 import random
 import re

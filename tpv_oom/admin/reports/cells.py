@@ -1,7 +1,5 @@
 """Spreadsheets' cells: text that must not run as a formula, and numbers such as 1,234.5, 1 234,5 or 1.2E+10."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable
 from decimal import Decimal

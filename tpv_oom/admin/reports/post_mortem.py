@@ -1,7 +1,5 @@
 """Diagnose the failures that tpv-oom did not record, such as those before its install, from what Galaxy stored."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise

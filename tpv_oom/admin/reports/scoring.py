@@ -1,7 +1,5 @@
 """Score first requests, with each job knowing only the jobs that had ended when it was submitted."""
 
-from __future__ import annotations
-
 import bisect
 import heapq
 import math

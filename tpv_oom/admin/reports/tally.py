@@ -1,7 +1,5 @@
 """Sort jobs into lost, rescued and the other kinds, and count each tool's failures, unused memory and savings."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from dataclasses import dataclass, fields, replace
 

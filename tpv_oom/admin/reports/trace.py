@@ -1,7 +1,5 @@
 """Traces: CSV files with one finished job per row, oldest first."""
 
-from __future__ import annotations
-
 import csv
 import io
 import json

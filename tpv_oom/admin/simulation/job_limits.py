@@ -1,7 +1,5 @@
 """Find the limit that ends a ladder or turns a job away, where it is written, and what would lift it."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Iterator, Mapping

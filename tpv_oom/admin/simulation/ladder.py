@@ -1,7 +1,5 @@
 """Map, fail, decide and map again, in the order in which the handler does."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator
 from typing import Any

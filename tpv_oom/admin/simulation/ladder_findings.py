@@ -1,7 +1,5 @@
 """Find why a simulated ladder gives a job less than it seems to, and how to mend that."""
 
-from __future__ import annotations
-
 import json
 import math
 import re

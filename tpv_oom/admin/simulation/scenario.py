@@ -1,7 +1,5 @@
 """The job to simulate, and the ladder that results. Nothing here needs Galaxy."""
 
-from __future__ import annotations
-
 import signal
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace

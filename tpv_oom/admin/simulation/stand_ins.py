@@ -1,7 +1,5 @@
 """Stand-ins for Galaxy's application and for the job to simulate, made of Galaxy's own classes."""
 
-from __future__ import annotations
-
 import json
 import tempfile
 from collections.abc import Mapping

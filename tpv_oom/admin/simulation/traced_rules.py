@@ -1,7 +1,5 @@
 """Load TPV's rules so that each value that TPV refuses, and each entry that a mapping uses, has its line."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager

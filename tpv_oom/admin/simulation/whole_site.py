@@ -1,7 +1,5 @@
 """Choose the jobs to simulate: one tool by its name, every named tool, or one job for each different ladder."""
 
-from __future__ import annotations
-
 import math
 import random
 import re

@@ -1,7 +1,5 @@
 """Check a job config: where its rules send retries, and whether failures reach the handler."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import cast

@@ -1,7 +1,5 @@
 """What `check` and `simulate` report."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial

@@ -1,7 +1,5 @@
 """Check resubmit rules: each by itself, and in their order, by trying their conditions on every kind of failure."""
 
-from __future__ import annotations
-
 import ast
 import itertools
 import math

@@ -1,7 +1,5 @@
 """Check TPV files as they are written: where their resubmit rules stand, and how they use the `retry` object."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from functools import cache

@@ -4,8 +4,6 @@ The jobs of a collection fail side by side, so counting lost ladders alone would
 jobs have failed a retry, those are let through and the rest wait for their result.
 """
 
-from __future__ import annotations
-
 import threading
 from collections import OrderedDict
 from collections.abc import Iterable

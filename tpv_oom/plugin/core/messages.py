@@ -1,7 +1,5 @@
 """What users read in a dataset's info, and admins in the log."""
 
-from __future__ import annotations
-
 import textwrap
 from datetime import datetime, timezone
 

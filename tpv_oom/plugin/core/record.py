@@ -3,8 +3,6 @@
 docs/architecture.md describes the format. A new field needs a default; any other change needs a new VERSION.
 """
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field

@@ -1,7 +1,5 @@
 """The memory that an attempt has: what its destination asks a scheduler for, and what its tool is told."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence

@@ -1,7 +1,5 @@
 """A `resubmit` rule's keys, and the names that its `condition` and `delay`, or a TPV expression, can read."""
 
-from __future__ import annotations
-
 import ast
 import re
 from collections.abc import Callable, Mapping, Sequence

@@ -1,7 +1,5 @@
 """The handler's settings: the keys beside `load:` in the job config."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Mapping

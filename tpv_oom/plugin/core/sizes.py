@@ -1,7 +1,5 @@
 """Memory sizes. As in TPV, a GB is 1024 MB of 1024 KB."""
 
-from __future__ import annotations
-
 import math
 import re
 from dataclasses import dataclass

@@ -3,8 +3,6 @@
 docs/diagnosis.md shows `RULES`, each with the first line of its test's docstring.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace

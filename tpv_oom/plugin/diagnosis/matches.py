@@ -1,7 +1,5 @@
 """Find the signs in one stream of output and the sizes that they state. Drop those that other lines explain away."""
 
-from __future__ import annotations
-
 import re
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """Turn any output, of any size, into a bounded amount of plain text."""
 
-from __future__ import annotations
-
 import os
 import re
 from typing import BinaryIO

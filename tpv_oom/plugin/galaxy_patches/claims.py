@@ -10,8 +10,6 @@ there is a void, therefore, we write the link, and the script runs only as the j
 HTCondor needs no claim: it writes the id into the job's event log as it takes the job.
 """
 
-from __future__ import annotations
-
 import itertools
 import logging
 import os

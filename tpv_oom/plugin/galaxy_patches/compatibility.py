@@ -1,7 +1,5 @@
 """Tell whether tpv-oom can work with the installed Galaxy and TPV. It needs no server, so `check` uses it too."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from contextlib import suppress
 from importlib import import_module

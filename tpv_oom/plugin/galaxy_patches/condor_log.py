@@ -3,8 +3,6 @@
 The log is read as text, as the sites that run Galaxy's `condor` runner need not have HTCondor's Python package.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Every part of Galaxy and TPV that we replace, override or reach into."""
 
-from __future__ import annotations
-
 from tpv_oom.plugin.galaxy_patches.patches import RUNNERS_START, Part, parameters_of
 from tpv_oom.plugin.galaxy_patches.queue import NewJobs, StoppedJobs
 from tpv_oom.plugin.galaxy_patches.retrying_wrapper import RetryingWrapper

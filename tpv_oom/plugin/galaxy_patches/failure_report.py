@@ -1,7 +1,5 @@
 """Gather what Galaxy, the scheduler and the job's files know of an attempt that has ended, for the judge."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from datetime import datetime, timezone
 from pathlib import Path

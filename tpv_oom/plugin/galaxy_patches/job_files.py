@@ -1,7 +1,5 @@
 """A job's files: the lines that we put into its scripts, and the output and the record that it leaves."""
 
-from __future__ import annotations
-
 import logging
 import os
 from collections.abc import Mapping

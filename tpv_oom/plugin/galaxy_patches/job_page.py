@@ -1,7 +1,5 @@
 """Write what users read of a job's attempts where Galaxy shows it: the datasets' info, job messages and job metrics."""
 
-from __future__ import annotations
-
 import logging
 from typing import Any
 

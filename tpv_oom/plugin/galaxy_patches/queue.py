@@ -1,7 +1,5 @@
 """What we change in Galaxy's queues of new and of cancelled jobs."""
 
-from __future__ import annotations
-
 import copy
 import inspect
 import logging

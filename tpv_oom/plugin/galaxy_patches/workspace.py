@@ -4,8 +4,6 @@ A tool may leave a link where its output should be. The stores follow links, so 
 Uploads, imports and exports may use up their input. That is never changed here, and only validated paths are looked at.
 """
 
-from __future__ import annotations
-
 import hashlib
 import json
 import os

@@ -3,8 +3,6 @@
 This class is all that a site gets while it only observes, and it can finish a ladder that began before that.
 """
 
-from __future__ import annotations
-
 import copy
 import logging
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """Repeat a step that the database interrupted, once the database is back."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Callable
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """Handle a failed attempt: diagnose, decide, record, clear and requeue, in the thread of the job's runner."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Callable
 from dataclasses import replace

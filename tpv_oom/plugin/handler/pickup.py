@@ -4,8 +4,6 @@ Galaxy treats a retry as any new job, so it passes every check and limit that a 
 that holds a retry or gives it up. Once Galaxy has been told that it may start, nothing of ours stops it but a cancel.
 """
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Callable
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """What one handler process shares among its jobs, and its status file. Nothing grows with the jobs that have ended."""
 
-from __future__ import annotations
-
 import logging
 import os
 import re

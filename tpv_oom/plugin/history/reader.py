@@ -1,7 +1,5 @@
 """Page through Galaxy's jobs, and read them with their records, metrics, inputs and parameters."""
 
-from __future__ import annotations
-
 import json
 import logging
 import re

@@ -1,7 +1,5 @@
 """The one learner behind `replay`, `report` and live sizing. docs/learner-method.md explains the method."""
 
-from __future__ import annotations
-
 import math
 import threading
 from collections import OrderedDict

@@ -1,7 +1,5 @@
 """How like each other the jobs of one tool are. What each trait counts for is learned from the jobs."""
 
-from __future__ import annotations
-
 import math
 import sys
 import zlib

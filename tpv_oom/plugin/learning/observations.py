@@ -1,7 +1,5 @@
 """A job as the learner sees it, and what it proves about the memory that it needed."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple

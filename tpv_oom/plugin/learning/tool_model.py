@@ -1,7 +1,5 @@
 """One tool's latest jobs, and the request that would have served those most like a new one at the least cost."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import NamedTuple

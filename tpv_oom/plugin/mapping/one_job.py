@@ -1,7 +1,5 @@
 """TPV's mapper for one job, and how to read what a destination gives that job."""
 
-from __future__ import annotations
-
 import hashlib
 import re
 from collections.abc import Iterable, Mapping

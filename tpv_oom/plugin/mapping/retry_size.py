@@ -1,7 +1,5 @@
 """Size a retry: the planned step, or the nearest that a destination really gives."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import partial
 from typing import Any

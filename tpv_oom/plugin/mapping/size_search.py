@@ -1,7 +1,5 @@
 """Find the most memory that a job may have, and the size nearest to the one wanted that a destination really gives."""
 
-from __future__ import annotations
-
 import itertools
 import math
 import re

@@ -23,8 +23,6 @@ The job's script and the tool's script each write a record. A line is a word and
 Version 0.2.0 wrote no `reached`, `worked` or `stall`. It wrote `thrashed` itself.
 """
 
-from __future__ import annotations
-
 import os
 import re
 import shlex

@@ -1,7 +1,5 @@
 """Galaxy's `cli` and `local` runners take a killed job script for a success, as neither asks how it ended."""
 
-from __future__ import annotations
-
 import threading
 from contextlib import ExitStack
 from subprocess import Popen

@@ -1,7 +1,5 @@
 """Galaxy's `gcp_batch` runner makes a failed job final before it calls the state handlers, and gives no reason."""
 
-from __future__ import annotations
-
 import re
 from contextlib import ExitStack
 from typing import Any

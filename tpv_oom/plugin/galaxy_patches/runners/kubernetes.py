@@ -1,7 +1,5 @@
 """Galaxy's Kubernetes runner takes most killed pods for a success, and gives up on a pod that is still stopping."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timezone

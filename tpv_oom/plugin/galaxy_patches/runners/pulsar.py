@@ -4,8 +4,6 @@ Pulsar ignores a job whose directory holds a result. Where we can, we delete tha
 cannot, so each retry gets a name of its own: job 12 runs as 12, 012, 0012. Galaxy still reads those as 12.
 """
 
-from __future__ import annotations
-
 import logging
 import os
 import time
