@@ -26,7 +26,7 @@ def handler_seconds(path):
     from galaxy.jobs import JobConfiguration
     from tpv.rules.gateway import load_destination_mapper
 
-    from tpv_oom.admin.simulation.stand_ins import OfflineApp
+    from tpv_oom.admin.simulation.offline_site import OfflineApp
     from tpv_oom.plugin.checks.review import THREAD_NAME, log_findings
 
     logging.disable(logging.INFO)

@@ -33,7 +33,8 @@ from tpv_oom.plugin.core.settings import Settings
 from tpv_oom.plugin.history.advisor import Advisor
 from tpv_oom.plugin.learning.learner import MAX_TOOLS, Learner
 from tpv_oom.plugin.learning.observations import Input, Observation, Submission
-from tpv_oom.plugin.mapping.mapper import map_job, sizes_of
+from tpv_oom.plugin.mapping.attempts import sizes_of
+from tpv_oom.plugin.mapping.mapper import map_job
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support.history import GB, History, busy_site

@@ -36,8 +36,8 @@ def prepare(database: str) -> tuple[list, list[dict]]:
     from tpv.rules import gateway
 
     from tpv_oom import rules
+    from tpv_oom.admin.simulation.offline_site import OfflineApp, rule_arguments
     from tpv_oom.admin.simulation.scenario import Scenario
-    from tpv_oom.admin.simulation.stand_ins import OfflineApp, rule_arguments
     from tpv_oom.plugin.checks.review import THREAD_NAME
 
     app = OfflineApp()

@@ -7,8 +7,8 @@ import pytest
 from support.tpv_site import run_json, tpv_config, write
 from tpv.rules import gateway as tpv_gateway
 
+from tpv_oom.admin.simulation.offline_site import OfflineApp, rule_arguments
 from tpv_oom.admin.simulation.scenario import Scenario
-from tpv_oom.admin.simulation.stand_ins import OfflineApp, rule_arguments
 from tpv_oom.plugin import galaxy_patches
 from tpv_oom.plugin.checks import review
 from tpv_oom.plugin.core.record import Attempt, Cause, FailedAttempt, Plan, Record

@@ -7,6 +7,7 @@ import errno
 import random
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from types import SimpleNamespace
 
 from sqlalchemy.exc import OperationalError
 
@@ -16,7 +17,6 @@ from tpv_oom.plugin.core.decision import Advice, CannotRetry
 from tpv_oom.plugin.core.record import Attempt, Cause, FailedAttempt, Record, Stop, read_record, with_record
 from tpv_oom.plugin.core.resubmit_rules import Facts
 from tpv_oom.plugin.core.settings import Settings
-from tpv_oom.plugin.handler import db_outages
 from tpv_oom.plugin.handler.failure import handle_failure
 from tpv_oom.plugin.handler.phases import DISPATCHED_STATES, IN_FLIGHT_STATES, Phase, Row
 from tpv_oom.plugin.handler.pickup import Outcome, pick_up
@@ -68,7 +68,7 @@ class Truth:
 class ModelSite(Site):
     def __init__(self, world):
         super().__init__(world.settings, "", world, lambda: None)
-        self.world, self.advisor = world, self
+        self.world, self.advisor, self.stopping = world, self, SimpleNamespace(wait=world.pass_time)
 
     def after_loss(self, job, record):
         return False
@@ -80,9 +80,6 @@ class ModelSite(Site):
 
     def now(self):
         return self.world.clock
-
-    def retry_on_db_error(self, step):
-        return db_outages.retry_on_db_error(step, self.world, self.world.pass_time)
 
     def retries_are_stopped(self):
         return self.world.is_stopped

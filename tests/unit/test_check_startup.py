@@ -14,7 +14,7 @@ from tpv.commands.test import mock_galaxy
 from tpv.core.entities import Rule, Tool
 from tpv.rules import gateway as tpv_gateway
 
-from tpv_oom.admin.simulation.stand_ins import OfflineApp
+from tpv_oom.admin.simulation.offline_site import OfflineApp
 from tpv_oom.plugin.checks import review
 from tpv_oom.plugin.checks.review import THREAD_NAME, log_findings
 from tpv_oom.rules import map_tool_to_destination

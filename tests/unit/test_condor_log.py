@@ -7,7 +7,7 @@ import pytest
 from tpv_oom.plugin.core.record import Attempt, Cause, FailedAttempt, Record
 from tpv_oom.plugin.diagnosis.facts import AttemptFacts, Kill
 from tpv_oom.plugin.diagnosis.judge import judge
-from tpv_oom.plugin.galaxy_patches.condor_log import is_ours_to_remove, last_submitted, read_job
+from tpv_oom.plugin.galaxy_patches.condor_log import last_submitted, read_job
 
 MEMORY, WALLTIME, OTHER = Cause.MEMORY, Cause.WALLTIME, Cause.OTHER
 
@@ -144,9 +144,9 @@ def test_the_last_submission_is_found():
     ],
 )
 def test_a_held_job_is_left_to_the_pool_unless_a_rule_is_about_its_limit(hold, rule, expected):
-    assert is_ours_to_remove(read_job(STARTED + hold, "7"), Record(rules=(rule,))) is expected
+    assert read_job(STARTED + hold, "7").is_ours_to_remove(Record(rules=(rule,))) is expected
 
 
 def test_the_last_attempt_of_a_ladder_is_removed_even_if_it_has_no_rule():
     record = Record(failures=(FailedAttempt(given=Attempt(), cause=MEMORY),))
-    assert is_ours_to_remove(read_job(STARTED + OVER, "7"), record)
+    assert read_job(STARTED + OVER, "7").is_ours_to_remove(record)

@@ -8,7 +8,6 @@ from galaxy.jobs.runners.state_handlers._safe_eval import safe_eval
 
 from tpv_oom.plugin.core import messages
 from tpv_oom.plugin.core.decision import (
-    LONGEST_DELAY_SECONDS,
     Advice,
     CannotRetry,
     decide,
@@ -16,7 +15,7 @@ from tpv_oom.plugin.core.decision import (
     next_size_gb,
 )
 from tpv_oom.plugin.core.record import Attempt, Cause, FailedAttempt, Record, Stop
-from tpv_oom.plugin.core.resubmit_rules import HIGHEST_BOUND, Facts
+from tpv_oom.plugin.core.resubmit_rules import HIGHEST_BOUND, LONGEST_DELAY_SECONDS, Facts
 from tpv_oom.plugin.core.settings import Settings
 
 DOUBLE = {"condition": "memory_limit_reached and attempt <= 3", "environment": "tpv", "scale_mem": "2"}

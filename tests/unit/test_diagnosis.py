@@ -372,9 +372,9 @@ def test_the_middle_of_a_file_is_never_read():
     assert sum(sizes) < 128 * 1024
 
 
-@pytest.mark.parametrize(("limit", "tail"), [(0, ""), (4, "done"), (99, "one\ntwo done")])
-def test_a_plain_tail_is_clean_and_within_its_limit(limit, tail):
-    assert plain_tail(b"\x1b[31mone\r\ntwo\t\xffdone\x00", limit) == tail
+def test_a_plain_tail_is_clean_and_within_its_limit():
+    assert plain_tail(b"\x1b[31mone\r\ntwo\t\xffdone\x00") == "one\ntwo done"
+    assert plain_tail(b"start" + b"\x1b[31mx" * 2000) == "x" * 2000
 
 
 def test_every_bundled_pattern_compiles_and_needs_some_text():

@@ -5,14 +5,15 @@ from dataclasses import dataclass
 import pytest
 from support.tpv_site import RECIPE, rule, tpv_config
 
+from tpv_oom.admin.simulation.offline_site import OfflineApp, rule_arguments
 from tpv_oom.admin.simulation.scenario import Scenario
-from tpv_oom.admin.simulation.stand_ins import OfflineApp, rule_arguments
 from tpv_oom.admin.simulation.traced_rules import load_mapper
 from tpv_oom.plugin.config_files import Entry
 from tpv_oom.plugin.core.decision import Advice, following_advice
 from tpv_oom.plugin.core.record import Attempt, Cause, FailedAttempt, Plan, Record
 from tpv_oom.plugin.core.settings import Settings
-from tpv_oom.plugin.mapping.mapper import map_job, sizes_of
+from tpv_oom.plugin.mapping.attempts import sizes_of
+from tpv_oom.plugin.mapping.mapper import map_job
 
 
 @dataclass

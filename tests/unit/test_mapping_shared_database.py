@@ -7,8 +7,8 @@ from galaxy.jobs.mapper import JobMappingException
 from galaxy.jobs.runners.state_handlers._safe_eval import safe_eval
 from support.tpv_site import SHARED_TOOL_PARAMS, rule, tool_id_for
 
+from tpv_oom.admin.simulation.offline_site import OfflineApp, rule_arguments
 from tpv_oom.admin.simulation.scenario import Scenario
-from tpv_oom.admin.simulation.stand_ins import OfflineApp, rule_arguments
 from tpv_oom.admin.simulation.traced_rules import load_mapper
 from tpv_oom.plugin.config_files import Entry, read_config_file
 from tpv_oom.plugin.core.decision import decide

@@ -5,7 +5,8 @@ from types import SimpleNamespace
 import pytest
 from sqlalchemy import exc
 
-from tpv_oom.plugin.handler.db_outages import GaveUp, is_transient_db_error, retry_on_db_error
+from tpv_oom.plugin.core.settings import Settings
+from tpv_oom.plugin.handler.site import GaveUp, Site, is_transient_db_error
 
 LOST = exc.OperationalError("SELECT secret", {}, Exception("the server closed the connection"))
 
@@ -19,7 +20,9 @@ def run(errors, is_up=lambda: True, is_stopping=False):
             raise error
 
     database = SimpleNamespace(rollback=lambda: None, takes_writes=is_up)
-    retry_on_db_error(step, database, lambda seconds: pauses.append(seconds) or is_stopping)
+    site = Site(Settings(), "", database, lambda: None)
+    site.stopping = SimpleNamespace(wait=lambda seconds: pauses.append(seconds) or is_stopping)
+    site.retry_on_db_error(step)
     return len(pauses)
 
 

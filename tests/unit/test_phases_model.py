@@ -9,7 +9,7 @@ from support.model_site import CEILING_GB, World
 from tpv_oom.plugin.core.breaker import Breaker
 from tpv_oom.plugin.core.record import Stop, read_record
 from tpv_oom.plugin.core.settings import Settings
-from tpv_oom.plugin.handler import db_outages, failure, phases, pickup
+from tpv_oom.plugin.handler import failure, phases, pickup, site
 
 SEEDS = range(400)
 CUT_SHORT = (Stop.DISK_ERROR, Stop.SWITCHED_OFF, Stop.MAX_WAIT)
@@ -78,7 +78,7 @@ def test_it_catches_a_hold_at_the_dispatch():
 
 
 def test_it_catches_a_step_that_is_not_repeated_after_a_database_error(monkeypatch):
-    for module in (db_outages, failure, pickup):
+    for module in (site, failure, pickup):
         monkeypatch.setattr(module, "is_transient_db_error", lambda error: False)
     assert_is_caught("a job never ends")
 

@@ -7,15 +7,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from tpv_oom.harness.galaxy import Galaxy
-    from tpv_oom.harness.jobs import Attempt, Job
+    from tpv_oom.harness.galaxy import Attempt, Galaxy, Job
     from tpv_oom.harness.process import HarnessError
 
 __all__ = ["Attempt", "Galaxy", "HarnessError", "Job"]
-_MODULES = {"Attempt": "jobs", "Galaxy": "galaxy", "HarnessError": "process", "Job": "jobs"}
 
 
 def __getattr__(name: str) -> object:
-    if name not in _MODULES:
+    if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+    return getattr(import_module(f"{__name__}.galaxy"), name)

@@ -13,7 +13,6 @@ from tpv.rules import gateway as tpv_gateway
 
 from tpv_oom.plugin.core.resubmit_rules import FIRST_ATTEMPT
 from tpv_oom.plugin.galaxy_patches.compatibility import incompatibilities
-from tpv_oom.plugin.handler.db_outages import is_transient_db_error
 
 if TYPE_CHECKING:
     from galaxy.app import UniverseApplication
@@ -47,6 +46,7 @@ def map_tool_to_destination(
     if not _patch_and_verify():
         return _map_with_tpv(arguments)
     from tpv_oom.plugin.galaxy_patches.wrapper import AttemptWrapper
+    from tpv_oom.plugin.handler.site import is_transient_db_error
 
     tracked = job_wrapper.tracked if isinstance(job_wrapper, AttemptWrapper) else None
     try:

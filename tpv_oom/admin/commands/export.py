@@ -24,7 +24,7 @@ from tpv_oom.admin.commands.output import counted, print_any_text, printable, wa
 from tpv_oom.admin.reports.trace import write_trace
 from tpv_oom.plugin.core.sizes import as_number
 from tpv_oom.plugin.history.stored_job import OK, StoredJob
-from tpv_oom.plugin.learning.observations import THRASHING_SHARE, Observation, tool_key
+from tpv_oom.plugin.learning.observations import Observation, tool_key
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -49,7 +49,7 @@ def _rows(jobs: Iterable[StoredJob], left_out: Counter[str]) -> Iterator[Observa
         if job.state != OK or job.damage or not job.counts_for_tool:
             continue
         seen = job.observation()
-        if job.lost_process or (seen and seen.lost_share > THRASHING_SHARE):
+        if job.lost_process or (seen and seen.has_thrashed):
             left_out["that thrashed or lost a process, whose need is unknown"] += 1
         elif job.ran_in_docker and not (seen and seen.used_bytes):
             left_out["that ran under Docker, whose peak leaves the tool out"] += 1

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import csv
 import importlib.util
 import io
 import json
@@ -16,7 +15,6 @@ from typing import Any, TextIO
 
 from tqdm import tqdm
 
-from tpv_oom.admin.reports.cells import safe_cell
 from tpv_oom.plugin.core.errors import InputError
 
 _LOG_SECONDS = 5
@@ -24,13 +22,6 @@ _LOG_SECONDS = 5
 
 def print_json(value: object, default: Callable[[object], object] | None = None) -> None:
     print(json.dumps(value, indent=2, default=default))
-
-
-def csv_line(cells: Iterable[object]) -> str:
-    """Return a line of CSV. All text is quoted, so that a spreadsheet that splits on semicolons finds no formula."""
-    writer = csv.writer(line := io.StringIO(), lineterminator="", quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerow(safe_cell(printable(cell)) if isinstance(cell, str) else cell for cell in cells)
-    return line.getvalue()
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], right: Iterable[int] = ()) -> None:

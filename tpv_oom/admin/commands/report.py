@@ -19,16 +19,7 @@ from dataclasses import asdict, fields
 from functools import lru_cache
 
 from tpv_oom.admin.commands import database_options, report_jobs, report_plot
-from tpv_oom.admin.commands.output import (
-    counted,
-    csv_line,
-    print_any_text,
-    print_json,
-    print_table,
-    printable,
-    quiet_galaxy,
-    warn,
-)
+from tpv_oom.admin.commands.output import counted, print_json, print_table, printable, quiet_galaxy, warn
 from tpv_oom.admin.reports.post_mortem import examine
 from tpv_oom.admin.reports.scoring import LEARNER, RAISED_ONLY, SITE, Replay
 from tpv_oom.admin.reports.tally import GREEN_AFTER_KILL, KINDS, LOST, WOULD_RETRY, Counts, Sized, Tally, kinds_of
@@ -79,7 +70,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    print_any_text("utf-8" if args.csv else None)
     if args.job is not None:
         _report_on_job(args)
     elif args.jobs:
@@ -101,7 +91,8 @@ def _report_on_tools(args: argparse.Namespace) -> None:
     if args.json:
         print_json(as_json(tally))
     elif args.csv:
-        print_csv(tally)
+        rows = ([tool, *_figures(counts).values()] for tool, counts in tally.tools())
+        report_jobs.print_csv(["tool", *(each.name for each in fields(Counts))], rows)
     else:
         print_text(tally, has_rules=bool(args.job_config))
 
@@ -209,12 +200,6 @@ def as_json(tally: Tally) -> dict[str, object]:
             "would_save": {"scored_jobs": replay.scores[SITE].jobs, **estimate},
         },
     }
-
-
-def print_csv(tally: Tally) -> None:
-    print(",".join(["tool", *(each.name for each in fields(Counts))]))
-    for tool, counts in tally.tools():
-        print(csv_line([tool, *_figures(counts).values()]))
 
 
 def print_text(tally: Tally, has_rules: bool) -> None:

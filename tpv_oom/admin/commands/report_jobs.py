@@ -1,15 +1,18 @@
 """Show single jobs: a list with a line for each, or one job with all its attempts."""
 
+import csv
 import json
 import sys
 from collections.abc import Iterable, Iterator
+from datetime import timedelta
 from itertools import chain, islice, pairwise
 from typing import Any
 
 from tqdm import tqdm
 
-from tpv_oom.admin.commands.output import counted, csv_line, printable, utc
+from tpv_oom.admin.commands.output import counted, print_any_text, printable, utc
 from tpv_oom.admin.reports.tally import ending_of
+from tpv_oom.admin.reports.trace import safe_cell
 from tpv_oom.plugin.core.record import Attempt, FailedAttempt
 from tpv_oom.plugin.core.sizes import format_gb, format_number
 from tpv_oom.plugin.history.stored_job import ERROR_STATES, OK, StoredJob, gb_hours
@@ -30,10 +33,11 @@ def print_list(jobs: Iterator[StoredJob], *, is_json: bool, is_csv: bool) -> Non
         for row, following in pairwise(chain(rows, [None])):
             write(f"  {json.dumps(row)}{',' if following else ''}")
         write("]}")
+    elif is_csv:
+        print_csv(_COLUMNS, map(_cells, rows))
     else:
-        write(",".join(_COLUMNS) if is_csv else _text_line(_COLUMNS))
-        for cells in map(_cells, rows):
-            write(csv_line(cells) if is_csv else _text_line(cells))
+        for cells in chain([_COLUMNS], map(_cells, rows)):
+            write(_text_line(cells))
 
 
 def _row(job: StoredJob) -> dict[str, Any]:
@@ -125,7 +129,7 @@ def story(job: StoredJob) -> Iterator[str]:
         outcome = "succeeded" if job.state == OK else "failed" if job.state in ERROR_STATES else job.state
         yield from _attempt(len(record.failures) + 1, job.last_attempt, outcome, job.runtime_s, job)
         if job.stalled_seconds:
-            yield f"  stalled:   {_duration(job.stalled_seconds)}, for lack of memory"
+            yield f"  stalled:   {timedelta(seconds=round(job.stalled_seconds))}, for lack of memory"
     yield ""
     yield _conclusion(job)
     if any(failure.given.requested_gb and failure.seconds for failure in job.failures):
@@ -136,7 +140,7 @@ def story(job: StoredJob) -> Iterator[str]:
 
 def _attempt(number: int, given: Attempt, outcome: str, seconds: float | None, measured: _Measured) -> Iterator[str]:
     yield ""
-    yield f"Attempt {number}: {outcome}" + (f" after {_duration(seconds)}" if seconds is not None else "")
+    yield f"Attempt {number}: {outcome}" + ("" if seconds is None else f" after {timedelta(0, round(seconds))}")
     sizes = format_gb(given.requested_gb) if given.requested_gb else "unknown memory"
     if given.mem_gb and not given.requested_gb:
         sizes += f" (TPV's mem was {format_number(given.mem_gb)}, but no request for it can be read)"
@@ -189,10 +193,13 @@ def _conclusion(job: StoredJob) -> str:
     return f"Retried, and now in the state {job.state}."
 
 
-def _duration(seconds: float) -> str:
-    minutes, rest = divmod(round(seconds), 60)
-    return f"{minutes // 60}:{minutes % 60:02}:{rest:02}"
-
-
 def _failed_gb_hours(job: StoredJob) -> float:
     return round(sum(map(gb_hours, job.failures), 0.0), 6)
+
+
+def print_csv(header: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
+    """Print CSV with all text quoted, so that a spreadsheet that splits on semicolons finds no formula."""
+    print_any_text("utf-8")
+    print(",".join(header))
+    writer = csv.writer(sys.stdout, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerows([safe_cell(printable(each)) if isinstance(each, str) else each for each in row] for row in rows)

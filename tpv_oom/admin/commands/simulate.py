@@ -21,18 +21,12 @@ import json
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
 
 from tpv_oom.admin.commands.check import print_by_reason
-from tpv_oom.admin.commands.output import (
-    counted,
-    print_json,
-    print_table,
-    printable,
-    progress_bar,
-    quiet_galaxy,
-)
+from tpv_oom.admin.commands.output import counted, print_json, print_table, printable, progress_bar, quiet_galaxy
 from tpv_oom.admin.simulation.scenario import FAILURES, FLAGS, Ladder, Scenario, SimulatedAttempt
 from tpv_oom.plugin.config_files import read_config_file
 from tpv_oom.plugin.core.errors import InputError
@@ -120,13 +114,10 @@ def _scenario(args: argparse.Namespace) -> Scenario:
 def _gb(option: str, text: str | None) -> float | None:
     if text is None or as_number(text) == 0:
         return None if text is None else 0
-    try:
-        size = parse_ceiling(text)
-    except InputError:
-        size = None
-    if size is None or size.is_percentage:
-        raise InputError(f"{option}: {text!r} is not a size. Write GB as in 18, or a size as in 500MB.")
-    return int_if_whole(size.amount)
+    with suppress(InputError):
+        if not (size := parse_ceiling(text)).is_percentage:
+            return int_if_whole(size.amount)
+    raise InputError(f"{option}: {text!r} is not a size. Write GB as in 18, or a size as in 500MB.")
 
 
 def _tool_params(pairs: list[str]) -> dict[str, Any]:

@@ -9,15 +9,7 @@ from tpv_oom.plugin.core.record import Cause, Ending, Stop
 from tpv_oom.plugin.core.sizes import BYTES_PER_GB
 from tpv_oom.plugin.history.stored_job import OK, StoredJob, gb_hours
 from tpv_oom.plugin.learning.learner import Learner
-from tpv_oom.plugin.learning.observations import (
-    THRASHING_SHARE,
-    Evidence,
-    Observation,
-    to_bytes,
-    to_gb,
-    tool_key,
-    weigh,
-)
+from tpv_oom.plugin.learning.observations import Evidence, Observation, to_bytes, to_gb, tool_key, weigh
 
 KINDS = LOST, RESCUED, WOULD_RETRY, GREEN_AFTER_KILL = "lost", "rescued", "would-retry", "green-after-kill"
 # A ladder that ended for any other reason had a further step.
@@ -64,7 +56,7 @@ class Savings:
         need_bytes = min(evidence.need_bytes, seen.enough_bytes)
         fits_configured = need_bytes <= configured_bytes
         self.sized.failures_avoided += was_raised and not seen.failed_bytes and not fits_configured
-        ran_short = bool(seen.failed_bytes) or seen.lost_share > THRASHING_SHARE
+        ran_short = bool(seen.failed_bytes) or seen.has_thrashed
         self.sized.failures_caused += was_lowered and ran_short and fits_configured
         if seen.runtime_s is None:
             return

@@ -23,11 +23,9 @@ from tpv_oom.plugin.core import messages
 from tpv_oom.plugin.core.decision import decide
 from tpv_oom.plugin.core.record import Attempt, Cause, Ending, Plan, Record, Stop
 from tpv_oom.plugin.core.sizes import as_number, exceeds, format_gb
-from tpv_oom.plugin.mapping.attempts import attempt_or_wait, begin_attempt
-from tpv_oom.plugin.mapping.mapper import Mapped
+from tpv_oom.plugin.mapping.attempts import Mapped, attempt_or_wait, begin_attempt, has_side_effects
 from tpv_oom.plugin.mapping.one_job import with_its_request
 from tpv_oom.plugin.mapping.retry_size import IgnoresMem
-from tpv_oom.plugin.mapping.side_effects import has_side_effects
 
 
 class Simulator(OfflineSite):

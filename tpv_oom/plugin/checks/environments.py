@@ -5,14 +5,7 @@ from contextlib import suppress
 from typing import cast
 
 from tpv_oom.plugin.checks.findings import CODES, Finding, error, finding, refused, warning
-from tpv_oom.plugin.checks.job_config import (
-    HANDLER_LOAD,
-    OUR_RULES,
-    STOCK_RULES,
-    Dispatcher,
-    JobConfig,
-    why_tpv_is_not_reached,
-)
+from tpv_oom.plugin.checks.job_config import HANDLER_LOAD, OUR_RULES, STOCK_RULES, Dispatcher, JobConfig
 from tpv_oom.plugin.checks.rule_checks import RULE_KEYS, WrittenRule, check_order, read_rule, unknown_key
 from tpv_oom.plugin.core.errors import InputError, did_you_mean, nearest
 from tpv_oom.plugin.core.resubmit_rules import galaxy_understands
@@ -178,7 +171,7 @@ def _check_runners(job_config: JobConfig, by_runner: RulesByRunner) -> Iterator[
 
 def _check_dispatchers(job_config: JobConfig, dispatchers: Mapping[str, Dispatcher]) -> Iterator[Finding]:
     for name, environment in job_config.environments.items():
-        if mistake := why_tpv_is_not_reached(environment, job_config):
+        if mistake := job_config.why_tpv_is_not_reached(environment):
             yield refused("dispatcher", job_config.environment_entry(name), mistake, "Its jobs fail.")
     for name, dispatcher in dispatchers.items():
         params, module = job_config.params_entry(job_config.environments[name]), dispatcher.rules_module

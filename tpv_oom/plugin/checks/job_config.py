@@ -1,22 +1,18 @@
 """A job config as Galaxy understands it, and the TPV files that its environments name."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 from galaxy.jobs import JobConfiguration, JobDestination, job_config_xml_to_dict
+from galaxy.structured_app import MinimalManagerApp
 from galaxy.util import listify, xml_macros
 
 from tpv_oom.plugin.config_files import ConfigFile, Entry, FileKind, Keys, is_url, read_config_file
 from tpv_oom.plugin.core.errors import InputError
 from tpv_oom.plugin.core.resubmit_rules import GALAXY_KEYS
-
-if TYPE_CHECKING:
-    from galaxy.structured_app import MinimalManagerApp
 
 HANDLER_LOAD = "galaxy_plugins.tpv_oom:ResubmitHandler"
 _HANDLER_LOADS = (HANDLER_LOAD, "galaxy_plugins.tpv_oom")
@@ -66,6 +62,17 @@ class JobConfig:
     def params_entry(self, environment: JobDestination) -> Entry:
         entry = self.environment_entry(environment.id)
         return (entry["params"] if entry["params"].is_mapping else entry).with_value(environment.params)
+
+    def why_tpv_is_not_reached(self, environment: JobDestination) -> InputError | None:
+        """Return what is wrong with an environment that is meant for TPV, but that Galaxy would not hand to it."""
+        name, runner = environment.id, environment.runner
+        sources = [each for each in _SOURCE_PARAMS if environment.params.get(each)]
+        if sources and runner != "dynamic":
+            return InputError(f"{name} names TPV files, but its runner is {runner!r}.", "Write dynamic.")
+        if runner == "dynamic" and _rules_module(environment, self) in (OUR_RULES, STOCK_RULES) and len(sources) != 1:
+            found = "both tpv_configs and tpv_config_files" if sources else "no TPV files"
+            return InputError(f"{name} has {found}.", "List them under tpv_config_files alone.")
+        return None
 
 
 def running_job_config(app: MinimalManagerApp) -> JobConfig:
@@ -186,20 +193,6 @@ def setup_of(job_config: JobConfig, folders: Sequence[str], instead: Sequence[En
 
 def is_dispatcher(environment: JobDestination) -> bool:
     return environment.runner == "dynamic" and any(environment.params.get(name) for name in _SOURCE_PARAMS)
-
-
-def why_tpv_is_not_reached(environment: JobDestination, job_config: JobConfig) -> InputError | None:
-    """Return what is wrong with an environment that is meant for TPV, but that Galaxy would not hand to it."""
-    sources = [name for name in _SOURCE_PARAMS if environment.params.get(name)]
-    if sources and environment.runner != "dynamic":
-        return InputError(
-            f"{environment.id} names TPV files, but its runner is {environment.runner!r}.", "Write dynamic."
-        )
-    is_for_tpv = environment.runner == "dynamic" and _rules_module(environment, job_config) in (OUR_RULES, STOCK_RULES)
-    if is_for_tpv and len(sources) != 1:
-        found = "both tpv_configs and tpv_config_files" if sources else "no TPV files"
-        return InputError(f"{environment.id} has {found}.", "List them under tpv_config_files alone.")
-    return None
 
 
 def local_paths(job_config: JobConfig) -> list[str]:

@@ -1,14 +1,13 @@
 """Run every static check on a job config and its TPV files. A server runs these beside its work, and logs them."""
 
-from __future__ import annotations
-
 import logging
 import os
 import threading
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+
+from galaxy.structured_app import MinimalManagerApp
 
 from tpv_oom.plugin.checks.environments import Environments, check_handler_setup, settings_of
 from tpv_oom.plugin.checks.findings import Finding, finding, is_published, own_file, refused, warning
@@ -17,9 +16,6 @@ from tpv_oom.plugin.checks.rule_checks import WrittenRule
 from tpv_oom.plugin.checks.tpv_files import Layout
 from tpv_oom.plugin.config_files import is_url
 from tpv_oom.plugin.core.resubmit_rules import names_in
-
-if TYPE_CHECKING:
-    from galaxy.structured_app import MinimalManagerApp
 
 log = logging.getLogger(__name__)
 
@@ -132,7 +128,7 @@ class _Checks:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._logged: set[tuple[str, ...]] = set()
-        self._stamps: dict[str, tuple[int, int] | None] | None = None
+        self._stamps: dict[str, object] | None = None
 
     def run(self, app: MinimalManagerApp) -> None:
         with self._lock:
@@ -160,6 +156,5 @@ class _Checks:
         return is_new
 
 
-def _stamps(paths: Iterable[str]) -> dict[str, tuple[int, int] | None]:
-    statuses = {path: os.stat(path) if os.path.exists(path) else None for path in paths}
-    return {path: (status.st_mtime_ns, status.st_size) if status else None for path, status in statuses.items()}
+def _stamps(paths: Iterable[str]) -> dict[str, object]:
+    return {path: os.path.exists(path) and (os.path.getmtime(path), os.path.getsize(path)) for path in paths}

@@ -2,32 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tpv_oom.plugin.core.errors import InputError
 from tpv_oom.plugin.core.record import Attempt, Cause, Ending, FailedAttempt, Plan, Record, Stop
 from tpv_oom.plugin.core.request import as_it_will_run, has_a_larger_heap, ignored_its_heap
-from tpv_oom.plugin.core.resubmit_rules import (
-    HIGHEST_BOUND,
-    Evaluate,
-    Facts,
-    Rule,
-    Variables,
-    holds,
-    is_unbounded,
-    parse_rule,
-    value_of,
-    variables,
-    would_hold,
-)
+from tpv_oom.plugin.core.resubmit_rules import Evaluate, Facts, Matcher, Rule
 from tpv_oom.plugin.core.settings import Settings
-from tpv_oom.plugin.core.sizes import as_number, denoised, exceeds, format_gb
+from tpv_oom.plugin.core.sizes import denoised, exceeds, format_gb
 
-# Past this, a delay is a mistake in its expression, and the job would in effect be lost.
-LONGEST_DELAY_SECONDS = 30 * 24 * 3600
 _JUST_BELOW = 1 - 1e-6
 THE_MOST = "That is the most that this server allows for this job."
 NEARLY_THE_MOST = "That is nearly the most that this server allows for this job."
@@ -86,21 +71,21 @@ def decide(
 ) -> Decision:
     """Return what follows the failure. With `advice`, a step of `scale_mem` passes over the sizes below it."""
     record = replace(record, failures=(*record.failures, failure), current=None, ending=None)
-    facts, problems = replace(facts, exit_code=failure.exit_code), list[str]()
-    known = variables(facts, record.causes)
+    facts = replace(facts, exit_code=failure.exit_code)
+    matcher = Matcher(record, facts, evaluate)
 
     def follow(rule: Rule, is_for_memory: bool) -> Decision:
         if (is_for_memory or rule.scale_mem) and ignored_its_heap(failure):
             return Decision(record, rule).ended(_at_the_tools_limit(failure))
-        not_before = failure.ended_at + _delay_seconds(rule, known, evaluate, problems)
-        limit = settings.max_attempts if is_unbounded(rule.condition, known, evaluate) else HIGHEST_BOUND + 1
+        not_before = failure.ended_at + matcher.delay_seconds(rule)
+        limit = matcher.most_attempts(rule, if_unbounded=settings.max_attempts)
         if max(facts.attempt, len(record.failures)) >= limit:
             return Decision(record, rule).stopped(Stop.MAX_ATTEMPTS, f"This server stops after {limit} attempts.")
         plan = following_advice(record, _plan(record, rule, settings), advice, settings)
         plan = replace(plan, not_before=not_before, failed_params=failed_params, is_for_memory=is_for_memory)
         return _tried(Decision(replace(record, plan=plan), rule), plan, try_mapping)
 
-    matches = _matching_rules(record, facts, evaluate, problems)
+    matches = matcher.matching()
     first = next(matches, None)
     decision = follow(*first) if first else Decision(record).stopped(Stop.NO_RULE)
     # Where only our diagnosis says memory, Galaxy alone would have taken the first rule that holds for any failure.
@@ -111,11 +96,11 @@ def decide(
     ending = decision.record.ending
     if ending and ending.stop in (Stop.NO_RULE, Stop.MAX_ATTEMPTS) and failure.cause is Cause.MEMORY:
         # The rule that would apply to a first failure shows how much the job could have had.
-        as_first = _matching_rules(replace(record, failures=(failure,)), replace(facts, attempt=1), evaluate, [])
+        as_first = Matcher(replace(record, failures=(failure,)), replace(facts, attempt=1), evaluate).matching()
         if rule := next((rule for rule, _ in as_first if rule.scale_mem), None):
             plan = replace(_plan(record, rule, settings), failed_params=failed_params, not_before=failure.ended_at)
             decision = _out_of_attempts(decision, plan, try_mapping)
-    return replace(decision, problems=tuple(problems))
+    return replace(decision, problems=tuple(matcher.problems))
 
 
 def require_growth(record: Record, attempt: Attempt) -> None:
@@ -160,22 +145,6 @@ def next_size_gb(failed_gb: float, factor: float, needed_gb: float | None, max_j
     return denoised(size_gb)
 
 
-def _matching_rules(
-    record: Record, facts: Facts, evaluate: Evaluate, problems: list[str]
-) -> Iterator[tuple[Rule, bool]]:
-    """Yield each rule whose condition holds, and whether it holds only because memory ran out."""
-    *earlier, cause = record.causes
-    known, if_not_memory = variables(facts, record.causes), variables(facts, [*earlier, Cause.OTHER])
-    for raw in record.rules:
-        try:
-            rule = parse_rule(raw)
-            if holds(rule.condition, known, evaluate):
-                yield rule, cause is Cause.MEMORY and not would_hold(rule.condition, if_not_memory, evaluate, False)
-        except Exception as error:
-            reason = error if isinstance(error, InputError) else f"its condition raised {error!r}."
-            problems.append(f"The rule with the condition {raw.get('condition')!r} is skipped: {reason}")
-
-
 def _tried(decision: Decision, plan: Plan, try_mapping: TryMapping) -> Decision:
     """Return the decision with what a trial mapping gives its plan, or stopped if that has nowhere to go."""
     try:
@@ -218,18 +187,6 @@ def _has_more(attempt: Attempt, failure: FailedAttempt) -> bool:
     # Under the same limit, a pod that reserves more is safer from eviction, and Galaxy tells its tool of more.
     reserves_more = exceeds(attempt.reserved_gb or 0, given.reserved_gb or size_gb)
     return reserves_more and not failure.killed_at_limit and not exceeds(given.mem_gb or 0, size_gb)
-
-
-def _delay_seconds(rule: Rule, known: Variables, evaluate: Evaluate, problems: list[str]) -> float:
-    if rule.delay is None:
-        return 0
-    try:
-        seconds = as_number(rule.delay) or as_number(value_of(rule.delay, known, evaluate))
-    except Exception:
-        seconds = None
-    if seconds is None:
-        problems.append(f"The delay {rule.delay!r} is ignored. Write seconds, or an expression such as attempt * 30.")
-    return min(max(seconds or 0, 0), LONGEST_DELAY_SECONDS)
 
 
 def _plan(record: Record, rule: Rule, settings: Settings) -> Plan:

@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -12,6 +12,7 @@ from tpv_oom.plugin.core.errors import InputError
 from tpv_oom.plugin.core.record import Cause, RawRule, Record
 from tpv_oom.plugin.core.sizes import Ceiling, as_number, int_if_whole, parse_ceiling
 
+Rules = Mapping[str, Mapping[str, Any]]
 Variables = Mapping[str, bool | float | None]
 Evaluate = Callable[[str, dict[str, bool | float | None]], object]
 """Galaxy's `safe_eval`, passed in so that conditions have Galaxy's syntax and the core imports none of Galaxy."""
@@ -26,9 +27,10 @@ NEVER_MEMORY = {
 }
 """The runner states that are never a shortage, with their evidence. Each is a name for conditions."""
 
+# Past this, a delay is a mistake in its expression, and the job would in effect be lost.
+LONGEST_DELAY_SECONDS = 30 * 24 * 3600
 HIGHEST_BOUND = 100
 """A condition that still holds after this attempt counts as having no bound. No job is retried more often."""
-Rules = Mapping[str, Mapping[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -203,6 +205,40 @@ def parse_rule(raw: RawRule) -> Rule:
         delay=_text(raw, "delay"),
         **{key: parse(text) for key, parse in PARSERS.items() if (text := _text(raw, key))},
     )
+
+
+class Matcher:
+    """Evaluates a record's rules for its last failure, and keeps their faults for the admin."""
+
+    def __init__(self, record: Record, facts: Facts, evaluate: Evaluate) -> None:
+        self._rules, self._evaluate, self._now = record.rules, evaluate, variables(facts, record.causes)
+        self._if_not_memory = variables(facts, [*record.causes[:-1], Cause.OTHER])
+        self.problems: list[str] = []
+
+    def matching(self) -> Iterator[tuple[Rule, bool]]:
+        """Yield each rule whose condition holds, and whether it holds only because memory ran out."""
+        for raw in self._rules:
+            try:
+                if holds((rule := parse_rule(raw)).condition, self._now, self._evaluate):
+                    holds_anyway = would_hold(rule.condition, self._if_not_memory, self._evaluate, if_it_raises=False)
+                    yield rule, bool(self._now["memory_limit_reached"]) and not holds_anyway
+            except Exception as error:
+                reason = error if isinstance(error, InputError) else f"its condition raised {error!r}."
+                self.problems.append(f"The rule with the condition {raw.get('condition')!r} is skipped: {reason}")
+
+    def most_attempts(self, rule: Rule, if_unbounded: int) -> int:
+        return if_unbounded if is_unbounded(rule.condition, self._now, self._evaluate) else HIGHEST_BOUND + 1
+
+    def delay_seconds(self, rule: Rule) -> float:
+        if rule.delay is None:
+            return 0
+        with suppress(Exception):
+            seconds = as_number(rule.delay) or as_number(value_of(rule.delay, self._now, self._evaluate))
+            if seconds is not None:
+                return min(max(seconds, 0), LONGEST_DELAY_SECONDS)
+        fix = "Write seconds, or an expression such as attempt * 30."
+        self.problems.append(f"The delay {rule.delay!r} is ignored. {fix}")
+        return 0
 
 
 def galaxy_understands(raw: RawRule) -> bool:

@@ -7,6 +7,7 @@ from typing import BinaryIO
 HEAD_BYTES = 8 * 1024
 TAIL_BYTES = 56 * 1024
 EVIDENCE_CHARS = 200
+STORED_CHARS = 2000
 
 _BLOCK_BYTES = 1024 * 1024
 _LEAD_IN_CHARS = 60
@@ -43,12 +44,10 @@ def clean_ends(stream: bytes | str) -> str:
     return _clean(_ends(stream))
 
 
-def plain_tail(text: bytes | str, limit: int) -> str:
-    """Return at most `limit` characters from the end of a stream, all printable or line breaks."""
-    if limit <= 0:
-        return ""
+def plain_tail(text: bytes | str) -> str:
+    """Return the end of a stream, to be stored with a failure. It is all printable or line breaks."""
     # Colour codes and wide encodings shrink when cleaned, so start from more than is wanted.
-    return _clean(text[-max(TAIL_BYTES, 8 * limit) :]).replace("\t", " ")[-limit:]
+    return _clean(text[-TAIL_BYTES:]).replace("\t", " ")[-STORED_CHARS:]
 
 
 def excerpt(line: str, position: int = 0) -> str:

@@ -110,6 +110,10 @@ class CondorJob:
         would_mislead = _MEMORY.search(_words(self.reason))
         return f"This job was removed from the HTCondor queue.\n{'' if would_mislead else self.reason}".strip()
 
+    def is_ours_to_remove(self, record: Record) -> bool:
+        """Tell whether a held job's rules deal with its limit. If not, the pool's own policy may yet release it."""
+        return self.is_held and self.limit in _RULE_WORDS and has_rule_for(self.limit, record)
+
 
 def read_job(log: str, cluster_id: str) -> CondorJob:
     """Return the state of one job, from a log that may hold others."""
@@ -136,11 +140,6 @@ def read_job(log: str, cluster_id: str) -> CondorJob:
 def last_submitted(log: str) -> str | None:
     """Return the id of the last job that was submitted with this log."""
     return next((str(cluster) for event, cluster, _ in reversed(_events(log)) if event == _Event.SUBMITTED), None)
-
-
-def is_ours_to_remove(job: CondorJob, record: Record) -> bool:
-    """Tell whether a held job's rules deal with its limit. If not, the pool's own policy may yet release it."""
-    return job.is_held and job.limit in _RULE_WORDS and has_rule_for(job.limit, record)
 
 
 def has_rule_for(limit: Cause, record: Record) -> bool:

@@ -5,7 +5,7 @@ from tpv_oom.plugin.galaxy_patches.queue import NewJobs, StoppedJobs
 from tpv_oom.plugin.galaxy_patches.retrying_wrapper import RetryingWrapper
 from tpv_oom.plugin.galaxy_patches.runners.cli_and_local import Cli, Local
 from tpv_oom.plugin.galaxy_patches.runners.condor import Condor, HTCondor
-from tpv_oom.plugin.galaxy_patches.runners.every_runner import Runner
+from tpv_oom.plugin.galaxy_patches.runners.every_runner import JobScripts, Runner
 from tpv_oom.plugin.galaxy_patches.runners.gcp_batch import GcpBatch
 from tpv_oom.plugin.galaxy_patches.runners.kubernetes import Kubernetes
 from tpv_oom.plugin.galaxy_patches.runners.pulsar import Pulsar
@@ -27,6 +27,7 @@ REQUIRED = (
     *NewJobs.parts(),
     *StoppedJobs.parts(),
     *Runner.parts(),
+    *JobScripts.parts(),
     RUNNERS_START,
     Part(_WRAPPER, "__init__", "job, queue"),
     Part(_WRAPPER, "_setup_working_directory", "job"),

@@ -23,7 +23,6 @@ from tpv_oom.plugin.galaxy_patches.galaxy_job import GalaxyJob
 from tpv_oom.plugin.galaxy_patches.job_files import FROM_PULSAR, Output, Result, own_base_directory
 from tpv_oom.plugin.measure.job_record import Measurement, Pipe
 
-STDERR_TAIL_CHARS = 2000
 MAY_STILL_RUN = "may_still_run"
 """A runner state of our own, for an attempt that could not be stopped."""
 
@@ -105,7 +104,7 @@ class RunnerReport:
             need_bytes=seen.need_bytes or (seen.limit_bytes if seen.reached_limit else None),
             is_incomplete=outcome.is_damaged,
             thrashed=seen.thrashed,
-            stderr_tail=plain_tail(output.tool_stderr or output.job_stderr or "", STDERR_TAIL_CHARS),
+            stderr_tail=plain_tail(output.tool_stderr or output.job_stderr or ""),
             ended_at=self.job.site.now(),
             object_store_id=job.object_store_id,
             job_working_directory=own_base_directory(job),

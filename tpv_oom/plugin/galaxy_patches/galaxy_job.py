@@ -22,6 +22,7 @@ from galaxy.tool_util.parser.stdio import StdioErrorLevel, ToolStdioExitCode
 from galaxy.util import string_as_bool
 from sqlalchemy import false, func, select, update
 from sqlalchemy.exc import DBAPIError
+from tpv.core.mapper import EntityToDestinationMapper
 
 from tpv_oom.plugin.core import messages
 from tpv_oom.plugin.core.breaker import BreakerKey
@@ -30,17 +31,15 @@ from tpv_oom.plugin.core.errors import InputError
 from tpv_oom.plugin.core.record import Attempt, Record, Stop, read_record, with_record
 from tpv_oom.plugin.galaxy_patches import workspace
 from tpv_oom.plugin.galaxy_patches.job_files import Output, Result
-from tpv_oom.plugin.handler.db_outages import WriteRefused, is_transient_db_error
 from tpv_oom.plugin.handler.phases import IN_FLIGHT_STATES, Phase, Row
-from tpv_oom.plugin.handler.site import Site
-from tpv_oom.plugin.mapping.attempts import as_resubmitted, attempt_or_wait, begin_attempt
-from tpv_oom.plugin.mapping.mapper import Mapped, map_job
+from tpv_oom.plugin.handler.site import Site, WriteRefused, is_transient_db_error
+from tpv_oom.plugin.mapping.attempts import Mapped, as_resubmitted, attempt_or_wait, begin_attempt
+from tpv_oom.plugin.mapping.mapper import map_job
 from tpv_oom.plugin.mapping.retry_size import AtCeiling
 from tpv_oom.plugin.mapping.tpv_internals import active_mappers, release_pool_share
 
 if TYPE_CHECKING:
     from galaxy.app import UniverseApplication
-    from tpv.core.mapper import EntityToDestinationMapper
 
 log = logging.getLogger(__name__)
 

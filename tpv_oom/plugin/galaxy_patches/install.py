@@ -18,8 +18,7 @@ from tpv_oom.plugin.galaxy_patches.compatibility import incompatibilities, untes
 from tpv_oom.plugin.galaxy_patches.declarations import patches_for
 from tpv_oom.plugin.galaxy_patches.queue import NewJobs, StoppedJobs
 from tpv_oom.plugin.galaxy_patches.runners.every_runner import JobScripts
-from tpv_oom.plugin.handler.db_outages import Database
-from tpv_oom.plugin.handler.site import Site
+from tpv_oom.plugin.handler.site import Database, Site
 from tpv_oom.plugin.history.advisor import Advisor
 from tpv_oom.plugin.history.handler_status import keep_writing_status
 from tpv_oom.plugin.mapping.tpv_internals import refine_rules_in_tpv

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial, wraps
@@ -88,7 +88,7 @@ class Patches(Generic[_Target]):
     """All that we change in one of Galaxy's objects. A subclass overrides a patch, so no method is patched twice."""
 
     OWNER: ClassVar[str]
-    RELIES_ON: ClassVar[tuple[Part, ...]] = ()
+    RELIES_ON: ClassVar[Sequence[Part]] = ()
     """The other private parts that this class uses."""
     site: Site
     target: _Target

@@ -24,9 +24,9 @@ from tpv_oom.plugin.core.record import Attempt
 from tpv_oom.plugin.galaxy_patches import claims, job_files, workspace
 from tpv_oom.plugin.galaxy_patches.failure_report import report_of
 from tpv_oom.plugin.galaxy_patches.wrapper import AttemptWrapper
-from tpv_oom.plugin.handler.db_outages import GaveUp, is_transient_db_error
 from tpv_oom.plugin.handler.failure import handle_failure
 from tpv_oom.plugin.handler.phases import Phase
+from tpv_oom.plugin.handler.site import GaveUp, is_transient_db_error
 
 log = logging.getLogger(__name__)
 

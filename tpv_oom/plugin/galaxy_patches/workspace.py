@@ -28,7 +28,7 @@ from tpv_oom.plugin.core.decision import CannotRetry
 from tpv_oom.plugin.core.record import Record, Stop
 from tpv_oom.plugin.galaxy_patches.claims import copy_voids, has_voids
 from tpv_oom.plugin.galaxy_patches.job_files import own_base_directory, read_text
-from tpv_oom.plugin.handler.db_outages import is_transient_db_error
+from tpv_oom.plugin.handler.site import is_transient_db_error
 from tpv_oom.plugin.mapping.attempts import temporary_attributes
 from tpv_oom.plugin.measure.job_record import read_file
 

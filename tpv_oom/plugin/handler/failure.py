@@ -10,9 +10,8 @@ from tpv_oom.plugin.core.decision import Advice, CannotRetry, Decision, decide
 from tpv_oom.plugin.core.record import LOST, Ending, FailedAttempt, Record, Stop, without_record
 from tpv_oom.plugin.core.resubmit_rules import Evaluate, Facts
 from tpv_oom.plugin.handler import phases
-from tpv_oom.plugin.handler.db_outages import GaveUp, is_transient_db_error
 from tpv_oom.plugin.handler.phases import Phase, TrackedJob
-from tpv_oom.plugin.handler.site import Site
+from tpv_oom.plugin.handler.site import GaveUp, Site, is_transient_db_error
 
 log = logging.getLogger(__name__)
 

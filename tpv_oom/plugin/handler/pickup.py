@@ -13,10 +13,9 @@ from enum import Enum, auto
 from tpv_oom.plugin.core.decision import CannotRetry, following_advice, require_growth
 from tpv_oom.plugin.core.record import Plan, Record, Stop
 from tpv_oom.plugin.handler import phases
-from tpv_oom.plugin.handler.db_outages import is_transient_db_error
 from tpv_oom.plugin.handler.failure import advice_after, ending_for, give_up
 from tpv_oom.plugin.handler.phases import Phase, Row, TrackedJob
-from tpv_oom.plugin.handler.site import Site
+from tpv_oom.plugin.handler.site import Site, is_transient_db_error
 from tpv_oom.plugin.history.handler_status import Hold
 
 log = logging.getLogger(__name__)
@@ -44,13 +43,9 @@ def pick_up(site: Site, job: TrackedJob, is_within_limits: Callable[[], bool]) -
         give_up(site, job, job.record, ending)
         return Outcome.ENDED
     except Exception as error:
-        log.log(
-            logging.WARNING if is_transient_db_error(error) else logging.ERROR,
-            "(%s) tpv-oom looks at this job again later, after: %s",
-            job.id,
-            str(error).partition("\n")[0],
-            exc_info=not is_transient_db_error(error),
-        )
+        is_fault, reason = not is_transient_db_error(error), str(error).partition("\n")[0]
+        level = logging.ERROR if is_fault else logging.WARNING
+        log.log(level, "(%s) tpv-oom looks at this job again later, after: %s", job.id, reason, exc_info=is_fault)
         site.database.rollback()
         return _wait(site, job, "database")
 

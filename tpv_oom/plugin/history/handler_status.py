@@ -53,9 +53,6 @@ class HandlerStatus(BaseModel, frozen=True):
     host: str | None = None
     pid: int | None = Field(default=None, gt=0, lt=2**31)
 
-    def stamped(self) -> HandlerStatus:
-        return self.model_copy(update={"written_at": time.time(), "host": _this_host(), "pid": os.getpid()})
-
     def has_stopped(self, now: float) -> bool:
         """Return whether the handler is known to be gone. On its own host, that shows at once."""
         if self.pid and self.host == _this_host() and not psutil.pid_exists(self.pid):
@@ -101,18 +98,19 @@ def report_staying_out(stop_file: str, server_name: str, reason: str) -> Callabl
 
 def keep_writing_status(stop_file: str, current: Callable[[], HandlerStatus]) -> Callable[[], None]:
     """Write in a thread, so that a slow disk holds up no job, and return the function that stops it."""
-    arguments = (stopping := threading.Event(), stop_file, current)
-    threading.Thread(target=_write_until, args=arguments, name="tpv-oom status", daemon=True).start()
+    stopping, folder = threading.Event(), status_folder(stop_file)
+    threading.Thread(target=_write_until, args=(stopping, folder, current), name="tpv-oom status", daemon=True).start()
     return stopping.set
 
 
-def _write_until(stopping: threading.Event, stop_file: str, current: Callable[[], HandlerStatus]) -> None:
+def _write_until(stopping: threading.Event, folder: Path, current: Callable[[], HandlerStatus]) -> None:
     """Write each change, and at each heartbeat, so that a dead handler's file can be told from a quiet one's."""
-    written, due, has_failed, folder = None, 0.0, False, status_folder(stop_file)
+    written, due, has_failed = None, 0.0, False
     while True:
         try:
             if (status := current()) != written or time.monotonic() >= due:
-                status.stamped().write(folder)
+                stamps = {"written_at": time.time(), "host": _this_host(), "pid": os.getpid()}
+                status.model_copy(update=stamps).write(folder)
                 written, due = status, time.monotonic() + HEARTBEAT_SECONDS
         except OSError as error:
             if not has_failed:

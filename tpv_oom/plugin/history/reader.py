@@ -10,22 +10,7 @@ from datetime import datetime, timezone
 from functools import cache
 from typing import Any, TypeVar
 
-from sqlalchemy import (
-    BindParameter,
-    DateTime,
-    Engine,
-    Executable,
-    Float,
-    Row,
-    bindparam,
-    cast,
-    column,
-    func,
-    literal,
-    select,
-    table,
-    true,
-)
+from sqlalchemy import BindParameter, Engine, Executable, Float, Row, bindparam, cast, column, func, select, table
 from sqlalchemy.exc import OperationalError, ProgrammingError
 
 from tpv_oom.plugin.core.errors import InputError
@@ -318,8 +303,7 @@ def job_pages(engine: Engine, since: datetime | None, descending: bool = False) 
     key = job.c.update_time if since else job.c.id
     query = select(job.c.id, job.c.tool_id, job.c.state, key.label("key"))
     pages = query.order_by(key.desc() if descending else key).limit(PAGE_JOBS)
-    start = key >= literal(since, DateTime) if since else true()
-    unread = start
+    unread = start = key >= (since or 0)
     while rows := list(read_rows(engine, pages.where(unread))):
         last, is_full = rows[-1].key, len(rows) == PAGE_JOBS
         if is_full and since:

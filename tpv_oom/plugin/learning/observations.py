@@ -92,6 +92,10 @@ class Observation:
         return self.need_bytes or self.peak_bytes
 
     @property
+    def has_thrashed(self) -> bool:
+        return self.lost_share > THRASHING_SHARE
+
+    @property
     def is_from_trace(self) -> bool:
         return self.workflow is not None
 
@@ -140,7 +144,7 @@ def weigh(job: Observation) -> Evidence:
     most, rescued_by = max(enough, configured), enough if failed else 0
     if not is_exact and enough and used > NODE_PEAK_FACTOR * most:
         used = 0
-    if job.lost_share > THRASHING_SHARE and enough:
+    if job.has_thrashed and enough:
         return Evidence(most, most, rescued_by, lost_share=job.lost_share)
     if is_exact and failed / 2 < used <= failed:
         return Evidence(need := min(2 * failed, enough), need, rescued_by, floor_bytes=need)

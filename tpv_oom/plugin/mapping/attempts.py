@@ -1,37 +1,65 @@
-"""Map a retry as if Galaxy had resubmitted it, and describe any mapped destination as an attempt of the record."""
+"""Map a retry as if Galaxy had resubmitted it, and describe a mapped destination as an attempt, with its rules."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 from galaxy.jobs import JobConfiguration, JobDestination
 from galaxy.jobs.mapper import JobMappingConfigurationException, JobMappingException, JobNotReadyException
 from galaxy.model import Job, JobStateHistory
+from galaxy.tools import Tool
 from sqlalchemy.orm import object_session
 from sqlalchemy.orm.attributes import set_committed_value
+from tpv.core.entities import EntityWithRules
 from tpv.core.mapper import EntityToDestinationMapper
 
 from tpv_oom.plugin.core.decision import CannotRetry
 from tpv_oom.plugin.core.record import Attempt, Cause, Plan, RawRule, Record, Stop
 from tpv_oom.plugin.core.request import as_it_will_run
-from tpv_oom.plugin.core.resubmit_rules import galaxy_understands
-from tpv_oom.plugin.core.sizes import int_if_whole
-from tpv_oom.plugin.mapping.mapper import Mapped, sizes_of
-from tpv_oom.plugin.mapping.one_job import FACTOR_PARAMETER, digest
+from tpv_oom.plugin.core.resubmit_rules import galaxy_understands, merge_rules
+from tpv_oom.plugin.core.sizes import as_number, int_if_whole
+from tpv_oom.plugin.mapping.one_job import FACTOR_PARAMETER, digest, with_its_request
 from tpv_oom.plugin.mapping.retry_size import AtCeiling
-from tpv_oom.plugin.mapping.side_effects import has_side_effects, own_rules
-
-if TYPE_CHECKING:
-    from galaxy.tools import Tool
 
 _REASONS = {
     Cause.MEMORY: "it exceeded the amount of allocated memory",
     Cause.WALLTIME: "it reached the walltime",
 }
+_TOOL_TYPES = frozenset(
+    {
+        "interactive",
+        "manage_data",
+        "data_source",
+        "data_source_async",
+        "data_destination",
+        "export_history",
+        "import_history",
+        "set_metadata",
+    }
+)
+_TOOL_IDS = frozenset({"upload1", "__DATA_FETCH__", "export_remote"})
+_UNRELATED_TOOL_ID = "an-unrelated-tool"
+
+
+class Mapped(NamedTuple):
+    """The outcome of any mapping."""
+
+    destination: JobDestination
+    tpv_sizes: Attempt | None = None
+    """TPV's `mem`, `cores` and `gpus`, which Galaxy's destination lacks. Only `map_job` knows them."""
+    form: Mapping[str, Any] | None = None
+    """The resources that the user chose in the tool's form."""
+
+
+def sizes_of(mapped: Mapped, job_config: JobConfiguration | None = None) -> Attempt:
+    """Return what a mapping gives a job. Without TPV's sizes, `mem` is the shared TPV database's note."""
+    destination, attempt, form = mapped
+    if attempt is None:
+        mem_gb, cores, gpus = (as_number(destination.params.get(f"tpv_{name}")) for name in ("mem", "cores", "gpus"))
+        attempt = Attempt(destination.id, mem_gb, cores, gpus)
+    return with_its_request(attempt, destination, job_config, form)
 
 
 def begin_attempt(
@@ -140,3 +168,48 @@ def _history(job: Job, failures: int) -> list[JobStateHistory]:
     entry = JobStateHistory(job)
     entry.state = Job.states.RESUBMITTED.value
     return [*history, entry]
+
+
+def has_side_effects(tool: Tool) -> bool:
+    """Return whether the tool's work reaches beyond its outputs."""
+    tool_id = str(tool.id)
+    return tool.tool_type in _TOOL_TYPES or tool_id in _TOOL_IDS or tool_id.startswith(("__EXPORT_", "__IMPORT_"))
+
+
+def own_rules(rules: Sequence[RawRule], tool_id: str, mappers: Iterable[EntityToDestinationMapper]) -> list[RawRule]:
+    """Return those of a destination's `rules` that a TPV entry for this very tool declares."""
+    declared = [rule for mapper in mappers for rule in _declared_rules(mapper, tool_id)]
+    return [rule for rule in rules if any(_is_same(written, rule) for written in declared)]
+
+
+def _declared_rules(mapper: EntityToDestinationMapper, tool_id: str) -> Iterable[RawRule]:
+    tools = mapper.config.tools
+    for pattern, entity in tools.items():
+        matcher = mapper.lookup_tool_regex(pattern)
+        if pattern == mapper.default_inherits or not matcher.match(tool_id) or matcher.match(_UNRELATED_TOOL_ID):
+            continue
+        # The loader has already merged in whatever `inherits` names.
+        ancestors = []
+        ancestor = entity.inherits
+        while ancestor in tools and ancestor not in ancestors:
+            ancestors.append(ancestor)
+            ancestor = tools[ancestor].inherits
+        default = tools.get(mapper.default_inherits or "")
+        inherited = (
+            [rule for _, rule in _all_rules(default)] if default and mapper.default_inherits in ancestors else []
+        )
+        for name, rule in _all_rules(entity):
+            if rule not in inherited:
+                yield merge_rules(default.resubmit if default else {}, {name: rule})[name]
+
+
+def _all_rules(entity: EntityWithRules) -> list[tuple[str, RawRule]]:
+    return [named for holder in (entity, *entity.rules.values()) for named in holder.resubmit.items()]
+
+
+def _is_same(written: RawRule, evaluated: RawRule) -> bool:
+    """Return whether TPV could make `evaluated` of `written`, by renaming its target and filling in f-strings."""
+    renamed = {("environment" if key == "destination" else key): value for key, value in written.items()}
+    return renamed.keys() == evaluated.keys() and all(
+        "{" in str(value) or str(value) == str(evaluated[key]) for key, value in renamed.items()
+    )

@@ -1,50 +1,24 @@
 """TPV's mapper, with `mem` replaced after the tool's rules have run and before a destination is chosen."""
 
-from __future__ import annotations
-
 import logging
-from collections.abc import Mapping
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
-from galaxy.jobs import JobConfiguration, JobDestination
 from galaxy.jobs.mapper import JobMappingException, JobNotReadyException
+from galaxy.model import User
+from galaxy.tools import Tool
 from tpv.core.entities import Destination, Entity, EntityWithRules
 from tpv.core.mapper import EntityToDestinationMapper
 
 from tpv_oom.plugin.core.errors import InputError
 from tpv_oom.plugin.core.record import Attempt, Record
-from tpv_oom.plugin.core.resubmit_rules import memory_factor
-from tpv_oom.plugin.core.sizes import as_number, denoised, format_number, parse_ceiling
+from tpv_oom.plugin.core.sizes import as_number, denoised, parse_ceiling
 from tpv_oom.plugin.history.advisor import Advisor
-from tpv_oom.plugin.mapping.one_job import (
-    FACTOR_PARAMETER,
-    OneJobMapper,
-    as_evaluated,
-    bare,
-    evaluated_request,
-    scaling_rules,
-    with_its_request,
-)
+from tpv_oom.plugin.mapping.attempts import Mapped, has_side_effects
+from tpv_oom.plugin.mapping.one_job import FACTOR_PARAMETER, OneJobMapper, bare, evaluated_request, scaling_rules
 from tpv_oom.plugin.mapping.retry_size import size_retry
-from tpv_oom.plugin.mapping.side_effects import has_side_effects
 from tpv_oom.plugin.mapping.size_search import FIRST_MEM, ceiling_gb
 
-if TYPE_CHECKING:
-    from galaxy.model import User
-    from galaxy.tools import Tool
-
 log = logging.getLogger(__name__)
-
-
-class Mapped(NamedTuple):
-    """The outcome of any mapping."""
-
-    destination: JobDestination
-    tpv_sizes: Attempt | None = None
-    """TPV's `mem`, `cores` and `gpus`, which Galaxy's destination lacks. Only `map_job` knows them."""
-    form: Mapping[str, Any] | None = None
-    """The resources that the user chose in the tool's form."""
 
 
 def map_job(
@@ -63,15 +37,6 @@ def map_job(
         if isinstance(error, InputError):
             raise JobMappingException(str(error)) from error
         raise
-
-
-def sizes_of(mapped: Mapped, job_config: JobConfiguration | None = None) -> Attempt:
-    """Return what a mapping gives a job. Without TPV's sizes, `mem` is the shared TPV database's note."""
-    destination, attempt, form = mapped
-    if attempt is None:
-        mem_gb, cores, gpus = (as_number(destination.params.get(f"tpv_{name}")) for name in ("mem", "cores", "gpus"))
-        attempt = Attempt(destination.id, mem_gb, cores, gpus)
-    return with_its_request(attempt, destination, job_config, form)
 
 
 class _SizingMapper(OneJobMapper):
@@ -96,19 +61,6 @@ class _SizingMapper(OneJobMapper):
         if self._advisor and self._advisor.has_history(context["tool"].id):
             ranked = size_from_history(self, entity, context, self._advisor)
         return ranked or self.rank_as_tpv(entity, destinations, context)
-
-    def to_galaxy_destination(self, destination: Destination) -> JobDestination:
-        mapped = super().to_galaxy_destination(destination)
-        self.sizing = replace(
-            as_evaluated(destination),
-            sized_by=self.sizing.sized_by,
-            configured_mem_gb=self.sizing.configured_mem_gb,
-        )
-        is_retry = self.record and self.record.plan
-        if FACTOR_PARAMETER not in mapped.params and (is_retry or scaling_rules([destination])):
-            factor = memory_factor(self.record, self.sizing.mem_gb)
-            mapped.params = {**mapped.params, FACTOR_PARAMETER: format_number(factor)}
-        return mapped
 
 
 def size_from_history(

@@ -14,8 +14,8 @@ from tpv.core.mapper import EntityToDestinationMapper
 
 from tpv_oom.plugin.core.record import Attempt, Record, Request
 from tpv_oom.plugin.core.request import LOCAL_RUNNER, Params, as_it_will_run, heap_option, with_request, with_requests
-from tpv_oom.plugin.core.resubmit_rules import FIRST_ATTEMPT, retry_of
-from tpv_oom.plugin.core.sizes import as_number
+from tpv_oom.plugin.core.resubmit_rules import FIRST_ATTEMPT, memory_factor, retry_of
+from tpv_oom.plugin.core.sizes import as_number, format_number
 from tpv_oom.plugin.mapping.size_search import Search, for_a_retry, tpv_limit_gb
 from tpv_oom.plugin.mapping.tpv_internals import inherited_destinations
 
@@ -36,6 +36,19 @@ class OneJobMapper(EntityToDestinationMapper):
         self.was_advised = False
         sites_own = (stock.global_context or {}).get("retry")
         self._may_set_retry = sites_own in (None, FIRST_ATTEMPT) or stands_in_for_retry(sites_own)
+
+    def to_galaxy_destination(self, destination: Destination) -> JobDestination:
+        mapped = super().to_galaxy_destination(destination)
+        self.sizing = replace(
+            _as_evaluated(destination),
+            sized_by=self.sizing.sized_by,
+            configured_mem_gb=self.sizing.configured_mem_gb,
+        )
+        is_retry = self.record and self.record.plan
+        if FACTOR_PARAMETER not in mapped.params and (is_retry or scaling_rules([destination])):
+            factor = memory_factor(self.record, self.sizing.mem_gb)
+            mapped.params = {**mapped.params, FACTOR_PARAMETER: format_number(factor)}
+        return mapped
 
     def rank_as_tpv(
         self, entity: Entity, destinations: dict[str, Destination], context: dict[str, Any]
@@ -60,7 +73,7 @@ class OneJobMapper(EntityToDestinationMapper):
             rank=partial(self.rank_for_a_retry, self.only(candidates)),
             context_for=lambda size_gb: {**quiet, **self.retry_variable(size_gb)},
             describe=lambda evaluated: as_it_will_run(
-                self.record or Record(), with_its_request(as_evaluated(evaluated), evaluated, job_config, form)
+                self.record or Record(), with_its_request(_as_evaluated(evaluated), evaluated, job_config, form)
             ),
             above_gb=above_gb,
             most_gb=tpv_limit_gb(request, self.pools, context["user"]),
@@ -102,7 +115,7 @@ def with_its_request(
     return with_requests(attempt, params, destination.env or (), runner)
 
 
-def as_evaluated(destination: Destination) -> Attempt:
+def _as_evaluated(destination: Destination) -> Attempt:
     # 38.0 stays a float, as that is how the site's templates print it.
     mem_gb, cores, gpus = map(as_number, (destination.mem, destination.cores, destination.gpus))
     is_float = mem_gb and isinstance(destination.mem, float)

@@ -19,13 +19,7 @@ from weakref import WeakKeyDictionary
 
 from tpv_oom.plugin.core.record import Cause
 from tpv_oom.plugin.diagnosis.facts import Kill
-from tpv_oom.plugin.galaxy_patches.condor_log import (
-    OUT_OF_RESOURCES,
-    POOL_POLICY,
-    CondorJob,
-    is_ours_to_remove,
-    read_job,
-)
+from tpv_oom.plugin.galaxy_patches.condor_log import OUT_OF_RESOURCES, POOL_POLICY, CondorJob, read_job
 from tpv_oom.plugin.galaxy_patches.patches import Call, Part, replaces
 from tpv_oom.plugin.galaxy_patches.runners.every_runner import Runner, wrapper_of
 from tpv_oom.plugin.galaxy_patches.wrapper import AttemptWrapper
@@ -106,7 +100,7 @@ class Condor(_EitherRunner):
             with suppress(OSError):  # It is read again in the next round.
                 job = self._read_log(job_state)
                 watch.log_size = job_state.user_log_size
-                watch.hold_to_remove = job if is_ours_to_remove(job, wrapper.tracked.record) else None
+                watch.hold_to_remove = job if job.is_ours_to_remove(wrapper.tracked.record) else None
         self._remove_if_due(job_state, watch, _condor_rm)
 
 
@@ -124,7 +118,7 @@ class HTCondor(_EitherRunner):
             job = wrapper.tracked.log_errors(lambda: self._read_log(cjs))
             # A job that Galaxy alone would end still ends, but for its true reason.
             galaxy_ends_it = job and job.is_held and job.hold_code in (POOL_POLICY, OUT_OF_RESOURCES)
-            is_ours = job and is_ours_to_remove(job, wrapper.tracked.record)
+            is_ours = job and job.is_ours_to_remove(wrapper.tracked.record)
             watch.hold_to_remove = job if galaxy_ends_it or is_ours else None
         if not watch.hold_to_remove:
             return summary

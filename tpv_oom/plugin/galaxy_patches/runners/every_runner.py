@@ -1,16 +1,14 @@
 """The patches that every runner gets: examine each attempt that ends, and hand its failure to the job's wrapper."""
 
-from __future__ import annotations
-
 import dataclasses
 import logging
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 from weakref import WeakValueDictionary
 
 from galaxy.jobs.runners import BaseJobRunner, JobState
@@ -27,12 +25,9 @@ from tpv_oom.plugin.galaxy_patches.job_files import Output, Result, read_exit_co
 from tpv_oom.plugin.galaxy_patches.patches import Call, Part, Patches, replace, replaces
 from tpv_oom.plugin.galaxy_patches.retrying_wrapper import RetryingWrapper
 from tpv_oom.plugin.galaxy_patches.wrapper import AttemptWrapper
-from tpv_oom.plugin.handler.db_outages import GaveUp
 from tpv_oom.plugin.handler.phases import Phase
+from tpv_oom.plugin.handler.site import GaveUp
 from tpv_oom.plugin.measure.job_record import Measurement
-
-if TYPE_CHECKING:
-    from galaxy.app import GalaxyManagerApplication
 
 log = logging.getLogger(__name__)
 
@@ -64,10 +59,9 @@ class Runner(Patches[Any]):
     EXIT_CODE_WAIT_SECONDS: ClassVar[int] = 30
     """A shared disk may be slow to show the exit code."""
     SCRIPTS_MODULE: ClassVar[str] = "galaxy.jobs.runners"
-    RELIES_ON: ClassVar[tuple[Part, ...]] = (
+    RELIES_ON: ClassVar[Sequence[Part]] = (
         Part(OWNER, "runner_state_handlers"),
         Part(OWNER, "_job_io_for_db", "stream"),
-        Part(SCRIPTS_MODULE, "build_command", "runner, job_wrapper"),
     )
 
     def why_killed(self, job_state: Any, exit_code: int | None, oom_kills: int | None) -> Kill | None:
@@ -220,10 +214,10 @@ class Runner(Patches[Any]):
             else:
                 yield row.phase
 
-    def _on_failure(self, app: GalaxyManagerApplication, runner: BaseJobRunner, job_state: JobState) -> None:
+    def _on_failure(self, app: object, runner: BaseJobRunner, job_state: JobState) -> None:
         wrapper = job_state.job_wrapper
         if not isinstance(wrapper, AttemptWrapper):  # One task of a job that Galaxy has split.
-            galaxy_resubmit.failure(app, runner, job_state)
+            galaxy_resubmit.failure(runner.app, runner, job_state)
             return
         job = wrapper.tracked
         if not job.result and job.takes_part() and job.read().phase is Phase.RUNNING:
