@@ -89,12 +89,12 @@ def _report_on_tools(args: argparse.Namespace) -> None:
     if args.plot is not None:
         report_plot.draw(tally, args.plot)
     if args.json:
-        print_json(as_json(tally))
+        print_json(_as_json(tally))
     elif args.csv:
         rows = ([tool, *_figures(counts).values()] for tool, counts in tally.tools())
         report_jobs.print_csv(["tool", *(each.name for each in fields(Counts))], rows)
     else:
-        print_text(tally, has_rules=bool(args.job_config))
+        _print_text(tally, has_rules=bool(args.job_config))
 
 
 def _classified_jobs(args: argparse.Namespace) -> Iterator[tuple[StoredJob, dict[str, bool]]]:
@@ -188,7 +188,7 @@ class _SimulatedRules:
         return is_retried, next(iter(ladder.errors), None)
 
 
-def as_json(tally: Tally) -> dict[str, object]:
+def _as_json(tally: Tally) -> dict[str, object]:
     replay = tally.savings.replay
     estimate = {key: _estimate(replay, policy) for policy, key in _POLICY_KEYS.items()}
     return {
@@ -202,7 +202,7 @@ def as_json(tally: Tally) -> dict[str, object]:
     }
 
 
-def print_text(tally: Tally, has_rules: bool) -> None:
+def _print_text(tally: Tally, has_rules: bool) -> None:
     total = tally.total()
     if not total.jobs:
         print("There are no jobs to report on.")

@@ -140,7 +140,7 @@ def story(job: StoredJob) -> Iterator[str]:
 
 def _attempt(number: int, given: Attempt, outcome: str, seconds: float | None, measured: _Measured) -> Iterator[str]:
     yield ""
-    yield f"Attempt {number}: {outcome}" + ("" if seconds is None else f" after {timedelta(0, round(seconds))}")
+    yield f"Attempt {number}: {outcome}" + (f" after {timedelta(seconds=round(seconds))}" if seconds else "")
     sizes = format_gb(given.requested_gb) if given.requested_gb else "unknown memory"
     if given.mem_gb and not given.requested_gb:
         sizes += f" (TPV's mem was {format_number(given.mem_gb)}, but no request for it can be read)"

@@ -1,1 +1,1 @@
-"""What `report`, `status`, `export` and `replay` work out from Galaxy's database and from traces."""
+"""What `report`, `export` and `replay` work out from Galaxy's database and from traces."""

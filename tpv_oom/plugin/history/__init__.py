@@ -1,1 +1,1 @@
-"""Everything that reads Galaxy's database. Nothing here writes to it, or imports Galaxy."""
+"""What is stored of jobs and handlers, and the advice from it. Nothing here writes to Galaxy's database."""

@@ -36,6 +36,7 @@ FUNCTIONS = "metadata/tpv_oom.sh"
 
 JOB_RECORD = "__instrument_tpv_oom_job"
 TOOL_RECORD = "__instrument_tpv_oom_tool"
+PIPES_RECORD = "__instrument_tpv_oom_pipes"
 """Pulsar sends back the files of `metadata` that are named like those of job metrics."""
 
 # Galaxy would strip a final "; ", and with `remote_tool_eval` the command is appended later: hence the tab.
@@ -49,8 +50,6 @@ _MAX_RECORD_BYTES = 1 << 20
 _LARGEST_MACHINE_BYTES = 1 << 46
 _BRIEF_STALL_MS = 5_000
 _LATELY_MS = 120_000
-PIPES_RECORD = "__instrument_tpv_oom_pipes"
-
 _PIPE = re.compile(rb"^pipe((?: [0-9]{1,3}){2,100})\n((?:> .*\n)*)", re.MULTILINE)
 
 
