@@ -9,7 +9,16 @@ import sysconfig
 from importlib.metadata import distributions
 
 import pytest
-from support.galaxy import ROOT, RULES, SAMPLES, file_present, record_of, stored_params, wait_for_retry
+from support.galaxy import (
+    ROOT,
+    RULES,
+    SAMPLES,
+    file_present,
+    lend_the_harness,
+    record_of,
+    stored_params,
+    wait_for_retry,
+)
 
 from tpv_oom.plugin.core.record import PARAMETER
 
@@ -79,6 +88,7 @@ def test_pip_install_replaces_the_last_release(last_releases_wheel, published, t
 @pytest.mark.parametrize("commit", RELEASES)
 def test_retries_that_wait_under_a_release_go_on_after_the_upgrade(start_galaxy, one_server, tmp_path, commit):
     release = unpacked(commit, tmp_path / "release", "tpv_oom", "galaxy_plugins")
+    lend_the_harness(release)
     galaxy = start_galaxy(
         [SAMPLES / "scale_mem.yml", RULES / "gate.yml", RULES / "settings.yml"],
         tools=["hog", "gated", "delayed"],

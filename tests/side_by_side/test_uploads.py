@@ -9,7 +9,7 @@ import pytest
 from side_by_side import work
 from side_by_side.results import OUR_ERRORS
 from side_by_side.server import HERE, baseline, running_site
-from support.galaxy import ROOT, file_present, files_in, query, wait_for_retry
+from support.galaxy import ROOT, file_present, files_in, lend_the_harness, query, wait_for_retry
 
 pytestmark = pytest.mark.slow
 
@@ -183,6 +183,7 @@ def test_uploads_that_are_in_flight_at_an_upgrade_keep_their_bytes_and_no_extra_
         pytest.skip(f"this checkout does not have the commit {RELEASE_WITH_LINKS}")
     (release := tmp_path / "release").mkdir()
     subprocess.run(["tar", "--extract", "tpv_oom", "galaxy_plugins"], cwd=release, input=archive.stdout, check=True)
+    lend_the_harness(release)
     options = {"more_rules": [HERE / "gate.yml"], "env": {"PYTHONPATH": str(release)}, "cleanup_job": "never"}
     with running_site(UPLOAD, with_us=True, **options) as site:
         galaxy, data = site.galaxy, site.galaxy.folder / "data"

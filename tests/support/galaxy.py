@@ -2,6 +2,7 @@
 
 import glob
 import json
+import shutil
 from contextlib import contextmanager
 from importlib.metadata import version
 from itertools import pairwise
@@ -65,6 +66,11 @@ def files_in(folder, pattern):
 def directories_of(galaxy, job):
     """The job's working directory and its archives, as far as they exist."""
     return files_in(galaxy.folder / "data" / "jobs_directory", f"**/000/{job.id}")
+
+
+def lend_the_harness(release):
+    """Put today's harness into an unpacked release, as the half of it that runs in Galaxy must match the test's."""
+    shutil.copytree(ROOT / "tpv_oom" / "harness", release / "tpv_oom" / "harness", dirs_exist_ok=True)
 
 
 def stored_files(galaxy):

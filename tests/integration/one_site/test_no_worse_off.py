@@ -1,5 +1,7 @@
 """Galaxy's own steps run once, and a job that is given up or cancelled leaves no more than on Galaxy alone."""
 
+from contextlib import suppress
+
 import pytest
 from support.galaxy import (
     directories_of,
@@ -19,7 +21,11 @@ SHORT_AT_FIRST = "echo loading; echo part > $OUTPUT; [ $GB -ge 10 ] || { echo st
 
 
 def discovered(galaxy, before, content):
-    return [path for path in stored_files(galaxy).keys() - before.keys() if path.read_bytes() == content]
+    found = []
+    for path in stored_files(galaxy).keys() - before.keys():
+        with suppress(FileNotFoundError):  # Galaxy is deleting it.
+            found += [path] if path.read_bytes() == content else []
+    return found
 
 
 def test_a_job_that_galaxy_cannot_finish_fails_after_one_try(galaxy):
