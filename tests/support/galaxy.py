@@ -3,7 +3,7 @@
 import glob
 import json
 import shutil
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.metadata import version
 from itertools import pairwise
 from pathlib import Path
@@ -74,7 +74,11 @@ def lend_the_harness(release):
 
 
 def stored_files(galaxy):
-    return {each: each.stat().st_size for each in (galaxy.folder / "data" / "objects").rglob("*") if each.is_file()}
+    sizes = {}
+    for each in filter(Path.is_file, (galaxy.folder / "data" / "objects").rglob("*")):
+        with suppress(FileNotFoundError):  # Galaxy is deleting it.
+            sizes[each] = each.stat().st_size
+    return sizes
 
 
 def log_lines_of(galaxy, job):
