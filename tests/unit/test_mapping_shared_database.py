@@ -68,7 +68,7 @@ def test_first_attempts_equal_stock_tpvs_and_second_ones_double(reference_data, 
 
         first_gb = float(theirs.params["tpv_mem"])
         decision = second_attempt(stock, ours, arguments)
-        if first_gb >= CEILING_GB:
+        if first_gb * 1.1 > CEILING_GB:  # The default min_step spares a last attempt with little more.
             assert decision.record.ending.stop is Stop.CEILING, pattern
         else:
             assert decision.expected.mem_gb == pytest.approx(min(2 * first_gb, CEILING_GB)), pattern
