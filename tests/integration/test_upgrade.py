@@ -14,9 +14,10 @@ from support.galaxy import (
     RULES,
     SAMPLES,
     file_present,
-    lend_the_harness,
     record_of,
+    runnable_release,
     stored_params,
+    unpacked,
     wait_for_retry,
 )
 
@@ -30,15 +31,6 @@ OFFLINE = ("--no-index", "--no-build-isolation", "--no-deps", "--quiet")
 
 def run(*command, **options):
     return subprocess.run(list(map(str, command)), check=True, stdout=subprocess.PIPE, text=True, **options).stdout
-
-
-def unpacked(commit, folder, *paths):
-    archive = subprocess.run(["git", "archive", commit, *paths], cwd=ROOT, capture_output=True)
-    if archive.returncode:
-        pytest.skip(f"this checkout does not have the commit {commit}")
-    folder.mkdir()
-    subprocess.run(["tar", "--extract"], cwd=folder, input=archive.stdout, check=True)
-    return folder
 
 
 def wheel_of(source):
@@ -87,8 +79,7 @@ def test_pip_install_replaces_the_last_release(last_releases_wheel, published, t
 
 @pytest.mark.parametrize("commit", RELEASES)
 def test_retries_that_wait_under_a_release_go_on_after_the_upgrade(start_galaxy, one_server, tmp_path, commit):
-    release = unpacked(commit, tmp_path / "release", "tpv_oom", "galaxy_plugins")
-    lend_the_harness(release)
+    release = runnable_release(commit, tmp_path / "release")
     galaxy = start_galaxy(
         [SAMPLES / "scale_mem.yml", RULES / "gate.yml", RULES / "settings.yml"],
         tools=["hog", "gated", "delayed"],

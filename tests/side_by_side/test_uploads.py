@@ -1,7 +1,6 @@
 """Galaxy's own upload and export tools, killed at a chosen step. They are retried only if their input is untouched."""
 
 import gzip
-import subprocess
 import tempfile
 from pathlib import Path
 
@@ -9,7 +8,7 @@ import pytest
 from side_by_side import work
 from side_by_side.results import OUR_ERRORS
 from side_by_side.server import HERE, baseline, running_site
-from support.galaxy import ROOT, file_present, files_in, lend_the_harness, query, wait_for_retry
+from support.galaxy import file_present, files_in, query, runnable_release, wait_for_retry
 
 pytestmark = pytest.mark.slow
 
@@ -178,12 +177,7 @@ def test_a_job_whose_input_is_untouched_is_retried_and_has_all_of_it(retried, ca
 
 
 def test_uploads_that_are_in_flight_at_an_upgrade_keep_their_bytes_and_no_extra_copy(tmp_path):
-    archive = subprocess.run(["git", "archive", RELEASE_WITH_LINKS], cwd=ROOT, capture_output=True)
-    if archive.returncode:
-        pytest.skip(f"this checkout does not have the commit {RELEASE_WITH_LINKS}")
-    (release := tmp_path / "release").mkdir()
-    subprocess.run(["tar", "--extract", "tpv_oom", "galaxy_plugins"], cwd=release, input=archive.stdout, check=True)
-    lend_the_harness(release)
+    release = runnable_release(RELEASE_WITH_LINKS, tmp_path / "release")
     options = {"more_rules": [HERE / "gate.yml"], "env": {"PYTHONPATH": str(release)}, "cleanup_job": "never"}
     with running_site(UPLOAD, with_us=True, **options) as site:
         galaxy, data = site.galaxy, site.galaxy.folder / "data"

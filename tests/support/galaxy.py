@@ -3,11 +3,13 @@
 import glob
 import json
 import shutil
+import subprocess
 from contextlib import contextmanager, suppress
 from importlib.metadata import version
 from itertools import pairwise
 from pathlib import Path
 
+import pytest
 import sqlalchemy
 import yaml
 
@@ -68,9 +70,20 @@ def directories_of(galaxy, job):
     return files_in(galaxy.folder / "data" / "jobs_directory", f"**/000/{job.id}")
 
 
-def lend_the_harness(release):
-    """Put today's harness into an unpacked release, as the half of it that runs in Galaxy must match the test's."""
-    shutil.copytree(ROOT / "tpv_oom" / "harness", release / "tpv_oom" / "harness", dirs_exist_ok=True)
+def unpacked(commit, folder, *paths):
+    archive = subprocess.run(["git", "archive", commit, *paths], cwd=ROOT, capture_output=True)
+    if archive.returncode:
+        pytest.skip(f"this checkout does not have the commit {commit}")
+    folder.mkdir()
+    subprocess.run(["tar", "--extract"], cwd=folder, input=archive.stdout, check=True)
+    return folder
+
+
+def runnable_release(commit, folder):
+    """Unpack a release with today's harness, as the half of it that runs in Galaxy must match the test's."""
+    unpacked(commit, folder, "tpv_oom", "galaxy_plugins")
+    shutil.copytree(ROOT / "tpv_oom" / "harness", folder / "tpv_oom" / "harness", dirs_exist_ok=True)
+    return folder
 
 
 def stored_files(galaxy):

@@ -238,7 +238,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     as_metrics = _prometheus_lines if args.prometheus else _influx_lines if args.influx else None
-    print_any_text("utf-8" if as_metrics else None)
     cannot_see: list[str] = []
     with open_database(args) as engine:
         snapshot = take_snapshot(engine, _stop_file(args, cannot_see), time.time())
@@ -246,6 +245,7 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         print_json(asdict(snapshot))
     elif as_metrics:
+        print_any_text("utf-8")
         print(*as_metrics(snapshot), sep="\n")
         for message in snapshot.cannot_see:
             warn(message)

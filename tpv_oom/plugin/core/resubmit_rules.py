@@ -220,8 +220,8 @@ class Matcher:
         for raw in self._rules:
             try:
                 if holds((rule := parse_rule(raw)).condition, self._now, self._evaluate):
-                    holds_anyway = would_hold(rule.condition, self._if_not_memory, self._evaluate, if_it_raises=False)
-                    yield rule, bool(self._now["memory_limit_reached"]) and not holds_anyway
+                    is_memory = bool(self._now["memory_limit_reached"])
+                    yield rule, is_memory and not would_hold(rule.condition, self._if_not_memory, self._evaluate, False)
             except Exception as error:
                 reason = error if isinstance(error, InputError) else f"its condition raised {error!r}."
                 self.problems.append(f"The rule with the condition {raw.get('condition')!r} is skipped: {reason}")
